@@ -1,0 +1,38 @@
+"""Reads the train/test splits that the benchmarks share."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Split(NamedTuple):
+    """Interactions as [N, 2] arrays of (user, item), and the sizes of both index ranges."""
+
+    train: NDArray[np.int64]
+    test: NDArray[np.int64]
+    num_users: int
+    num_items: int
+
+
+def read_split(folder: str | Path) -> Split:
+    """Reads `train.txt` and `test.txt`: one line per user, the user's index and then the items'.
+
+    The files may be one level below `folder`, which is where the published archives put them.
+    """
+    folder = Path(folder)
+    found = list(folder.glob("train.txt")) or list(folder.glob("*/train.txt"))
+    if len(found) != 1:
+        raise FileNotFoundError(
+            f"`folder` must hold one train.txt and its test.txt; found {len(found)} in {folder}."
+        )
+    train, test = _read_pairs(found[0]), _read_pairs(found[0].with_name("test.txt"))
+    num_users, num_items = np.concatenate([train, test]).max(axis=0) + 1
+    return Split(train, test, int(num_users), int(num_items))
+
+
+def _read_pairs(path: Path) -> NDArray[np.int64]:
+    lines = (line.split() for line in path.read_text().splitlines())
+    pairs = [(int(fields[0]), int(item)) for fields in lines for item in fields[1:]]
+    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
