@@ -1,0 +1,7 @@
+"""Interaction logs for training: MovieLens by name, or a CSV or Parquet file of your own."""
+
+from tfrs_logq.datasets._interactions import Interactions
+from tfrs_logq.datasets._load import load
+from tfrs_logq.datasets._split import split
+
+__all__ = ["Interactions", "load", "split"]

@@ -1,0 +1,38 @@
+"""The in-memory form of an interaction log."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+# eq=False: a generated __eq__ would ask arrays for a single truth value.
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """A log of (user, item) events, with ids numbered as rows of embedding tables.
+
+    Attributes:
+        pairs: int64 `[N, 2]` of (user row, item row), in the order of the log.
+        user_ids: The id of each user row, as `str`.
+        item_ids: The id of each item row, as `str`.
+        timestamps: `[N]`, or None. Numbers are kept; dates become Unix seconds.
+        titles: The title of each item row, for the named MovieLens sets.
+        genres: The genres of each item row, joined by `|`, for the named MovieLens sets.
+    """
+
+    pairs: NDArray[np.int64]
+    user_ids: np.ndarray
+    item_ids: np.ndarray
+    timestamps: np.ndarray | None = None
+    titles: np.ndarray | None = None
+    genres: np.ndarray | None = None
+
+    @property
+    def num_users(self) -> int:
+        """The size of the user vocabulary."""
+        return len(self.user_ids)
+
+    @property
+    def num_items(self) -> int:
+        """The size of the item vocabulary."""
+        return len(self.item_ids)
