@@ -1,0 +1,37 @@
+"""Random ranking problems, full of ties, and tiles small enough to split them unevenly."""
+
+from unittest import mock
+
+import numpy as np
+from hypothesis import strategies as st
+
+from tfrs_logq.evaluation import _search
+
+
+@st.composite
+def problems(draw):
+    """Small integers make the scores exact, so the reference sees the same ties."""
+    random = np.random.default_rng(draw(st.integers(0, 2**16)))
+    num_queries, num_candidates = draw(st.integers(1, 9)), draw(st.integers(1, 45))
+    width, spread = draw(st.integers(1, 3)), draw(st.sampled_from([0, 1, 2, 20]))
+    dtype = draw(st.sampled_from([np.float32, np.float64]))
+    queries, candidates = (
+        random.integers(-spread, spread + 1, (rows, width)).astype(dtype)
+        for rows in (num_queries, num_candidates)
+    )
+    for value in draw(st.lists(st.sampled_from([np.nan, np.inf, -np.inf]), max_size=2)):
+        broken = candidates if draw(st.booleans()) else queries
+        broken.flat[random.integers(broken.size)] = value
+    relevant, exclude = (
+        random.integers(0, [num_queries, num_candidates], (draw(st.integers(least, 60)), 2))
+        for least in (1, 0)
+    )
+    return queries, candidates, relevant, exclude
+
+
+tilings = st.builds(
+    lambda **sizes: mock.patch.multiple(_search, **sizes),
+    TILE_BYTES=st.sampled_from([1, 500, 2**20]),
+    TILE_CANDIDATES=st.sampled_from([7, 19, 1000]),
+    BLOCK_SIZE=st.sampled_from([1, 3, 4, 64]),
+)

@@ -1,0 +1,71 @@
+"""The Keras callback that evaluates after every epoch."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+from numpy.typing import ArrayLike
+
+from tfrs_logq.evaluation._inputs import as_cutoffs, as_relevant_and_excluded
+from tfrs_logq.evaluation._metrics import evaluate, metric_names
+from tfrs_logq.evaluation._neighbours import check_neighbours
+
+
+class EvaluateRanking(tf.keras.callbacks.Callback):
+    """Adds the metrics of `evaluate` to each epoch's logs, as `val_ndcg@20` and so on.
+
+    List it before the callbacks that read them, and give those that monitor one `mode="max"`.
+
+    Args:
+        embeddings: Called without arguments after each epoch. Returns the current
+            `(query_embeddings, candidate_embeddings)`.
+        relevant: As in `evaluate`.
+        exclude: As in `evaluate`.
+        ks: As in `evaluate`.
+        prefix: Put before each metric's name.
+    """
+
+    def __init__(
+        self,
+        embeddings: Callable[[], tuple[ArrayLike, ArrayLike]],
+        relevant: ArrayLike,
+        exclude: ArrayLike | None = None,
+        ks: Iterable[int] = (20,),
+        prefix: str = "val_",
+    ) -> None:
+        super().__init__()
+        if not callable(embeddings):
+            raise TypeError(
+                "`embeddings` must be a function that returns (query_embeddings, "
+                f"candidate_embeddings); received {type(embeddings).__name__}."
+            )
+        if not isinstance(prefix, str):
+            raise TypeError(f"`prefix` must be a string; received {prefix!r}.")
+        self._embeddings = embeddings
+        self._relevant, self._exclude = as_relevant_and_excluded(relevant, exclude)
+        self._ks = as_cutoffs(ks)
+        self._prefix = prefix
+        self._log_names = [prefix + name for name in metric_names(self._ks)]
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        check_neighbours(self, self._log_names)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if logs is None:
+            return
+        for name in self._log_names:
+            if name in logs:
+                raise ValueError(
+                    f"`prefix` must give names that are not in the logs yet; received "
+                    f"{self._prefix!r}, and another callback or metric already logs {name!r}."
+                )
+        embeddings = self._embeddings()
+        if not isinstance(embeddings, tuple | list) or len(embeddings) != 2:
+            length = f" of length {len(embeddings)}" if isinstance(embeddings, tuple | list) else ""
+            raise TypeError(
+                "`embeddings` must return the pair (query_embeddings, candidate_embeddings); "
+                f"it returned {type(embeddings).__name__}{length}."
+            )
+        metrics = evaluate(*embeddings, self._relevant, self._exclude, self._ks)
+        # In place: both Keras versions hand this one dict to each callback in turn.
+        logs.update({self._prefix + name: value for name, value in metrics.items()})

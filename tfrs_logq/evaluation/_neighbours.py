@@ -1,0 +1,52 @@
+"""Catches callback lists in which Keras would ignore or misread the ranking metrics."""
+
+import inspect
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import tensorflow as tf
+
+
+def check_neighbours(source: tf.keras.callbacks.Callback, log_names: Collection[str]) -> None:
+    """Checks the callbacks that run with `source`, which logs `log_names` (higher is better)."""
+    keras = tf.keras.callbacks
+    runs_earlier = True
+    for callback in _callbacks_running_with(source):
+        runs_earlier = runs_earlier and callback is not source
+        name = type(callback).__name__
+        reorder = f"List {type(source).__name__} before {name} in `callbacks`"
+        if runs_earlier and isinstance(
+            callback, keras.TensorBoard | keras.CSVLogger | keras.History | keras.ProgbarLogger
+        ):
+            warnings.warn(f"{reorder}, or {name} will miss the ranking metrics.", stacklevel=2)
+
+        monitor = getattr(callback, "monitor", None)
+        if monitor not in log_names or not getattr(callback, "save_best_only", True):
+            continue
+        if runs_earlier:
+            raise ValueError(f"{reorder}: {name} monitors {monitor!r} before it is logged.")
+        if not _maximises(callback):
+            raise ValueError(
+                f'{name} monitors {monitor!r}, where higher is better, so it needs `mode="max"`; '
+                'it has "min" or the default "auto", which does not know this metric.'
+            )
+
+
+def _maximises(callback: Any) -> bool:
+    # Keras 2 keeps only the comparison; Keras 3 keeps the mode, and picks the comparison later.
+    is_better = getattr(callback, "monitor_op", None)
+    if is_better is None:
+        return getattr(callback, "mode", "max") == "max"
+    return bool(is_better(float("inf"), 0.0))
+
+
+def _callbacks_running_with(source: tf.keras.callbacks.Callback) -> list[Any]:
+    """Keras gives a callback no link to its list, so look for that list among the callers."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, tf.keras.callbacks.CallbackList):
+            return caller.callbacks if source in caller.callbacks else []
+        frame = frame.f_back
+    return []
