@@ -28,7 +28,13 @@ def read_delimited(path: Path, names: ColumnNames) -> pd.DataFrame:
     with _open_text(path) as text:
         layout = _find_layout(path, list(islice(text, _HEADER_SEARCH_LINES)), names)
     positions = find_columns(layout.header, names)
-    table = _read_values(path, layout, positions)
+    try:
+        table = _read_values(path, layout, positions)
+    except pd.errors.ParserError as error:
+        raise ValueError(
+            f"a row has an unclosed quote, or more values than the columns {layout.header}. "
+            f"Counting from the first row of values, pandas reports: {error}"
+        ) from error
 
     is_blank = (table == "").all(axis=1)
     # Joining exports with `cat` repeats the header, byte-order mark included.
@@ -51,17 +57,21 @@ def _find_layout(path: Path, lines: list[str], names: ColumnNames) -> _Layout:
         raise ValueError("the file is empty; expected a header row and interactions.")
     if re.fullmatch(r"\s*\d+(::[^:]*){3}", first_line):
         return _Layout("::", _GROUPLENS_HEADER, 0)
-    is_ml_100k = _ML_100K_SUFFIXES.intersection(path.suffixes)
+    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, path.suffixes))
     if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line):
         return _Layout("\t", _GROUPLENS_HEADER, 0)
 
     # The header is the row that names the id columns; exports often put a title above it.
-    candidates = [
-        _Layout(separator, _cells(line, separator), number)
-        for number, line in enumerate(lines, start=1)
-        for separator in ",;\t|"
-        if line.strip()
-    ]
+    # It must be wider than all rows above, or the values "customer,product" could pass for it.
+    candidates = []
+    widest = dict.fromkeys(",;\t|", -1)
+    for number, line in enumerate(lines, start=1):
+        for separator in widest:
+            cells = _cells(line, separator)
+            width = max((count for count, cell in enumerate(cells, start=1) if cell), default=0)
+            if line.strip() and width > widest[separator]:
+                widest[separator] = width
+                candidates.append(_Layout(separator, cells, number))
     return max(candidates, key=lambda layout: _header_likeness(layout.header, names))
 
 

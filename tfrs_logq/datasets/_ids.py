@@ -1,5 +1,7 @@
 """Numbers the ids of a log."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
@@ -24,6 +26,7 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
             f"row {row} has the {role} id {text[row][:60]!r}, which spans lines. "
             "Look for an unclosed quote."
         )
+    _warn_of_damage(distinct, role)
     order = pd.DataFrame({"length": distinct.str.len(), "id": distinct})
     order = order.sort_values(["length", "id"]).index.to_numpy()
     row_of_code = np.empty(len(order), dtype=np.int64)
@@ -45,4 +48,23 @@ def _as_text(values: pd.Series, role: str) -> pd.Series:
                 "not an exact integer. Store ids as integers or strings."
             )
         values = pd.Series(numbers, index=values.index).astype("Int64")
-    return values.astype("string").str.strip()
+    # Fixed-width exports pad with NULs, which only some versions of pandas drop.
+    return values.astype("string").str.rstrip("\0").str.strip()
+
+
+def _warn_of_damage(ids: pd.Index, role: str) -> None:
+    """Ids stay as typed, so what looks like a tool's doing is reported and not repaired."""
+    rounded = ids[ids.str.fullmatch(r"\d(?:\.\d+)?[eE]\+\d+")]
+    if len(rounded):
+        warnings.warn(
+            f"The {role} id {rounded[0]!r} looks rounded by a spreadsheet, which can merge "
+            f"different {role}s. Export the column as text.",
+            stacklevel=2,
+        )
+    plain = ids.str.normalize("NFC").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    if plain.has_duplicates:
+        spellings = ids[plain == plain[plain.duplicated()][0]].tolist()
+        warnings.warn(
+            f"The {role} ids {spellings!a} look like one id, but count as different {role}s.",
+            stacklevel=2,
+        )

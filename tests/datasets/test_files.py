@@ -1,0 +1,203 @@
+import gzip
+import importlib
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tfrs_logq.datasets import load
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+ROWS = "10,5,4,1704153600\n2,31,3,1704240000\n10,31,1,1704067200\n"
+HEADER = "userId,movieId,rating,timestamp\n"
+LOG = HEADER + ROWS
+TIMES = [1704153600, 1704240000, 1704067200]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_load(content, name="log.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load(path, **options)
+
+    return write_and_load
+
+
+@pytest.fixture
+def read_parquet(read):
+    try:
+        importlib.import_module("pyarrow")
+    except ImportError as error:
+        pytest.skip(str(error))
+    return lambda frame, **options: read(frame.to_parquet(), "log.parquet", **options)
+
+
+def assert_is_the_log(log):
+    assert log.pairs.tolist() == [[1, 0], [0, 1], [1, 1]]
+    assert log.user_ids.tolist() == ["2", "10"]
+    assert log.item_ids.tolist() == ["5", "31"]
+    assert log.timestamps.tolist() == TIMES
+    assert log.pairs.dtype == log.timestamps.dtype == np.int64
+    assert log.titles is None and log.genres is None
+
+
+FORMS = {
+    "ratings.csv": LOG,
+    "u.data": ROWS.replace(",", "\t"),
+    "U1.BASE": ROWS.replace(",", "\t"),
+    "ratings.dat": ROWS.replace(",", "::"),
+    "windows.dat": "\ufeff\r\n" + ROWS.replace(",", "::").replace("\n", "\r\n"),
+    "log.csv.gz": gzip.compress(LOG.encode()),
+    "tabs.txt": LOG.replace(",", "\t"),
+    "pipes.csv": LOG.replace(",", "|"),
+    "excel.csv": "\ufeffsep=;\r\n" + LOG.replace(",", ";").replace("\n", "\r\n"),
+    "mac.csv": LOG.replace("\n", "\r"),
+    "padded.csv": LOG.replace(",", " , "),
+    "nul.csv": LOG.replace("10,", "10\0,", 1),
+    "quoted.csv": re.sub(r"(\w+)", r'"\1"', LOG),
+    "title.csv": "Ratings, by user,,\n,,,\n\n" + LOG,
+    "blank-rows.csv": LOG.replace("\n", "\n\n,,,\n"),
+    "trailing-comma.csv": HEADER + ROWS.replace("\n", ",\n"),
+    "joined.csv": LOG.replace("\n2,", f"\n\ufeff{HEADER}2,"),
+    "names.csv": "Customer ID,product-id,stars,Created At\n" + ROWS,
+    "notes.csv": LOG.replace(",4,", ',"très bien,\n""really""",'),
+    "float-times.csv": LOG.replace("00\n", "00.0\n"),
+    "dates.csv": "item,user,date\n5,10,2024-01-02\n31,2,2024-01-03T01:00+01:00\n31,10,2024-01-01",
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_log(read, name):
+    assert_is_the_log(read(FORMS[name], name))
+
+
+PARQUET_FORMS = {
+    "integers": lambda frame: frame,
+    "strings": lambda frame: frame.astype(str),
+    "floats": lambda frame: frame.astype(float),
+    "categories": lambda frame: frame.astype({"user": pd.CategoricalDtype([10, 99, 2])}),
+    "text categories": lambda frame: frame.astype(str).astype("category"),
+    "index": lambda frame: frame.set_index("user"),
+    "two indexes": lambda frame: frame.set_index(["user", "item"]),
+    "other index": lambda frame: frame.set_axis([7, 7, 3]),
+    "datetimes": lambda frame: frame.assign(time=pd.to_datetime(TIMES, unit="s")),
+    "dates": lambda frame: frame.assign(time=pd.to_datetime(TIMES, unit="s").date),
+    "zoned": lambda frame: frame.assign(
+        time=pd.to_datetime(TIMES, unit="s", utc=True).tz_convert("Asia/Tokyo")
+    ),
+}
+
+
+@pytest.mark.parametrize("form", PARQUET_FORMS)
+def test_parquet_gives_the_same_log(read_parquet, form):
+    frame = pd.DataFrame({"user": [10, 2, 10], "item": [5, 31, 31], "time": TIMES})
+    assert_is_the_log(read_parquet(PARQUET_FORMS[form](frame)))
+
+
+@pytest.mark.parametrize(
+    ("users", "message"),
+    [
+        (["a", None], "row 2 has no user id"),
+        ([1.0, np.nan], "row 2 has no user id"),
+        ([1.0, 1.5], "row 2 has the user id 1.5"),
+        ([1.0, 2.0**53], "row 2 .* not an exact integer"),
+        (np.float32([1, 2**24]), "row 2 .* not an exact integer"),
+    ],
+)
+def test_bad_parquet_ids(read_parquet, users, message):
+    with pytest.raises(ValueError, match=message):
+        read_parquet(pd.DataFrame({"user": users, "item": [1, 2]}))
+
+
+def test_ids_stay_as_typed(read):
+    ids = ["007", "7", "NA", "null", "nan", "1e3", "é", "É", "9007199254740993", "a,b"]
+    log = read("user,item\n" + "".join(f'"{id_}",x\n' for id_ in ids))
+    assert log.user_ids[log.pairs[:, 0]].tolist() == ids
+    assert (log.num_users, log.num_items, log.timestamps) == (10, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (["12", "12.0"], "look like one id"),
+        (["\xe9", "e\u0301"], "look like one id"),
+        (["1", "1.23457E+11"], "rounded by a spreadsheet"),
+    ],
+)
+def test_damaged_ids_are_kept_with_a_warning(read, ids, message):
+    with pytest.warns(UserWarning, match=message):
+        log = read("user,item\n" + "".join(f"{id_},x\n" for id_ in ids))
+    assert log.user_ids.tolist() == ids
+
+
+def test_named_columns_win_over_usual_names(read):
+    content = "who,what,user,when\n" + ROWS
+    assert_is_the_log(read(content, user_column="who", item_column="What", time_column="when"))
+
+
+def test_time_options(read):
+    content = "user,item,date\na,b,02/01/2024\n"
+    assert read(content, time_format="%d/%m/%Y").timestamps.tolist() == [1704153600]
+    assert read(content, time_format="%m/%d/%Y").timestamps.tolist() == [1706745600]
+    assert read(content, time_column="").timestamps is None
+
+
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [("1704153600000000001", 1704153600000000001), ("1.5", 1.5), ("1970-01-01 00:00:01.25", 1.25)],
+)
+def test_times_keep_their_precision(read, text, time):
+    assert read(f"user,item,time\na,b,{text}\n").timestamps.tolist() == [time]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "empty"),
+        (HEADER, {}, "no interactions"),
+        (ROWS, {}, "add a header row"),
+        (ROWS.replace(",", "\t"), {}, "add a header row"),
+        ("a;b\n1;2\n", {}, r"\['a', 'b'\].*user_column \(--user-column\)"),
+        (",a,b,c\n0,1,customer,product\n1,2,x,y\n", {}, "no user column"),
+        (LOG, {"item_column": "film"}, "item_column .* is 'film'; expected one of .*movieId"),
+        (LOG, {"time_column": "when"}, "time_column .* is 'when'"),
+        (LOG, {"item_column": "userId"}, "both point to 'userId'"),
+        ("user,user_id,item\n1,2,3\n", {}, "any of .*Choose with user_column"),
+        ("user,user,item\n1,2,3\n", {"user_column": "user"}, "Rename one"),
+        ("title\n" + LOG + "\n7,,1,1\n", {}, "row 7 has no item id"),
+        (LOG + "Total\n", {}, "row 5 has no item id"),
+        (LOG + "7,8,1\n", {}, "row 5 has the time ''"),
+        (LOG + "7,8,1,2024-01-01\n", {}, "row 5 .* expected a number"),
+        ("note,user,item\nwell, ok,1,2\n", {}, "row 2 does not split"),
+        (LOG + "7,8,4,5,100\n", {}, "row 5 does not split"),
+        (LOG + "7,8,4,5,6,100\n", {}, "more values than the columns"),
+        ("1::2::3::4\n1:9:2::3::4\n", {}, "row 2 does not split"),
+        (LOG + '"7,8,4,5\n', {}, "unclosed quote"),
+        ('user,item\n1,"a\n2,b"\n', {}, "row 2 .* spans lines"),
+        ("user,item,date\na,b,01/02/2024\n", {}, "row 2 .*'01/02/2024'.*time_format"),
+        ("user,item\na,b\n", {"time_format": "%Y"}, "no time column"),
+        (LOG.encode("utf-16"), {}, "not UTF-8"),
+        ("user,item\né,b\n".encode("cp1252"), {}, "not UTF-8"),
+    ],
+)
+def test_bad_files_are_explained(read, content, options, message):
+    with pytest.raises(ValueError, match=f"log.csv: .*{message}"):
+        read(content, **options)
+
+
+def test_rows_are_checked_and_counted_across_chunks(read):
+    content = "user,item\n" + "1,2\n" * 200_000
+    assert read(content + "\n3,4\n").pairs[-2:].tolist() == [[0, 0], [1, 1]]
+    assert len(read(content + "\n").pairs) == 200_000
+    with pytest.raises(ValueError, match="row 200002 does not split"):
+        read(content + "3,4,5\n")
+
+
+def test_other_kinds_of_path(read, tmp_path):
+    with pytest.raises(ValueError, match=r"cannot read \.xlsx"):
+        read(b"PK", "log.xlsx")
+    with pytest.raises(ValueError, match="this is a folder"):
+        load(tmp_path)
