@@ -14,7 +14,7 @@ def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
     # Going through text gives every file form one path, and so one result.
     text = values.astype("string").str.strip().fillna("")
     if time_format is None and text.str.fullmatch(_INTEGER).all():
-        return text.to_numpy(dtype=object).astype(np.int64)
+        return text.astype("Int64").to_numpy(dtype=np.int64, copy=True)
 
     if time_format is None and text.iloc[:1].str.fullmatch(_NUMBER).all():
         numbers = text.where(text.str.fullmatch(_NUMBER)).astype("Float64")
