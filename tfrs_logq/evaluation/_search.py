@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-# Under 32 MiB, glibc reuses a freed tile instead of mapping fresh pages for the next.
+# Each tile reads all the candidates again, so smaller ones are slower. Larger ones gain little.
 TILE_BYTES = 28 * 2**20
 # Leaves a tile enough queries for an efficient matrix product, however large the catalogue.
 TILE_CANDIDATES = 2**16
 BLOCK_SIZE = 64
+# A second tile keeps the cores busy during the first one's serial steps.
+TILES_AT_ONCE = 2
 
 
 class TopLists(NamedTuple):
@@ -56,23 +59,32 @@ def search(
 def _search_shard(
     queries: NDArray, candidates: NDArray, withheld: NDArray, k: int
 ) -> tuple[TopLists, NDArray]:
-    num_candidates = len(candidates)
-    padded = np.pad(candidates, [(0, -num_candidates % BLOCK_SIZE), (0, 0)])
-    shared = (
-        tf.constant(padded.reshape(-1, BLOCK_SIZE, padded.shape[1])),
-        tf.constant(num_candidates, tf.int64),
-        tf.constant(min(k, num_candidates)),
-    )
+    blocks, depth = tf.constant(_as_blocks(candidates)), tf.constant(min(k, len(candidates)))
+    num_columns = blocks.shape[1] * BLOCK_SIZE
+    tile_queries = max(1, TILE_BYTES // (num_columns * candidates.itemsize))
     search_tile = _traced_search_tile(queries.dtype.name, _scores_are_finite(queries, candidates))
-    tile_queries = max(1, TILE_BYTES // (len(padded) * padded.itemsize))
+
+    def search_from(start: int, pairs: NDArray) -> tuple[tf.Tensor, ...]:
+        positions = ((pairs[:, 0] - start) * num_columns + pairs[:, 1]).astype(np.int32)
+        tile = queries[start : start + tile_queries]
+        return search_tile(tf.constant(tile), tf.constant(positions), blocks, depth)
+
     starts = np.arange(0, len(queries), tile_queries)
     withheld_by_tile = np.split(withheld, np.searchsorted(withheld[:, 0], starts[1:]))
-    results = [
-        search_tile(queries[start : start + tile_queries], pairs - [start, 0], *shared)
-        for start, pairs in zip(starts, withheld_by_tile, strict=True)
-    ]
+    with ThreadPoolExecutor(TILES_AT_ONCE) as pool:
+        results = list(pool.map(search_from, starts, withheld_by_tile))
     scores, columns, withheld_scores = map(np.concatenate, zip(*results, strict=True))
     return TopLists(scores, columns.astype(np.int64)), withheld_scores
+
+
+def _as_blocks(candidates: NDArray) -> NDArray:
+    """Returns [width + 1, blocks, BLOCK_SIZE]: the matrix product is faster on the transpose.
+
+    The extra dimension meets a 1 in each query, and scores the last block's padding -inf.
+    """
+    padded = np.pad(candidates, [(0, -len(candidates) % BLOCK_SIZE), (0, 1)])
+    padded[len(candidates) :, -1] = -np.inf
+    return padded.T.reshape(padded.shape[1], -1, BLOCK_SIZE)
 
 
 def _scores_are_finite(queries: NDArray, candidates: NDArray) -> bool:
@@ -84,42 +96,37 @@ def _scores_are_finite(queries: NDArray, candidates: NDArray) -> bool:
 @functools.cache
 def _traced_search_tile(dtype: str, known_finite: bool) -> Callable:
     """All sizes are dynamic, so new data never retraces."""
-    signature = [
+    function = tf.function(
+        lambda *tensors: _search_tile(*tensors, known_finite=known_finite), autograph=False
+    )
+    return function.get_concrete_function(
         tf.TensorSpec([None, None], dtype),
-        tf.TensorSpec([None, 2], tf.int64),
+        tf.TensorSpec([None], tf.int32),
         tf.TensorSpec([None, None, None], dtype),
-        tf.TensorSpec([], tf.int64),
         tf.TensorSpec([], tf.int32),
-    ]
-    return tf.function(
-        lambda *tensors: _search_tile(*tensors, known_finite=known_finite),
-        input_signature=signature,
-        autograph=False,
     )
 
 
 def _search_tile(
     queries: tf.Tensor,
-    withheld: tf.Tensor,
+    withheld_positions: tf.Tensor,
     candidate_blocks: tf.Tensor,
-    num_candidates: tf.Tensor,
     k: tf.Tensor,
     *,
     known_finite: bool,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    num_blocks, block_size, width = tf.unstack(tf.shape(candidate_blocks))
-    scores = tf.matmul(queries, tf.reshape(candidate_blocks, [-1, width]), transpose_b=True)
+    width, num_blocks, block_size = tf.unstack(tf.shape(candidate_blocks))
+    queries = tf.pad(queries, [[0, 0], [0, 1]], constant_values=1)
+    scores = tf.reshape(queries @ tf.reshape(candidate_blocks, [width, -1]), [-1])
     empty = tf.constant(-np.inf, scores.dtype)
     if not known_finite:
         scores = tf.where(tf.math.is_finite(scores), scores, empty)
-    withheld_scores = tf.gather_nd(scores, withheld)
-
-    num_rows, num_columns = tf.unstack(tf.shape(scores, tf.int64))
-    padding = tf.meshgrid(tf.range(num_rows), tf.range(num_candidates, num_columns), indexing="ij")
-    masked = tf.concat([withheld, tf.reshape(tf.stack(padding, axis=-1), [-1, 2])], axis=0)
-    # Once the gather has finished with the tile, the scatter can write in place.
-    with tf.control_dependencies([withheld_scores]):
-        scores = tf.tensor_scatter_nd_update(scores, masked, tf.fill(tf.shape(masked)[:1], empty))
+    withheld_scores = tf.gather(scores, withheld_positions)
+    # `tensor_scatter_nd_update` would copy the tile. Deriving the new values from the old ones
+    # makes the write wait for the read.
+    scores = tf.raw_ops.InplaceUpdate(
+        x=scores, i=withheld_positions, v=tf.minimum(withheld_scores, empty)
+    )
     return *_top_k(tf.reshape(scores, [-1, num_blocks, block_size]), k), withheld_scores
 
 
