@@ -41,6 +41,15 @@ def ranking(model):
     return EvaluateRanking(model.embeddings, [[0, 0]])
 
 
+@pytest.fixture
+def keras_converts_variables(model):
+    """Keras 3.16 calls `np.array(copy=None)`, which NumPy 1 rejects, in its own callbacks."""
+    try:
+        np.array(model.steps)
+    except ValueError as error:
+        pytest.skip(f"This Keras cannot convert its variables with this NumPy: {error}")
+
+
 def fit(model, *listed, epochs=6, verbose=0):
     return model.fit(np.zeros((1, 1)), epochs=epochs, callbacks=list(listed), verbose=verbose)
 
@@ -60,6 +69,7 @@ def test_early_stopping(model, ranking):
     assert model.steps.numpy() == 3
 
 
+@pytest.mark.usefixtures("keras_converts_variables")
 def test_model_checkpoint(model, ranking, tmp_path):
     path = str(tmp_path / "{val_mrr@20:.2f}.weights.h5")
     save = callbacks.ModelCheckpoint(
@@ -71,12 +81,14 @@ def test_model_checkpoint(model, ranking, tmp_path):
     assert model.steps.numpy() == 3
 
 
+@pytest.mark.usefixtures("keras_converts_variables")
 def test_reduce_learning_rate(model, ranking):
     before = float(model.optimizer.learning_rate.numpy())
     fit(model, ranking, callbacks.ReduceLROnPlateau(MONITOR, mode="max", patience=2), epochs=5)
     assert model.optimizer.learning_rate.numpy() == pytest.approx(before / 10)
 
 
+@pytest.mark.usefixtures("keras_converts_variables")
 def test_tensorboard(model, ranking, tmp_path):
     fit(model, ranking, callbacks.TensorBoard(str(tmp_path), write_graph=False), epochs=3)
     records = tf.data.TFRecordDataset([str(file) for file in (tmp_path / "validation").iterdir()])
