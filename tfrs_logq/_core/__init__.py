@@ -1,0 +1,1 @@
+"""The private core: plain TensorFlow, with no Keras and no TFRS."""

@@ -1,0 +1,61 @@
+"""Collectives and state updates under `tf.distribute`. On one device each is the plain thing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def count() -> int:
+    """How many replicas run the calling code in step."""
+    context = tf.distribute.get_replica_context()
+    return 1 if context is None else context.num_replicas_in_sync
+
+
+def index() -> tf.Tensor:
+    if count() == 1:
+        return tf.constant(0)
+    return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+
+
+def gather(tensor: tf.Tensor) -> tf.Tensor:
+    """Every replica's `tensor`, joined along the first axis."""
+    if count() == 1:
+        return tensor
+    joined = tf.distribute.get_replica_context().all_gather(tensor, axis=0)
+    return tf.ensure_shape(joined, [None, *tensor.shape[1:]])
+
+
+def total(tensor: tf.Tensor) -> tf.Tensor:
+    if count() == 1:
+        return tensor
+    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, tensor)
+
+
+def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tensor) -> None:
+    """Calls `change(copy, *tensors)` on each copy of `variable`.
+
+    `tensors` must be the same on all replicas. A scatter straight from a replica would reach only
+    that replica's copy.
+    """
+    context = tf.distribute.get_replica_context()
+    if context is None or not tf.distribute.has_strategy():
+        change(variable, *tensors)
+        return
+
+    def on_each_copy(strategy: tf.distribute.Strategy, *values: Any) -> None:
+        firsts = [strategy.experimental_local_results(value)[0] for value in values]
+        strategy.extended.update(variable, change, args=firsts)
+
+    context.merge_call(on_each_copy, args=tensors)
+
+
+def assign(variable: tf.Variable, value: tf.Tensor) -> None:
+    _update(variable, lambda copy, new: copy.assign(new), value)
+
+
+def scatter(variable: tf.Variable, indices: tf.Tensor, values: tf.Tensor) -> None:
+    def write(copy: tf.Variable, indices: tf.Tensor, values: tf.Tensor) -> Any:
+        return copy.scatter_update(tf.IndexedSlices(values, indices))
+
+    _update(variable, write, indices, values)

@@ -1,0 +1,1 @@
+"""What the public classes share to behave alike under Keras 2 and Keras 3."""

@@ -1,0 +1,73 @@
+"""The base layer, registration for saving, and the `training` argument."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+Class = TypeVar("Class", bound=type)
+
+IS_KERAS_3 = hasattr(tf.keras, "ops")
+
+
+def registered(cls: Class) -> Class:
+    """Lets saved files name `cls` as `tfrs_logq>Name`, wherever its source lives."""
+    tf.keras.utils.register_keras_serializable(package="tfrs_logq")(cls)
+    return cls
+
+
+def serialize(value: Any) -> Any:
+    return None if value is None else tf.keras.utils.serialize_keras_object(value)
+
+
+def deserialize(config: Any) -> Any:
+    return tf.keras.utils.deserialize_keras_object(config) if isinstance(config, dict) else config
+
+
+def metric_list(name: str, metrics: Any) -> list[Any]:
+    """`metrics` as a list, from one metric, several or None."""
+    if metrics is None:
+        return []
+    listed = list(metrics) if isinstance(metrics, Sequence) else [metrics]
+    if any(isinstance(item, type) or not hasattr(item, "update_state") for item in listed):
+        raise ValueError(f"`{name}` must hold metric instances, got {metrics!r}.")
+    return listed
+
+
+def full_precision(dtype: Any = None) -> str:
+    """float64 if `dtype` or, by default, the global policy asks for it. Otherwise float32."""
+    policy = tf.keras.mixed_precision.global_policy() if dtype is None else dtype
+    if isinstance(policy, dict):
+        policy = policy["config"]["name"]
+    return "float64" if getattr(policy, "name", policy) == "float64" else "float32"
+
+
+def explicit_training(layer: tf.keras.layers.Layer, training: Any) -> bool:
+    """Whether `layer` should update its state in this call."""
+    if isinstance(training, bool | np.bool_):
+        return bool(training) and layer.trainable
+    # Keras infers shapes by tracing, without `training`, in graphs that it never runs.
+    graph_name = getattr(tf.compat.v1.get_default_graph(), "name", "")
+    if graph_name.endswith(("scratch_graph", "build_graph")):
+        return False
+    raise ValueError(
+        f"{type(layer).__name__} has state, so it needs `training=True` or `training=False`, got "
+        f"{training!r}. In `tfrs.Model.compute_loss`, pass `training=training` on."
+    )
+
+
+class Layer(tf.keras.layers.Layer):
+    """A layer whose inputs Keras leaves alone: in float16, a probability of 1e-9 is 0."""
+
+    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+        super().__init__(dtype=full_precision(dtype), autocast=False, **kwargs)
+        self.built = True
+        if IS_KERAS_3:
+            self._convert_input_args = False
+            self._allow_non_tensor_positional_args = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Keras would take a list for a structure of separate scalar inputs.
+        tensors = [tf.convert_to_tensor(a) if isinstance(a, list) else a for a in args[:1]]
+        return super().__call__(*tensors, *args[1:], **kwargs)

@@ -1,0 +1,54 @@
+"""A temperature that is a number or a variable."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrs_logq._core import checks
+from tfrs_logq._keras.base import IS_KERAS_3
+
+
+def checked(temperature: Any) -> Any:
+    """None, a float, or a scalar tensor or variable that Keras will track."""
+    if temperature is None:
+        return None
+    if not hasattr(temperature, "shape") or isinstance(temperature, np.generic):
+        return checks.positive_number("temperature", temperature)
+    if tf.TensorShape(temperature.shape).num_elements() != 1:
+        raise ValueError(f"`temperature` must be a scalar, got shape {temperature.shape}.")
+    if not hasattr(temperature, "assign"):
+        if tf.is_symbolic_tensor(temperature):
+            return temperature
+        return checks.positive_number("temperature", np.asarray(temperature).item())
+    if IS_KERAS_3 and isinstance(temperature, tf.Variable) and temperature.trainable:
+        raise ValueError(
+            "`temperature` is a trainable `tf.Variable`, which Keras 3 would never train. Pass a "
+            "`keras.Variable`, or the result of `add_weight`."
+        )
+    checks.positive_number("temperature", _value(temperature))
+    return temperature
+
+
+def to_config(temperature: Any) -> Any:
+    if not hasattr(temperature, "assign"):
+        return temperature
+    return {
+        "value": _value(temperature),
+        "shape": list(temperature.shape),
+        "dtype": tf.as_dtype(temperature.dtype).name,
+        "trainable": bool(temperature.trainable),
+    }
+
+
+def from_config(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    value = np.full(config["shape"], config["value"], config["dtype"])
+    variable = tf.keras.Variable if IS_KERAS_3 else tf.Variable
+    return variable(value, dtype=config["dtype"], trainable=config["trainable"], name="temperature")
+
+
+def _value(variable: Any) -> float:
+    with tf.init_scope():
+        return float(variable.numpy().item())

@@ -1,0 +1,7 @@
+"""Sources of negatives, each with its probabilities, and batches grouped by query."""
+
+from tfrs_logq.sampling._grouping import group_by_query
+from tfrs_logq.sampling._mixed import MixedNegatives
+from tfrs_logq.sampling._queue import CandidateQueue
+
+__all__ = ["CandidateQueue", "MixedNegatives", "group_by_query"]
