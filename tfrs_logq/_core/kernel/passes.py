@@ -121,7 +121,7 @@ def _largest(grid: Grid, k: int, zeros: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
         indices = tf.concat([best[1], found["indices"]], -1)
         return values, tf.gather(indices, order, batch_dims=2)
 
-    width = tf.minimum(k, grid.num_chunks * tf.size(grid.span))
+    width = tf.minimum(k, grid.num_chunks * grid.width)
     none_yet = tf.tile(zeros[..., None] - math.inf, [1, 1, width])
     return grid.fold(merge, (none_yet, tf.fill(tf.shape(none_yet), -1)))
 
@@ -168,8 +168,8 @@ def _gradients(
         return (
             per_row["log_sum"],
             queries + per_row["queries"],
-            columns.write(chunk, tf.transpose(per_column["columns"][:-1])),
-            bias.write(chunk, per_column["columns"][-1]),
+            columns.write(chunk, per_column["columns"]),
+            bias.write(chunk, per_column["bias"]),
         )
 
     start = (
@@ -179,7 +179,7 @@ def _gradients(
         tf.TensorArray(dtype, grid.num_chunks, infer_shape=False),
     )
     log_sum, queries, columns, bias = grid.fold(step, start)
-    padded = grid.num_chunks * tf.size(grid.span)
+    padded = grid.num_chunks * grid.width
     columns = tf.reshape(columns.stack(), [padded, tf.shape(grid.scores.columns)[1]])
     bias = tf.reshape(bias.stack(), [padded])
     kept = grid.num_columns

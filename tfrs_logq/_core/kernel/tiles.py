@@ -138,4 +138,7 @@ def gradients(link: formulas.Link) -> Pass:
         per_row = {"log_sum": _row_zeros(rows), "queries": tf.zeros_like(rows["queries"])}
         return per_row, {"columns": tf.zeros([shape[1] + 1, shape[0]], columns["bias"].dtype)}
 
-    return Pass(tile, zeros)
+    def finish(totals: Tensors) -> Tensors:
+        return {"columns": tf.transpose(totals["columns"][:-1]), "bias": totals["columns"][-1]}
+
+    return Pass(tile, zeros, finish)

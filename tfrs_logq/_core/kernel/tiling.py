@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrs_logq._core import formulas
-
 Tensors = dict[str, tf.Tensor]
 
 
@@ -32,7 +30,7 @@ class Limits(NamedTuple):
 def device_limits() -> Limits:
     if tf.config.get_visible_devices("GPU"):
         return Limits(2**27, 64, 4096, 64, 2**17, 2**15, lanes=1)
-    return Limits(2**23, 64, 256, 64, 2**15, 2**13, lanes=min(4, os.cpu_count() or 1))
+    return Limits(2**24, 64, 256, 64, 2**15, 2**13, lanes=min(4, os.cpu_count() or 1))
 
 
 class Scores(NamedTuple):
@@ -54,11 +52,13 @@ class Pass(NamedTuple):
     """One kind of work on a tile.
 
     Both functions take `(rows, columns)` and return `(per_row, per_column)` dictionaries. `zeros`
-    gives the shapes of `tile`'s results. Per-column results are summed over the tiles.
+    gives the shapes of `tile`'s results. Per-column results are summed over the tiles, and then
+    rearranged by `finish`.
     """
 
     tile: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
     zeros: Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+    finish: Callable[[Tensors], Tensors] = dict
 
 
 class Grid:
@@ -71,11 +71,10 @@ class Grid:
         self.num_columns = tf.shape(scores.columns)[0]
 
         widths = _widths(limits)
-        fitted = _round_up(self.num_columns, widths)
-        width = tf.where(self.num_columns <= widths[-1], fitted, limits.chunk_columns)
+        fitted = tf.where(self.num_columns <= widths[-1], self.num_columns, limits.chunk_columns)
+        width = _round_up(fitted, widths)
         self.num_chunks = tf.maximum(_ceil_divide(self.num_columns, width), 1)
-        # Sizes reach loop bodies as shapes, which XLA always knows.
-        self.span = tf.range(width)
+        self.width = width
 
         heads = tf.shape(scores.queries)[1] if scores.queries.shape.rank == 3 else 1
         affordable = limits.tile_bytes // scores.bias.dtype.size // width // tf.maximum(heads, 1)
@@ -85,18 +84,25 @@ class Grid:
         self._padded_tiles = _round_up(self._num_tiles, _doublings(1, 2**30))
 
         self._rows = {"queries": self.tiled(scores.queries)}
-        self._columns = {"columns": scores.columns, "bias": scores.bias}
+        self._columns = {"columns": self._chunked(scores.columns)}
+        self._columns["bias"] = self._chunked(scores.bias, filler=-math.inf)
         for g, (row, column) in enumerate(zip(scores.row_keys, scores.column_keys, strict=True)):
             self._rows[f"key{g}"] = self.tiled(row)
-            self._columns[f"key{g}"] = column
-        # A gather needs something to gather from. Padding by nothing makes no copy.
-        at_least_one = tf.maximum(self.num_columns, 1)
-        self._columns = {name: _pad(value, at_least_one) for name, value in self._columns.items()}
-        self._mask = None if scores.mask is None else _pad(scores.mask, at_least_one, axis=1)
+            self._columns[f"key{g}"] = self._chunked(column)
+        self._mask = None
+        if scores.mask is not None:
+            shape = [self._padded_tiles, self._height, self.num_chunks, width]
+            lengths = [shape[0] * shape[1], shape[2] * shape[3]]
+            self._mask = tf.reshape(_pad(scores.mask, lengths, False), shape)
+
+    def _chunked(self, per_column: tf.Tensor, filler: float = 0) -> tf.Tensor:
+        """[C, ...] as [chunks, columns, ...]."""
+        padded = _pad(per_column, [self.num_chunks * self.width], filler)
+        return tf.reshape(padded, [self.num_chunks, self.width, *_sizes(per_column)[1:]])
 
     def tiled(self, per_row: tf.Tensor) -> tf.Tensor:
         """[B, ...] as [tiles, rows, ...], padded with zeros."""
-        padded = _pad(per_row, self._padded_tiles * self._height)
+        padded = _pad(per_row, [self._padded_tiles * self._height], 0)
         return tf.reshape(padded, [self._padded_tiles, self._height, *_sizes(per_row)[1:]])
 
     def untiled(self, tiled: tf.Tensor) -> tf.Tensor:
@@ -105,17 +111,11 @@ class Grid:
 
     def sweep(self, work: Pass, chunk: tf.Tensor, rows: Tensors, **scalars: tf.Tensor) -> Any:
         """Runs `work` on every tile of one chunk. `rows` holds further tiled inputs."""
-        first = chunk * tf.size(self.span)
-        wanted = first + self.span
-        indices = tf.minimum(wanted, tf.maximum(self.num_columns - 1, 0))
-        columns = {name: tf.gather(value, indices) for name, value in self._columns.items()}
-        columns["bias"] = formulas.without(columns["bias"], wanted >= self.num_columns)
-        columns.update(scalars, first=first)
+        columns = {name: value[chunk] for name, value in self._columns.items()}
+        columns.update(scalars, first=chunk * self.width)
         rows = {**self._rows, **rows}
         if self._mask is not None:
-            mask = tf.gather(self._mask, indices, axis=1)
-            tiles = [tf.shape(rows["queries"])[0], tf.shape(rows["queries"])[1]]
-            rows["mask"] = tf.reshape(_pad(mask, tiles[0] * tiles[1]), [*tiles, tf.size(indices)])
+            rows["mask"] = self._mask[:, :, chunk]
         walk = _lane(work, self._lanes)
         # Made to depend on the data, or the graph optimiser would compile each lane separately.
         lanes = tf.unstack(tf.minimum(tf.range(self._lanes), self._num_tiles), self._lanes)
@@ -139,7 +139,8 @@ def _lane(work: Pass, stride: int) -> Any:
             }
             return written, {name: state[1][name] + value for name, value in per_column.items()}
 
-        return _loop(step, work.zeros(rows, columns), first, num_tiles, stride)
+        per_row, per_column = _loop(step, work.zeros(rows, columns), first, num_tiles, stride)
+        return per_row, work.finish(per_column)
 
     return tf.function(walk, jit_compile=True, autograph=False)
 
@@ -165,7 +166,8 @@ def _widths(limits: Limits) -> list[int]:
     widths = [limits.min_columns]
     while widths[-1] < limits.max_columns:
         widths.append(widths[-1] + max(limits.min_columns, 2 ** int(math.log2(widths[-1])) // 8))
-    return widths
+    # Rows a power of two apart compete for the same cache sets.
+    return [width + 16 * (width >= 4096) for width in widths]
 
 
 def _doublings(smallest: int, largest: int) -> list[int]:
@@ -185,7 +187,8 @@ def _sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
     return tf.unstack(tf.shape(tensor), tensor.shape.rank)
 
 
-def _pad(tensor: tf.Tensor, length: tf.Tensor, axis: int = 0) -> tf.Tensor:
-    paddings = [[0, 0] for _ in range(tensor.shape.rank)]
-    paddings[axis][1] = length - tf.shape(tensor)[axis]
-    return tf.pad(tensor, paddings)
+def _pad(tensor: tf.Tensor, lengths: list[tf.Tensor], filler: Any) -> tf.Tensor:
+    """`tensor` with its leading axes grown to `lengths`. Padding by nothing makes no copy."""
+    paddings = [[0, length - size] for length, size in zip(lengths, _sizes(tensor), strict=False)]
+    paddings += [[0, 0]] * (tensor.shape.rank - len(lengths))
+    return tf.pad(tensor, paddings, constant_values=tf.constant(filler, tensor.dtype))
