@@ -19,6 +19,15 @@ class Frequency(state.TableLayer):
         super().__init__(**kwargs)
         self._id_kind = self._add_state("id_kind", np.int64(0))
 
+    def _estimate(self, checks: Checks, name: str, ids: tf.Tensor, training: Any) -> tf.Tensor:
+        """`call` for another layer, whose failed `checks` then also hold back any update."""
+        raise NotImplementedError
+
+    def _require_kind(self, checks: Checks, name: str, ids: tf.Tensor) -> None:
+        # An empty list has no kind.
+        if ids.shape.num_elements() != 0:
+            state.require_id_kind(checks, name, ids, self._id_kind)
+
     def _require_counts(self, checks: Checks, total: tf.Tensor) -> None:
         checks.require(
             total > 0,

@@ -15,6 +15,8 @@ def count(data: Any, name: str = "data") -> tuple[tf.Tensor, tf.Tensor]:
     if not isinstance(data, tf.data.Dataset):
         ids = flat_ids(name, data)
         return add_up(ids, tf.ones_like(ids, tf.int64))
+    if isinstance(data.element_spec, tf.RaggedTensorSpec):
+        data = data.map(lambda ids: getattr(ids, "flat_values", ids))
     if not isinstance(data.element_spec, tf.TensorSpec):
         raise ValueError(
             f"`{name}` must yield tensors of ids, got {data.element_spec}. Select the id first, as "
@@ -29,7 +31,7 @@ def count(data: Any, name: str = "data") -> tuple[tf.Tensor, tf.Tensor]:
     else:
         chunks = data.map(lambda batch: tf.reshape(batch, [-1])).rebatch(_CHUNK)
     for chunk in chunks:
-        parts.append(count(chunk))
+        parts.append(count(chunk, name))
         # Merging only when the new parts outgrow the old keeps the work linear.
         if sum(len(part[0]) for part in parts[1:]) > len(parts[0][0]):
             parts = [_merged(parts)]

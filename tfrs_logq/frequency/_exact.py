@@ -31,7 +31,8 @@ class ItemFrequency(Frequency):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        nothing = np.zeros(0, np.int64)
+        # Not of size 0: TensorFlow crashes when it broadcasts such a variable to other workers.
+        nothing = np.zeros(1, np.int64)
         self._total = self._add_state("total", np.int64(0))
         self._keys = self._add_state("keys", nothing, resizable=True)
         self._counts = self._add_state("counts", nothing, resizable=True)
@@ -64,8 +65,10 @@ class ItemFrequency(Frequency):
     @tracing.plain_python
     def call(self, ids: Any, training: bool | None = None) -> tf.Tensor:
         """`training` is unused, and accepted so that the frequency layers are interchangeable."""
-        checks = Checks()
-        counts, _ = self._look_up(checks, "ids", id_ops.as_ids("ids", ids))
+        return self._estimate(Checks(), "ids", id_ops.as_ids("ids", ids), training)
+
+    def _estimate(self, checks: Checks, name: str, ids: tf.Tensor, training: Any) -> tf.Tensor:
+        counts, _ = self._look_up(checks, name, ids)
         return self._probabilities(checks, counts, self._total)
 
     def _require_usable(self, checks: Checks, name: str, ids: tf.Tensor) -> None:
@@ -74,9 +77,10 @@ class ItemFrequency(Frequency):
 
     def _look_up(self, checks: Checks, name: str, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each id's count, and whether the table lists it."""
-        self._require_usable(checks, name, ids)
+        self._require_counts(checks, self._total)
+        self._require_kind(checks, name, ids)
         wanted = tf.reshape(id_ops.keys(ids), [-1])
-        keys, counts = _not_empty(self._keys), _not_empty(self._counts)
+        keys, counts = self._keys.value(), self._counts.value()
         rows = id_ops.position(keys, wanted)
         listed = tf.gather(keys, rows) == wanted
         counts = tf.gather(counts, rows) * tf.cast(listed, tf.int64)
@@ -90,13 +94,7 @@ class ItemFrequency(Frequency):
             offsets = self._offsets.value()
             starts = tf.gather(offsets, rows)
             return id_ops.unpack_strings(self._words, starts, tf.gather(offsets, rows + 1) - starts)
-        return id_ops.narrowed(checks, tf.gather(_not_empty(self._keys), rows), dtype)
-
-
-def _not_empty(variable: tf.Variable) -> tf.Tensor:
-    """Lets a lookup in an empty table get as far as the check that explains it."""
-    values = variable.value()
-    return tf.pad(values, [[0, tf.maximum(1 - tf.size(values), 0)]])
+        return id_ops.narrowed(checks, tf.gather(self._keys.value(), rows), dtype)
 
 
 def _table(name: str, ids: tf.Tensor, counts: tf.Tensor) -> dict[str, Any]:

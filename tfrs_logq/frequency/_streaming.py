@@ -56,31 +56,39 @@ class StreamingFrequency(Frequency):
 
     @tracing.plain_python
     def call(self, ids: Any, training: bool | None = None) -> tf.Tensor:
+        return self._estimate(check.Checks(), "ids", id_ops.as_ids("ids", ids), training)
+
+    def _estimate(
+        self, checks: check.Checks, name: str, ids: tf.Tensor, training: Any
+    ) -> tf.Tensor:
         learns = base.explicit_training(self, training)
-        ids = id_ops.as_ids("ids", ids)
-        checks = check.Checks()
-        state.require_id_kind(checks, "ids", ids, self._id_kind)
+        self._require_kind(checks, name, ids)
         keys = checks.after(tf.reshape(id_ops.keys(ids), [-1]))
         if learns:
-            self._count(replicas.gather(keys), checks.after(state.id_kind(ids)))
+            self._count(checks, replicas.gather(keys), state.id_kind(ids))
         else:
             self._require_counts(checks, self._total)
         counts = tf.reduce_min(self._decayed(self._cells(keys), self._draws), 1)
         return self._probabilities(checks, tf.reshape(counts, tf.shape(ids)), self._total)
 
-    def _count(self, keys: tf.Tensor, id_kind: tf.Tensor) -> None:
-        added = tf.size(keys, tf.int64)
+    def _count(self, checks: check.Checks, keys: tf.Tensor, id_kind: tf.Tensor) -> None:
+        added = checks.or_else(tf.size(keys, tf.int64), tf.constant(0, tf.int64))
         now = self._draws + added
         cells = tf.reshape(self._cells(keys), [-1])
         # Every copy of a cell carries the same new value, so the order of the writes is no matter.
         codes = id_ops.codes(cells)
         hits = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float64), codes, tf.size(cells))
         counts = self._decayed(cells, now) + tf.gather(hits, codes)
+        touched = tf.fill(tf.shape(cells), now)
+        if checks.may_give_nan:
+            # A failed check cannot stop the writes here, so they put back what was there.
+            counts = checks.or_else(counts, tf.gather(self._counts, cells))
+            touched = checks.or_else(touched, tf.gather(self._touched, cells))
         replicas.scatter(self._counts, cells, counts)
-        replicas.scatter(self._touched, cells, tf.fill(tf.shape(cells), now))
+        replicas.scatter(self._touched, cells, touched)
         replicas.assign(self._total, self._total * self._decay(added) + tf.cast(added, tf.float64))
         replicas.assign(self._draws, now)
-        replicas.assign(self._id_kind, id_kind)
+        replicas.assign(self._id_kind, tf.where(added > 0, id_kind, self._id_kind.value()))
 
     def _decay(self, draws: tf.Tensor) -> tf.Tensor:
         return tf.exp(tf.cast(draws, tf.float64) * (-math.log(2) / self._half_life))

@@ -1,0 +1,168 @@
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.frequency.state import refused
+from tfrs_logq.frequency import ItemFrequency, _counting
+
+Dataset = tf.data.Dataset
+KINDS = {
+    "int32": np.array([5, -3, 0, 7], np.int32),
+    "uint8": np.array([255, 3, 0, 7], np.uint8),
+    "above 2^53": np.array([2**53 + 1, 2**53, 2**63 - 1, 2**53 + 2]),
+    "above 2^63": np.array([2**64 - 1, 2**63, 1, 2**63 + 1], np.uint64),
+    "strings": np.array(["é", "", "映画 🎬", "e"]),
+    "bytes": np.array([b"a\0", b"a", b"\xff", b"\0a"], object),
+}
+DRAWS = [0, 1, 0, 2, 0, 1]
+# The last id of each kind is never drawn.
+EXPECTED = np.array([3, 2, 1, 0.5]) / 6
+FORMS = {
+    "array": lambda ids: ids,
+    "matrix": lambda ids: ids.reshape(3, 2),
+    "list": lambda ids: ids.tolist(),
+    "tensor": tf.constant,
+    "unbatched": Dataset.from_tensor_slices,
+    "batched": lambda ids: Dataset.from_tensor_slices(ids).batch(4),
+    "columns": lambda ids: Dataset.from_tensor_slices(ids[:, None]).batch(4),
+    "ragged": lambda ids: Dataset.from_tensor_slices(
+        tf.RaggedTensor.from_row_lengths(ids, [4, 0, 2])
+    ),
+    "any rank": lambda ids: Dataset.from_generator(lambda: ids, tf.constant(ids).dtype),
+}
+
+
+def adapted(data):
+    layer = ItemFrequency()
+    layer.adapt(data)
+    return layer
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kinds_of_id(kind):
+    ids = KINDS[kind]
+    np.testing.assert_allclose(adapted(ids[DRAWS])(ids), EXPECTED, 1e-6)
+    np.testing.assert_allclose(ItemFrequency.from_counts(ids[:3], [3, 2, 1])(ids), EXPECTED, 1e-6)
+
+
+@pytest.mark.keras2
+@pytest.mark.filterwarnings("ignore:.*output_types")
+@pytest.mark.parametrize("kind", ["above 2^53", "strings"])
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_data(kind, form):
+    ids = KINDS[kind]
+    np.testing.assert_allclose(adapted(FORMS[form](ids[DRAWS]))(ids), EXPECTED, 1e-6)
+
+
+@pytest.mark.keras2
+def test_counts_add_up_over_chunks(monkeypatch):
+    monkeypatch.setattr(_counting, "_CHUNK", 16)
+    ids = np.random.default_rng(0).zipf(1.3, 500)
+    counts = collections.Counter(ids.tolist())
+    layer = adapted(Dataset.from_tensor_slices(ids).batch(7))
+    np.testing.assert_allclose(layer(list(counts)), np.array(list(counts.values())) / 500, 1e-6)
+
+
+@pytest.mark.parametrize("ids", [5, [], [[5], [6]], [[5, 6], [6, 6]], (5, 6)])
+def test_output_has_the_shape_of_the_ids(ids):
+    q = ItemFrequency.from_counts([5, 6], [1, 3])(ids)
+    np.testing.assert_array_equal(q, np.where(np.equal(ids, 5), 0.25, 0.75))
+    assert q.shape == np.shape(ids)
+
+
+def test_no_ids_suit_a_table_of_strings():
+    assert ItemFrequency.from_counts(["a"], [1])([]).shape == [0]
+
+
+def test_repeated_ids_add_up_and_a_zero_count_is_unseen():
+    layer = ItemFrequency.from_counts([1, 2, 1, 3], [1.0, 1.0, 2.0, 0.0])
+    assert layer([1, 2, 3]).numpy().tolist() == [0.75, 0.25, 0.125]
+
+
+def test_counts_have_64_bits():
+    counts = [2**40 + 1, 2**40, 1]
+    layer = ItemFrequency.from_counts([1, 2, 3], counts, dtype="float64")
+    np.testing.assert_allclose(layer([1, 2, 3]), [c / sum(counts) for c in counts], 1e-15)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_traced_function_follows_a_new_table(jit_compile):
+    layer = adapted([2**60 + 1, 2**60 + 1, 2**60 + 1, -4])
+    look_up = tf.function(lambda ids: layer(ids), jit_compile=jit_compile)
+    ids = tf.constant([-9, -4, 7, 2**60, 2**60 + 1, 2**61])
+    np.testing.assert_allclose(look_up(ids), np.array([0.5, 1, 0.5, 0.5, 3, 0.5]) / 4)
+    layer.adapt([-9, 7, 7, 2**60, 2**61, 2**61, 2**61, 3])
+    np.testing.assert_allclose(look_up(ids), np.array([1, 0.5, 2, 1, 0.5, 3]) / 8)
+    assert look_up.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.keras2
+def test_xla_finds_every_id_of_a_larger_table():
+    counts = np.arange(1, 1001)
+    layer = ItemFrequency.from_counts(2 * counts, counts)
+    ids = np.arange(2003)
+    expected = np.where((ids % 2 == 0) & (ids > 0) & (ids <= 2000), ids / 2, 0.5) / counts.sum()
+    np.testing.assert_allclose(tf.function(layer, jit_compile=True)(ids), expected, 1e-6)
+
+
+def test_use_before_adapt():
+    layer, ids = ItemFrequency(), tf.constant([1, 2])
+    graph = tf.function(lambda ids: layer(ids))
+    for call in (layer, graph):
+        with refused("ItemFrequency is empty. Call `adapt`", layer):
+            call(ids)
+    assert np.isnan(tf.function(lambda ids: layer(ids), jit_compile=True)(ids)).all()
+    layer.adapt([1, 1, 1, 2])
+    assert graph(ids).numpy().tolist() == [0.75, 0.25]
+
+
+def test_bad_ids():
+    layer = adapted(["1"])
+    with refused("`ids` holds integers, but this layer holds string ids"):
+        layer([1])
+    with refused("`ids` must hold integers or strings, got float32"):
+        layer([1.0])
+    with refused("`ids` holds strings, which `jit_compile=True` cannot"):
+        tf.function(lambda ids: layer(ids), jit_compile=True)(tf.constant(["1"]))
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda: [], "`data` must hold at least one draw"),
+        (lambda: Dataset.range(0), "`data` must hold at least one draw"),
+        (lambda: [1.5], "`data` must hold integers or strings, got float32"),
+        (lambda: Dataset.from_tensors([1.5]), "`data` must hold integers or strings, got float32"),
+        (lambda: Dataset.from_tensors(1.5), "`data` must hold integers or strings, got float32"),
+        (lambda: [1, "a"], "`data` must hold only integers or only strings"),
+        (lambda: None, "`data` must hold only integers or only strings"),
+        (lambda: Dataset.from_tensors({"id": 1}), "Select the id first"),
+        (lambda: Dataset.range(2).repeat(), "`data` repeats for ever"),
+    ],
+)
+def test_bad_data_leaves_the_table(data, message):
+    layer = adapted([1, 2])
+    with refused(message, layer):
+        layer.adapt(data())
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ([1], "has 1 entries, but `ids` has 2"),
+        ([1, -1], "at least 0, got -1"),
+        ([0.8, 0.2], "whole numbers of at least 0, got 0.8"),
+        ([1, np.nan], "got nan"),
+        ([1, np.inf], "got inf"),
+        (["1", "2"], "must hold whole numbers"),
+        ([0, 0], "at least one draw"),
+        ([2**62, 2**62], "less than 2\\*\\*63"),
+    ],
+)
+def test_bad_counts(counts, message):
+    with pytest.raises(ValueError, match=f"`counts`.*{message}"):
+        ItemFrequency.from_counts([1, 2], counts)

@@ -1,0 +1,164 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.frequency.state import refused, snapshot, unchanged
+from tfrs_logq.frequency import StreamingFrequency
+
+BATCHES = np.random.default_rng(0).zipf(1.5, (6, 16)) % 20
+
+
+def learner(layer, **options):
+    return tf.function(lambda ids: layer(ids, training=True), autograph=False, **options)
+
+
+def decayed_shares(batches, half_life):
+    """After each batch, its ids' shares of all draws so far, weighted by age."""
+    ids, ages = np.zeros(0), np.zeros(0)
+    for batch in batches:
+        ids, ages = np.append(ids, batch), np.append(ages + len(batch), np.zeros(len(batch)))
+        weights = 0.5 ** (ages / half_life)
+        yield np.array([weights[ids == i].sum() for i in batch]) / weights.sum()
+
+
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla", "strings"])
+def test_equals_decayed_counts_from_the_first_batch(mode):
+    layer = StreamingFrequency(1024, half_life=24)
+    learn = learner(layer, jit_compile=mode == "xla")
+    if mode == "eager":
+        learn = learn.python_function
+    for batch, expected in zip(BATCHES, decayed_shares(BATCHES, 24), strict=True):
+        # In float64 these integers would all be one id.
+        ids = tf.constant(["é" * i for i in batch] if mode == "strings" else batch + 2**62)
+        np.testing.assert_allclose(learn(ids), expected, 1e-6)
+        np.testing.assert_allclose(layer(ids, training=False), expected, 1e-6)
+
+
+def test_reading_changes_nothing():
+    layer = StreamingFrequency(64)
+    layer([[1, 1], [1, 2]], training=True)
+    with unchanged(layer):
+        assert layer([[2], [1], [9]], training=False).numpy().tolist() == [[0.25], [0.75], [0.125]]
+        layer.trainable = False
+        assert layer([2], training=True).numpy().tolist() == [0.25]
+
+
+def test_an_empty_batch_changes_nothing():
+    layer = StreamingFrequency(64)
+    for _ in range(2):
+        with unchanged(layer):
+            assert layer([], training=True).shape == [0]
+        assert layer(["a"], training=True).numpy().tolist() == [1]
+
+
+@pytest.mark.keras2
+def test_default_accuracy_before_and_after_a_shift():
+    random = np.random.default_rng(0)
+    p = 1 / np.arange(1, 100_001)
+    p /= p.sum()
+    layer = StreamingFrequency()
+    learn, memory = learner(layer), [value.nbytes for value in snapshot(layer).values()]
+    for _ in range(2):
+        items = random.permutation(len(p))
+        *batches, fresh = random.choice(len(p), (301, 4096), p=p)
+        for ranks in batches:
+            learn(items[ranks])
+        errors = np.abs(np.log(layer(items[fresh], training=False) / p[fresh]))
+        assert np.median(errors) < 0.15
+        # These items are in every batch, where the steps between hits say nothing.
+        np.testing.assert_allclose(layer(items[:10], training=False), p[:10], 0.1)
+    assert [value.nbytes for value in snapshot(layer).values()] == memory
+
+
+@pytest.mark.keras2
+def test_several_hashes_undo_collisions():
+    # Multiples of the table size, which a weak hash would put in one bucket.
+    ids = np.arange(256) * 1024
+
+    def overcounted(num_hashes):
+        counts = StreamingFrequency(1024, num_hashes)(ids, training=True).numpy() * 256
+        assert counts.min() == 1
+        return np.mean(counts > 1)
+
+    # One hash collides with probability 1 - exp(-1 / 4) = 0.22, and all of four with 0.002.
+    assert 0.1 < overcounted(1) < 0.35
+    assert overcounted(4) < 0.02
+
+
+@pytest.mark.keras2
+def test_a_step_makes_no_tensor_of_the_tables_size():
+    step = learner(StreamingFrequency(10_000)).get_concrete_function(tf.zeros([8], tf.int64))
+    sizes = [
+        tensor.shape.num_elements() or 0
+        for operation in step.graph.get_operations()
+        for tensor in operation.outputs
+    ]
+    assert max(sizes) == 8 * 4
+
+
+@pytest.mark.parametrize("draws", [2**31 - 20, 2**53 + 1])
+def test_right_after_very_many_draws(draws):
+    layer = StreamingFrequency(1024, half_life=24)
+    layer([1, 2, 777], training=True)
+    # Moving the clock on by this much leaves nothing of the first batch.
+    layer.load_own_variables({**snapshot(layer), "draws": draws, "total": 0.0})
+    for batch, expected in zip(BATCHES, decayed_shares(BATCHES, 24), strict=True):
+        np.testing.assert_allclose(layer(batch, training=True), expected, 1e-6)
+    assert snapshot(layer)["draws"] == draws + BATCHES.size
+
+
+def test_one_draw_still_counts_beside_billions():
+    layer = StreamingFrequency(64, half_life=1e30, dtype="float64")
+    layer([1], training=True)
+    state = snapshot(layer)
+    layer.load_own_variables({**state, "counts": state["counts"] * 2**32, "total": 2.0**32})
+    expected = np.array([2**32 + 1, 1]) / (2**32 + 2)
+    np.testing.assert_allclose(layer([1, 2], training=True), expected, 1e-14)
+
+
+def test_checkpoint_resumes_exactly(tmp_path):
+    first, second = (StreamingFrequency(16, half_life=24) for _ in range(2))
+    for batch in BATCHES[:3]:
+        first(batch, training=True)
+    path = tf.train.Checkpoint(layer=first).save(str(tmp_path / "state"))
+    tf.train.Checkpoint(layer=second).restore(path).assert_consumed()
+    for batch in BATCHES[3:]:
+        np.testing.assert_array_equal(first(batch, training=True), second(batch, training=True))
+    np.testing.assert_equal(snapshot(first), snapshot(second))
+
+
+def test_reading_before_any_training():
+    with refused("StreamingFrequency is empty. Call it with `training=True`"):
+        StreamingFrequency(8)([1], training=False)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+@pytest.mark.parametrize(
+    ("ids", "arguments", "message"),
+    [
+        ([1], {}, "needs `training=True` or `training=False`, got None"),
+        ([1.0], {"training": True}, "`ids` must hold integers or strings, got float32"),
+        (["a"], {"training": True}, "`ids` holds strings, but this layer holds integer ids"),
+    ],
+)
+def test_bad_call_leaves_the_state(graph, ids, arguments, message):
+    layer = StreamingFrequency(8)
+    layer([1, 2], training=True)
+    call = tf.function(lambda ids: layer(ids, **arguments), autograph=False)
+    with refused(message, layer):
+        (call if graph else call.python_function)(tf.constant(ids))
+
+
+@pytest.mark.keras2
+def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
+    layer = StreamingFrequency(8)
+    layer(["a"], training=True)
+    with unchanged(layer):
+        assert np.isnan(learner(layer, jit_compile=True)(tf.constant([1, 2]))).all()
+
+
+@pytest.mark.parametrize("name", ["num_buckets", "num_hashes", "half_life"])
+@pytest.mark.parametrize("value", [0, -1, np.nan, None])
+def test_bad_settings(name, value):
+    with pytest.raises(ValueError, match=f"`{name}` must be .*, got {value}"):
+        StreamingFrequency(**{name: value})
