@@ -42,21 +42,22 @@ def group_by_query(
     # A whole number of batches, so that only the epoch's last batch is short.
     buffer_size = batch_size * math.ceil(check.integer("buffer_size", buffer_size) / batch_size)
 
-    def batches(buffer: tuple[tf.Tensor, Any], random: tf.Tensor) -> tf.data.Dataset:
-        keys, rows = buffer
-        order = tf.data.Dataset.from_tensors(_grouped_order(keys, group_size, random))
+    def keys_of(rows: Any) -> tf.data.Dataset:
+        """The query keys of one buffer, as a single element."""
+        if not callable(query_id):
+            return tf.data.Dataset.from_tensors(_keys(_field(rows, query_id)))
+        ids = tf.data.Dataset.from_tensor_slices(rows).map(query_id)
+        return _buffers(ids, buffer_size).map(_keys)
+
+    def batches(buffer: tuple[Any], random: tf.Tensor) -> tf.data.Dataset:
+        (rows,) = buffer
+        order = keys_of(rows).map(lambda keys: _grouped_order(keys, group_size, random))
         return order.rebatch(batch_size).map(
             lambda indices: tf.nest.map_structure(lambda column: tf.gather(column, indices), rows)
         )
 
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
-        is_tuple = type(dataset.element_spec) is tuple
-
-        def keyed(*parts: Any) -> tuple[tf.Tensor, Any]:
-            row = parts if is_tuple else parts[0]
-            return _key(query_id(*parts) if callable(query_id) else _field(row, query_id)), row
-
-        buffers = dataset.map(keyed).batch(buffer_size)
+        buffers = _buffers(dataset, buffer_size)
         randoms = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
         grouped = tf.data.Dataset.zip((buffers, randoms)).flat_map(batches)
         num_rows = tf.get_static_value(dataset.cardinality())
@@ -65,6 +66,15 @@ def group_by_query(
         return grouped.apply(tf.data.experimental.assert_cardinality(-(-num_rows // batch_size)))
 
     return transform
+
+
+def _buffers(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Batches, each in a 1-tuple.
+
+    The `zip` keeps tf.data from fusing the batch with a `map` before it. The fused operation pays
+    for all `size` rows, in time and memory, however few there are.
+    """
+    return tf.data.Dataset.zip((dataset,)).batch(size)
 
 
 def _field(row: Any, key: str | int) -> Any:
@@ -76,14 +86,14 @@ def _field(row: Any, key: str | int) -> Any:
     return row[key]
 
 
-def _key(query_id: Any) -> tf.Tensor:
-    ids = id_ops.as_ids("query_id", query_id)
-    if ids.shape.num_elements() != 1:
+def _keys(query_ids: Any) -> tf.Tensor:
+    ids = id_ops.as_ids("query_id", query_ids)
+    if ids.shape[1:].num_elements() != 1:
         raise ValueError(
-            f"`query_id` must select one id per row, got shape {ids.shape}. Apply `group_by_query` "
-            "to a dataset that is not batched."
+            f"`query_id` must select one id per row, got shape {ids.shape[1:]}. Apply "
+            "`group_by_query` to a dataset that is not batched."
         )
-    return id_ops.keys(tf.reshape(ids, []))
+    return id_ops.keys(tf.reshape(ids, [-1]))
 
 
 def _grouped_order(keys: tf.Tensor, group_size: int, random: tf.Tensor) -> tf.Tensor:

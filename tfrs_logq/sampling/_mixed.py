@@ -84,15 +84,14 @@ class MixedNegatives(state.StatefulLayer):
         uniform = 1 / tf.cast(num_items, tf.float64)
         if self._mode == "mixed":
             counts, listed = catalogue._look_up(checks, name, ids)
-            p = tf.cast(self._frequency(batch, training=training), tf.float64)
-            p = tf.concat([p, tf.cast(self._frequency(drawn, training=False), tf.float64)], 0)
+            p = self._popularity(checks, name, batch, drawn, training)
             if catalogue is self._frequency:
                 # An item listed with a count of 0 truly never comes from the batch.
                 p *= tf.cast(~listed | (counts > 0), tf.float64)
             q = self._mixture(tf.size(batch), p, uniform * tf.cast(listed, tf.float64))
         else:
             q = tf.fill(tf.shape(ids), uniform)
-        replicas.assign(self._calls, checks.after(self._calls + 1))
+        replicas.assign(self._calls, checks.or_else(self._calls + 1, self._calls.value()))
         return ids, checks.or_nan(tf.cast(q, self.dtype))
 
     def _rows(self, num_items: tf.Tensor) -> tf.Tensor:
@@ -104,9 +103,16 @@ class MixedNegatives(state.StatefulLayer):
             [self._num_uniform],
             tf.stack([self._seed.value(), stream]),
             minval=0,
-            maxval=tf.cast(tf.maximum(num_items, 1), tf.int64),
+            maxval=tf.cast(num_items, tf.int64),
             dtype=tf.int64,
         )
+
+    def _popularity(
+        self, checks: check.Checks, name: str, batch: tf.Tensor, drawn: tf.Tensor, training: Any
+    ) -> tf.Tensor:
+        own = self._frequency._estimate(checks, name, batch, training)
+        others = self._frequency._estimate(checks, name, drawn, training=False)
+        return tf.cast(tf.concat([own, others], 0), tf.float64)
 
     def _mixture(self, batch_size: tf.Tensor, p: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
         assert self._num_uniform is not None

@@ -1,0 +1,118 @@
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfrs_logq.sampling import group_by_query
+
+pytestmark = pytest.mark.keras2
+
+Dataset = tf.data.Dataset
+USERS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 12))
+UNEVEN = np.random.default_rng(0).zipf(1.5, 103) % 20
+
+
+def grouped(users, *arguments, **options):
+    rows = Dataset.from_tensor_slices({"user": users, "row": np.arange(len(users))})
+    return rows.apply(group_by_query("user", *arguments, **options))
+
+
+def epoch(batches):
+    return [batch["row"].tolist() for batch in batches.as_numpy_iterator()]
+
+
+@pytest.mark.parametrize("buffer_size", [1, 30, 1000])
+def test_every_row_comes_once_in_full_batches(buffer_size):
+    batches = grouped(UNEVEN, 8, 3, buffer_size=buffer_size)
+    assert len(batches) == 13
+    rows = epoch(batches)
+    assert list(map(len, rows)) == [8] * 12 + [7]
+    assert sorted(np.concatenate(rows)) == list(range(103))
+    for batch in batches.as_numpy_iterator():
+        np.testing.assert_array_equal(batch["user"], UNEVEN[batch["row"]])
+
+
+@pytest.mark.parametrize("users", [USERS + 2**60, USERS.astype(str), USERS[:, None]])
+def test_batches_are_made_of_whole_groups(users):
+    rows = epoch(grouped(users, 12, 4, seed=0))
+    groups = USERS[rows].reshape(-1, 4)
+    assert (groups == groups[:, :1]).all()
+    # A query's three groups are scattered, not kept side by side.
+    assert np.mean(groups[1:, 0] == groups[:-1, 0]) < 0.3
+
+
+def test_each_epoch_deals_new_groups_and_a_seed_fixes_them():
+    def groups(rows):
+        return set(map(frozenset, rows))
+
+    batches = grouped(USERS, 4, 4, seed=0)
+    first, second = epoch(batches), epoch(batches)
+    assert len(groups(first) & groups(second)) < 5
+    again = grouped(USERS, 4, 4, seed=0)
+    assert [epoch(again), epoch(again)] == [first, second]
+    assert epoch(grouped(USERS, 4, 4, seed=1)) != first
+    repeated = epoch(batches.repeat(2))
+    assert len(groups(repeated[:30]) & groups(repeated[30:])) < 5
+
+
+def test_fit_reshuffles_each_epoch():
+    seen = []
+
+    class Recorder(tf.keras.Model):
+        def train_step(self, batch):
+            tf.numpy_function(lambda rows: seen.append(rows.tolist()), [batch["row"]], [])
+            return {}
+
+    model = Recorder()
+    model.compile()
+    model.fit(grouped(USERS, 120, seed=0), epochs=3, verbose=0)
+    assert len(set(map(tuple, seen))) == 3
+    assert all(sorted(rows) == list(range(120)) for rows in seen)
+
+
+Row = collections.namedtuple("Row", ["item", "user"])
+
+
+@pytest.mark.parametrize(
+    ("structure", "query_id"),
+    [
+        (lambda users: (-users, users), 1),
+        (lambda users: ({"user": users}, users), lambda features, _: features["user"]),
+        (lambda users: Row(-users, users), lambda row: row.user),
+        (lambda users: users, lambda user: user),
+        (lambda users: {"a": users, "b": tf.ragged.range(users)}, "a"),
+    ],
+)
+def test_structures_of_rows(structure, query_id):
+    rows = Dataset.from_tensor_slices(structure(np.array([1, 2, 1, 2])))
+    batches = list(rows.apply(group_by_query(query_id, 2, 2)))
+    batches.sort(key=lambda batch: abs(int(tf.nest.flatten(batch)[0][0])))
+    for user, batch in zip([1, 2], batches, strict=True):
+        expected = structure(np.array([user, user]))
+        tf.nest.assert_same_structure(batch, expected)
+        for got, want in zip(tf.nest.flatten(batch), tf.nest.flatten(expected), strict=True):
+            assert tf.reduce_all(got == want)
+
+
+def test_unknown_and_zero_length():
+    transform = group_by_query(lambda row: row % 2, 4)
+    rows = Dataset.range(9).filter(lambda row: row > 2).apply(transform)
+    assert sorted(np.concatenate(list(rows))) == [3, 4, 5, 6, 7, 8]
+    assert list(Dataset.range(0).apply(transform)) == []
+
+
+@pytest.mark.parametrize("name", ["batch_size", "group_size", "buffer_size"])
+def test_sizes_must_be_positive(name):
+    with pytest.raises(ValueError, match=f"`{name}` must be an integer of at least 1, got 0"):
+        group_by_query("user", **{"batch_size": 4, name: 0})
+
+
+def test_bad_rows():
+    rows = Dataset.from_tensor_slices({"user": [1, 2], "rating": [0.5, 1.0]})
+    with pytest.raises(ValueError, match=r"one of \['user', 'rating'\], got 'usr'"):
+        rows.apply(group_by_query("usr", 2))
+    with pytest.raises(ValueError, match="`query_id` must hold integers or strings"):
+        rows.apply(group_by_query("rating", 2))
+    with pytest.raises(ValueError, match="not batched"):
+        rows.batch(2).apply(group_by_query("user", 2))
