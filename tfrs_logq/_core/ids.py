@@ -18,6 +18,9 @@ def as_ids(name: str, value: Any) -> tf.Tensor:
     if ids.dtype.is_floating and ids.shape.num_elements() == 0:
         # An empty list has no type, and becomes float by default.
         ids = tf.cast(ids, tf.int64)
+    if ids.dtype == tf.float64 and _only_infers_shapes():
+        # Under a strategy, Keras 3 builds a model on the mean of the replicas' batches.
+        ids = tf.cast(ids, tf.int64)
     if ids.dtype == tf.string and tracing.under_xla():
         raise ValueError(
             f"`{name}` holds strings, which `jit_compile=True` cannot compile. Map them to "
@@ -29,6 +32,10 @@ def as_ids(name: str, value: Any) -> tf.Tensor:
             "large ids apart: keep ids as integers from the start."
         )
     return ids
+
+
+def _only_infers_shapes() -> bool:
+    return getattr(tf.compat.v1.get_default_graph(), "name", "").endswith("scratch_graph")
 
 
 def keys(ids: tf.Tensor) -> tf.Tensor:

@@ -45,7 +45,10 @@ def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tens
 
     def on_each_copy(strategy: tf.distribute.Strategy, *values: Any) -> None:
         firsts = [strategy.experimental_local_results(value)[0] for value in values]
-        strategy.extended.update(variable, change, args=firsts)
+        if strategy.extended.variable_created_in_scope(variable):
+            strategy.extended.update(variable, change, args=firsts)
+        else:
+            change(variable, *firsts)
 
     context.merge_call(on_each_copy, args=tensors)
 

@@ -1,0 +1,91 @@
+"""Two replicas in one process against the reference on the whole batch."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import reference
+from tests.distribute import problem, sources
+from tests.distribute.problem import Case, distributed, on_replicas
+from tfrs_logq import frequency, layers, sampling
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(Case(loss, remove_hits=True) for loss in reference.LOSSES),
+        Case("refined", "none", strings=True),
+        Case("bilateral", "sum_over_batch_size", strings=True, masked=True),
+        Case("bilateral", pooled=False, merge=True),
+        Case("refined", merge=True),
+        Case("logq", masked=True),
+        Case("no_positive", in_batch=False, per_query=True),
+        Case("logq", num_hard=3),
+    ],
+    ids=str,
+)
+def test_eager_loss_and_gradients(strategy, case):
+    problem.check(case, problem.solve(strategy, case, graph=False))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(Case("bilateral", "none", masked=True), marks=pytest.mark.keras2),
+        pytest.param(
+            Case("logq", "sum_over_batch_size", True, merge=True), marks=pytest.mark.keras2
+        ),
+        pytest.param(Case("refined", "mean_with_sample_weight"), marks=pytest.mark.keras3),
+        pytest.param(Case("logq", "mean"), marks=pytest.mark.keras3),
+    ],
+    ids=str,
+)
+def test_traced_loss_and_gradients(strategy, case):
+    problem.check(case, problem.solve(strategy, case, graph=True))
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(("cross_replica", "expected"), [(True, 16.636), (False, 11.090)])
+def test_global_batch_of_eight(strategy, cross_replica, expected):
+    from tfrs_logq import tasks
+
+    with strategy.scope():
+        task = tasks.Retrieval(cross_replica=cross_replica)
+    values = strategy.run(lambda: task(tf.zeros([4, 3]), tf.zeros([4, 3])))
+    assert float(strategy.reduce("SUM", values, None)) == pytest.approx(expected, abs=5e-4)
+
+
+@pytest.mark.keras2
+def test_mask_must_cover_the_gathered_columns(strategy):
+    layer = layers.RetrievalLoss(cross_replica=True)
+    zeros, mask = tf.zeros([2, 3]), tf.ones([2, 2], tf.bool)
+    with pytest.raises(ValueError, match=r"`score_mask` has shape \[2, 2\].*\[2, 4\]"):
+        strategy.run(lambda: layer(zeros, zeros, score_mask=mask))
+
+
+@pytest.mark.parametrize(("strings", "graph"), [(False, False), (True, True)])
+def test_sources_and_their_state(strategy, strings, graph):
+    sources.check(*sources.solve(strategy, strings, graph))
+
+
+def test_state_made_outside_the_scope_is_updated_once(strategy):
+    streaming, queue = frequency.StreamingFrequency(64), sampling.CandidateQueue(8, 1)
+
+    def step(ids):
+        return queue(tf.ones([2, 1]), ids, streaming(ids, training=True), training=True)
+
+    shards = distributed(strategy, lambda replica: tf.constant([[1, 1], [1, 2]][replica]))
+    on_replicas(strategy, step, graph=True)(shards)
+    _, ids, q = queue([[0.0]], [9], [1.0], training=False)
+    assert ids.numpy().tolist() == [9, 1, 1, 1, 2]
+    np.testing.assert_allclose(q, [1, 0.75, 0.75, 0.75, 0.25])
+
+
+def test_adapt_reaches_every_replica(strategy):
+    with strategy.scope():
+        layer = frequency.ItemFrequency.from_counts([1], [1])
+    run = on_replicas(strategy, lambda: layer(tf.constant([1, 2])), graph=True)
+    np.testing.assert_allclose(run(), [[1, 0.5]] * 2)
+    layer.adapt([1, 2, 2, 3])
+    np.testing.assert_allclose(run(), [[0.25, 0.5]] * 2)

@@ -1,0 +1,59 @@
+"""Two processes on loopback against the reference on the whole batch."""
+
+import contextlib
+import json
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.distribute import problem, sources, worker
+
+pytestmark = pytest.mark.keras2
+
+
+def free_addresses():
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder, cluster = tmp_path_factory.mktemp("workers"), {"worker": free_addresses()}
+    # gRPC would send even loopback traffic through a proxy.
+    plain = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for index in range(2):
+            config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
+            process = subprocess.Popen(
+                [sys.executable, "-m", worker.__name__, folder / f"{index}.pickle"],
+                cwd=Path(__file__).parents[2],
+                env={**plain, "TF_CONFIG": json.dumps(config)},
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            processes.append(process)
+        for process in processes:
+            assert process.wait(timeout=300) == 0
+    return [pickle.loads((folder / f"{index}.pickle").read_bytes()) for index in range(2)]
+
+
+def joined(first, second):
+    return [(*a, *b) for a, b in zip(first, second, strict=True)]
+
+
+@pytest.mark.parametrize("case", worker.CASES, ids=str)
+def test_loss_and_gradients(results, case):
+    problem.check(case, joined(results[0][case], results[1][case]))
+
+
+@pytest.mark.parametrize("strings", [False, True])
+def test_sources_and_their_state(results, strings):
+    """The tables are resizable and the seed differs by process: both need the broadcast."""
+    outputs, states = zip(*(result[strings] for result in results), strict=True)
+    sources.check(joined(*outputs), states[0] + states[1])
