@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tfrs_logq import evaluation, frequency, layers, losses, metrics, sampling
+from tfrs_logq._keras.base import IS_KERAS_3 as _IS_KERAS_3
 
 if TYPE_CHECKING:
     from tfrs_logq import datasets, tasks
@@ -21,6 +22,9 @@ __all__ = [
     "sampling",
     "tasks",
 ]
+if _IS_KERAS_3:
+    # Otherwise `from tfrs_logq import *` would raise.
+    __all__.remove("tasks")
 
 
 def __getattr__(name: str) -> ModuleType:

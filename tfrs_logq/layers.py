@@ -90,7 +90,10 @@ class RetrievalLoss(base.Layer):
     def _check_combination(self) -> None:
         if not callable(self._loss) or isinstance(self._loss, type):
             raise ValueError(f"`loss` must be a Keras loss instance, got {self._loss!r}.")
-        if getattr(self._loss, "_frequency", None) is not None:
+        if (
+            isinstance(self._loss, losses._SampledSoftmax)
+            and self._loss._held.frequency is not None
+        ):
             raise ValueError(
                 "`loss` was built with `frequency=`, which is the form for `model.compile`. Here, "
                 "pass `frequency=` to the task or layer."

@@ -12,6 +12,7 @@ Each loss works in three places:
   in `model.compile(loss=...)`. The loss then corrects the scores and drops accidental hits.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
@@ -42,7 +43,9 @@ class _SampledSoftmax(tf.keras.losses.Loss):
                 "whether it is training, so give a StreamingFrequency to `layers.RetrievalLoss` "
                 "or `tasks.Retrieval`."
             )
-        self._frequency = frequency
+        # Out of sight of Keras's weight files. They store a layer once, under the first owner they
+        # find, and a model that owns the table must get it back without this loss.
+        self._held = SimpleNamespace(frequency=frequency)
 
     @tracing.plain_python
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
@@ -66,7 +69,7 @@ class _SampledSoftmax(tf.keras.losses.Loss):
         checks = check.Checks()
         scores = check.ranked("y_pred", check.floating("y_pred", y_pred), (2,), "[B, C]")
         scores = tf.cast(scores, check.working_dtype(scores))
-        read = self._read_labels if self._frequency is None else self._read_ids
+        read = self._read_labels if self._held.frequency is None else self._read_ids
         inputs = read(checks, y_true, scores)
         return checks.or_nan(dense.row_losses(self._formula, *checks.after((scores, *inputs))))
 
@@ -95,17 +98,16 @@ class _SampledSoftmax(tf.keras.losses.Loss):
         return labels == 1, tf.zeros([shapes[3]], scores.dtype), None
 
     def _read_ids(self, checks: check.Checks, y_true: Any, scores: tf.Tensor) -> tuple[Any, ...]:
-        assert self._frequency is not None
         rows, columns = check.size(scores, 0), check.size(scores, 1)
         message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
         checks.require(rows == columns, message, rows, columns)
         item_ids = checks.vector("y_true", ids.as_ids("y_true", y_true), rows, "rows in `y_pred`")
-        log_q = tf.math.log(tf.cast(self._frequency(item_ids), scores.dtype))
+        log_q = tf.math.log(tf.cast(self._held.frequency(item_ids), scores.dtype))
         keys = ids.keys(item_ids)
         return tf.eye(rows, dtype=tf.bool), log_q, keys[:, None] == keys
 
     def get_config(self) -> dict[str, Any]:
-        frequency = base.serialize(self._frequency)
+        frequency = base.serialize(self._held.frequency)
         return {"name": self.name, "reduction": self.reduction, "frequency": frequency}
 
     @classmethod

@@ -1,5 +1,7 @@
 """Metrics over the rows of a loss, for `loss_metrics` in our task and layer."""
 
+import inspect
+import itertools
 from typing import Any
 
 import tensorflow as tf
@@ -8,34 +10,49 @@ from tfrs_logq._keras import base
 
 __all__ = ["MeanLoss", "RobustnessRadius"]
 
-_NAMES_IN_GRAPH = "tfrs_logq_metric_names"
-
 
 class _RowMean(tf.keras.metrics.Mean):
     def __init__(self, name: str, dtype: Any) -> None:
-        super().__init__(name=name, dtype=base.full_precision(dtype))
+        with tf.name_scope(f"{base.variable_scope(name)}_{tf.keras.backend.get_uid('row_mean')}"):
+            super().__init__(name=name, dtype=base.full_precision(dtype))
 
-    def update_state(self, values: Any, sample_weight: Any = None) -> Any:
-        values = tf.convert_to_tensor(values)
-        if values.shape.rank == 0:
+    def update_state(self, values: Any, *weights: Any, sample_weight: Any = None) -> Any:
+        """Takes [B] `values` and, by position or as `sample_weight`, their weights."""
+        # `compile(metrics=...)` passes `y_true` and `y_pred`, and Keras would average the first.
+        given = [*weights, *([] if sample_weight is None else [sample_weight])]
+        shapes = [tf.convert_to_tensor(part).shape for part in (values, *given)]
+        if len(given) > 1 or shapes[0].rank == 0 or any((s.rank or 0) > 1 for s in shapes):
             raise ValueError(
-                f"{type(self).__name__} needs a value for each row, got a scalar. Pass it in the "
+                f"{type(self).__name__} needs a value for each row, got "
+                f"{'a scalar' if shapes[0].rank == 0 else f'shapes {shapes}'}. Pass it in the "
                 "`loss_metrics` of `tfrs_logq.tasks.Retrieval` or `tfrs_logq.layers.RetrievalLoss`."
             )
-        return super().update_state(values, sample_weight)
+        return super().update_state(values, *given)
 
     def _claim_name(self) -> None:
-        """Numbers this metric if another in the step has its name: logs would keep only one."""
-        if tf.executing_eagerly():
+        """Numbers this metric if another in the model has its name: logs would keep only one."""
+        everyone = _metrics_of_running_model()
+        namesakes = [metric for metric in everyone if metric.name == self.name]
+        if not any(metric is self for metric in namesakes):
             return
-        seen = tf.compat.v1.get_collection_ref(_NAMES_IN_GRAPH)
-        taken = {name for name, owner in seen if owner != id(self)}
-        name, number = self.name, 0
-        while name in taken:
-            number += 1
-            name = f"{self.name}_{number}"
-        setattr(self, "name" if base.IS_KERAS_3 else "_name", name)
-        seen.append((name, id(self)))
+        keeper = next((m for m in namesakes if not isinstance(m, _RowMean)), namesakes[0])
+        if keeper is not self:
+            taken = {metric.name for metric in everyone}
+            names = (f"{self.name}_{number}" for number in itertools.count(1))
+            name = next(name for name in names if name not in taken)
+            setattr(self, "name" if base.IS_KERAS_3 else "_name", name)
+
+
+def _metrics_of_running_model() -> list[Any]:
+    """Keras tells a layer nothing of its model, so look for a train or test step among callers."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name.endswith(("train_step", "test_step")):
+            model = frame.f_locals.get("self")
+            if isinstance(model, tf.keras.Model):
+                return model.metrics
+        frame = frame.f_back
+    return []
 
 
 @base.registered

@@ -1,5 +1,7 @@
 """The base layer, registration for saving, and the `training` argument."""
 
+import inspect
+import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -25,6 +27,11 @@ def deserialize(config: Any) -> Any:
     return tf.keras.utils.deserialize_keras_object(config) if isinstance(config, dict) else config
 
 
+def variable_scope(name: str) -> str:
+    """A prefix for variables' names, which Keras 2's `.h5` files need to be distinct."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_") or "unnamed"
+
+
 def metric_list(name: str, metrics: Any) -> list[Any]:
     """`metrics` as a list, from one metric, several or None."""
     if metrics is None:
@@ -40,25 +47,36 @@ def full_precision(dtype: Any = None) -> str:
     policy = tf.keras.mixed_precision.global_policy() if dtype is None else dtype
     if isinstance(policy, dict):
         policy = policy["config"]["name"]
-    return "float64" if getattr(policy, "name", policy) == "float64" else "float32"
+    name = np.dtype(policy).name if isinstance(policy, type) else getattr(policy, "name", policy)
+    return "float64" if name == "float64" else "float32"
 
 
 def explicit_training(layer: tf.keras.layers.Layer, training: Any) -> bool:
     """Whether `layer` should update its state in this call."""
     if isinstance(training, bool | np.bool_):
         return bool(training) and layer.trainable
-    # Keras infers shapes by tracing, without `training`, in graphs that it never runs.
+    # Keras infers shapes by tracing, without `training`, in graphs that it never runs. Keras 3
+    # also traces a default signature for a SavedModel, which is for inference.
     graph_name = getattr(tf.compat.v1.get_default_graph(), "name", "")
-    if graph_name.endswith(("scratch_graph", "build_graph")):
+    if re.fullmatch(r"build_graph|serving_default|.*scratch_graph(_\d+)?", graph_name):
         return False
     raise ValueError(
         f"{type(layer).__name__} has state, so it needs `training=True` or `training=False`, got "
-        f"{training!r}. In `tfrs.Model.compute_loss`, pass `training=training` on."
+        f"{training!r}. In `tfrs.Model.compute_loss`, pass `training=training` on. Under Keras 3, "
+        "give the model's `call` a `training` argument. Keras 2's `Model.compute_loss` is never "
+        "told, so there use the layer in `call`, with `add_loss`."
     )
 
 
 class Layer(tf.keras.layers.Layer):
     """A layer whose inputs Keras leaves alone: in float16, a probability of 1e-9 is 0."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        call = vars(cls).get("call")
+        if call is not None and hasattr(call, "__wrapped__"):
+            # Keras 2 does not look through decorators, and saves only the arguments it can name.
+            call.__signature__ = inspect.signature(call)
 
     def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
         super().__init__(dtype=full_precision(dtype), autocast=False, **kwargs)

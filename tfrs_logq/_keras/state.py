@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._core.checks import Checks
-from tfrs_logq._keras.base import Layer
+from tfrs_logq._keras.base import Layer, variable_scope
 
 FORMAT_VERSION = 1
 
@@ -43,7 +43,21 @@ class StatefulLayer(Layer):
     def _add_state(self, name: str, value: Any, resizable: bool = False) -> tf.Variable:
         """A variable, which the caller must store as the attribute `_<name>`."""
         self._state_names = (*self._state_names, name)
+        name = f"{variable_scope(self.name)}/{name}"
         return tf.Variable(value, trainable=False, name=name, shape=[None] if resizable else None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A checkpoint writes straight into the variables, so this is the first chance to refuse it.
+        with tf.init_scope():
+            self._require_known_format(self._format_version.numpy())
+        return super().__call__(*args, **kwargs)
+
+    def _require_known_format(self, version: Any) -> None:
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"The state of {type(self).__name__} {self.name!r} has format {version}, but this "
+                f"release reads up to {FORMAT_VERSION}. Upgrade tfrs-logq."
+            )
 
     def _state(self) -> dict[str, np.ndarray]:
         with tf.init_scope():
@@ -56,11 +70,7 @@ class StatefulLayer(Layer):
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         stored = {name: np.asarray(store[name]) for name in list(store.keys())}
         owner = f"{type(self).__name__} {self.name!r}"
-        if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise ValueError(
-                f"The state of {owner} has format {stored['format_version']}, but this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade tfrs-logq."
-            )
+        self._require_known_format(stored.get("format_version", FORMAT_VERSION))
         variables = {name: getattr(self, f"_{name}") for name in self._state_names}
         for name, variable in variables.items():
             shape = stored[name].shape if name in stored else "nothing"

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._core import checks
-from tfrs_logq._keras.base import IS_KERAS_3
+from tfrs_logq._keras.base import IS_KERAS_3, deserialize, serialize
 
 
 def checked(temperature: Any) -> Any:
@@ -33,11 +33,14 @@ def checked(temperature: Any) -> Any:
 def to_config(temperature: Any) -> Any:
     if not hasattr(temperature, "assign"):
         return temperature
+    constraint = temperature.constraint
     return {
         "value": _value(temperature),
         "shape": list(temperature.shape),
         "dtype": tf.as_dtype(temperature.dtype).name,
         "trainable": bool(temperature.trainable),
+        # A plain function has no config, and must not stop the model from being saved.
+        "constraint": serialize(constraint) if hasattr(constraint, "get_config") else None,
     }
 
 
@@ -46,7 +49,13 @@ def from_config(config: Any) -> Any:
         return config
     value = np.full(config["shape"], config["value"], config["dtype"])
     variable = tf.keras.Variable if IS_KERAS_3 else tf.Variable
-    return variable(value, dtype=config["dtype"], trainable=config["trainable"], name="temperature")
+    return variable(
+        value,
+        dtype=config["dtype"],
+        trainable=config["trainable"],
+        constraint=deserialize(config["constraint"]),
+        name="temperature",
+    )
 
 
 def _value(variable: Any) -> float:
