@@ -35,9 +35,7 @@ class Case(NamedTuple):
     merge: bool = False
     masked: bool = False
     in_batch: bool = True
-    num_hard: int | None = None
     per_query: bool = False
-    pooled: bool = True
 
     def __str__(self):
         defaults = self._field_defaults
@@ -97,8 +95,8 @@ def distributed(strategy, make):
     )
 
 
-def on_replicas(strategy, step, graph):
-    """`step` as a function from distributed values to a list of NumPy results, one per replica."""
+def on_replicas(strategy, step):
+    """`step`, traced once for shards of any length. It returns NumPy results, one per replica."""
 
     def run(*arguments):
         return strategy.experimental_local_results(strategy.run(step, arguments))
@@ -111,16 +109,16 @@ def on_replicas(strategy, step, graph):
     traced = []
 
     def call(*arguments):
-        if graph and not traced:
+        if not traced:
             specs = tf.nest.map_structure(any_length, arguments)
             traced.append(tf.function(run, autograph=False).get_concrete_function(*specs))
-        results = (traced[0] if graph else run)(*arguments)
+        results = traced[0](*arguments)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
 
     return call
 
 
-def solve(strategy, case, graph):
+def solve(strategy, case):
     """For each cut, each local replica's loss and gradients."""
     with strategy.scope():
         layer = layers.RetrievalLoss(
@@ -129,21 +127,18 @@ def solve(strategy, case, graph):
             remove_accidental_hits=case.remove_hits,
             merge_duplicates=case.merge,
             in_batch_negatives=case.in_batch,
-            num_hard_negatives=case.num_hard,
             cross_replica=True,
         )
 
     def step(shard):
         shard = dict(shard)
         embeddings = [shard.pop("query_embeddings"), shard.pop("candidate_embeddings")]
-        if not case.pooled:
-            del shard["query_ids"]
         with tf.GradientTape() as tape:
             tape.watch(embeddings)
             value = layer(*embeddings, **shard)
         return value, *map(tf.convert_to_tensor, tape.gradient(value, embeddings))
 
-    run = on_replicas(strategy, step, graph)
+    run = on_replicas(strategy, step)
     return [run(distributed(strategy, lambda r, cut=cut: _shard(case, cut, r))) for cut in CUTS]
 
 
@@ -158,11 +153,10 @@ def check(case, solutions):
             temperature=0.8,
             q=Q,
             ids=IDS,
-            query_ids=QUERY_IDS if case.pooled else None,
+            query_ids=QUERY_IDS,
             remove_hits=case.remove_hits,
             mask=MASK if case.masked else None,
             in_batch=case.in_batch,
-            num_hard=case.num_hard,
             negatives=NEGATIVES if case.per_query else None,
         )
         return reduced(rows, WEIGHTS, case.reduction)

@@ -14,7 +14,7 @@ COUNTS = {1: 4, 2: 3, 3: 2, 4: 1}
 NUM_UNIFORM, QUEUE_SIZE, HALF_LIFE = 16, 5, 4
 
 
-def solve(strategy, strings, graph):
+def solve(strategy, strings):
     """Each step's outputs on each local replica, and each local copy of all state."""
 
     def as_ids(ids):
@@ -40,7 +40,7 @@ def solve(strategy, strings, graph):
     def shard(ids):
         return as_ids(ids), tf.constant(ids, tf.float32)[:, None]
 
-    run = on_replicas(strategy, step, graph)
+    run = on_replicas(strategy, step)
     outputs = [run(*distributed(strategy, lambda r, s=shards: shard(s[r]))) for shards in STEPS]
     variables = [
         getattr(layer, f"_{name}")

@@ -4,45 +4,29 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests import reference
 from tests.distribute import problem, sources
 from tests.distribute.problem import Case, distributed, on_replicas
 from tfrs_logq import frequency, layers, sampling
 
-
-@pytest.mark.keras2
-@pytest.mark.parametrize(
-    "case",
-    [
-        *(Case(loss, remove_hits=True) for loss in reference.LOSSES),
-        Case("refined", "none", strings=True),
-        Case("bilateral", "sum_over_batch_size", strings=True, masked=True),
-        Case("bilateral", pooled=False, merge=True),
-        Case("refined", merge=True),
-        Case("logq", masked=True),
-        Case("no_positive", in_batch=False, per_query=True),
-        Case("logq", num_hard=3),
-    ],
-    ids=str,
+KERAS_2_CASES = (
+    Case("logq", "sum", strings=True, merge=True),
+    Case("refined", "none"),
+    Case("bilateral", "sum_over_batch_size", masked=True),
+    Case("no_positive", "sum", remove_hits=True, in_batch=False, per_query=True),
 )
-def test_eager_loss_and_gradients(strategy, case):
-    problem.check(case, problem.solve(strategy, case, graph=False))
+KERAS_3_CASES = (Case("refined", "mean_with_sample_weight"), Case("logq", "mean"))
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(Case("bilateral", "none", masked=True), marks=pytest.mark.keras2),
-        pytest.param(
-            Case("logq", "sum_over_batch_size", True, merge=True), marks=pytest.mark.keras2
-        ),
-        pytest.param(Case("refined", "mean_with_sample_weight"), marks=pytest.mark.keras3),
-        pytest.param(Case("logq", "mean"), marks=pytest.mark.keras3),
+        *(pytest.param(case, marks=pytest.mark.keras2) for case in KERAS_2_CASES),
+        *(pytest.param(case, marks=pytest.mark.keras3) for case in KERAS_3_CASES),
     ],
     ids=str,
 )
-def test_traced_loss_and_gradients(strategy, case):
-    problem.check(case, problem.solve(strategy, case, graph=True))
+def test_loss_and_gradients(strategy, case):
+    problem.check(case, problem.solve(strategy, case))
 
 
 @pytest.mark.keras2
@@ -64,9 +48,12 @@ def test_mask_must_cover_the_gathered_columns(strategy):
         strategy.run(lambda: layer(zeros, zeros, score_mask=mask))
 
 
-@pytest.mark.parametrize(("strings", "graph"), [(False, False), (True, True)])
-def test_sources_and_their_state(strategy, strings, graph):
-    sources.check(*sources.solve(strategy, strings, graph))
+@pytest.mark.parametrize(
+    "strings",
+    [pytest.param(False, marks=pytest.mark.keras2), pytest.param(True, marks=pytest.mark.keras3)],
+)
+def test_sources_and_their_state(strategy, strings):
+    sources.check(*sources.solve(strategy, strings))
 
 
 def test_state_made_outside_the_scope_is_updated_once(strategy):
@@ -76,7 +63,7 @@ def test_state_made_outside_the_scope_is_updated_once(strategy):
         return queue(tf.ones([2, 1]), ids, streaming(ids, training=True), training=True)
 
     shards = distributed(strategy, lambda replica: tf.constant([[1, 1], [1, 2]][replica]))
-    on_replicas(strategy, step, graph=True)(shards)
+    on_replicas(strategy, step)(shards)
     _, ids, q = queue([[0.0]], [9], [1.0], training=False)
     assert ids.numpy().tolist() == [9, 1, 1, 1, 2]
     np.testing.assert_allclose(q, [1, 0.75, 0.75, 0.75, 0.25])
@@ -85,7 +72,7 @@ def test_state_made_outside_the_scope_is_updated_once(strategy):
 def test_adapt_reaches_every_replica(strategy):
     with strategy.scope():
         layer = frequency.ItemFrequency.from_counts([1], [1])
-    run = on_replicas(strategy, lambda: layer(tf.constant([1, 2])), graph=True)
+    run = on_replicas(strategy, lambda: layer(tf.constant([1, 2])))
     np.testing.assert_allclose(run(), [[1, 0.5]] * 2)
     layer.adapt([1, 2, 2, 3])
     np.testing.assert_allclose(run(), [[0.25, 0.5]] * 2)

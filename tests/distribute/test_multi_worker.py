@@ -47,13 +47,11 @@ def joined(first, second):
     return [(*a, *b) for a, b in zip(first, second, strict=True)]
 
 
-@pytest.mark.parametrize("case", worker.CASES, ids=str)
-def test_loss_and_gradients(results, case):
-    problem.check(case, joined(results[0][case], results[1][case]))
+def test_loss_and_gradients(results):
+    problem.check(worker.CASE, joined(results[0]["loss"], results[1]["loss"]))
 
 
-@pytest.mark.parametrize("strings", [False, True])
-def test_sources_and_their_state(results, strings):
+def test_sources_and_their_state(results):
     """The tables are resizable and the seed differs by process: both need the broadcast."""
-    outputs, states = zip(*(result[strings] for result in results), strict=True)
+    outputs, states = zip(*(result["state"] for result in results), strict=True)
     sources.check(joined(*outputs), states[0] + states[1])

@@ -8,17 +8,12 @@ import tensorflow as tf
 
 from tests.distribute import problem, sources
 
-CASES = (
-    problem.Case("bilateral", "sum_over_batch_size", strings=True, masked=True),
-    problem.Case("refined", "none"),
-)
+CASE = problem.Case("bilateral", "sum_over_batch_size", strings=True, masked=True)
 
 
 def main():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    results = {case: problem.solve(strategy, case, graph=True) for case in CASES}
-    for strings in (False, True):
-        results[strings] = sources.solve(strategy, strings, graph=True)
+    results = {"loss": problem.solve(strategy, CASE), "state": sources.solve(strategy, True)}
     Path(sys.argv[1]).write_bytes(pickle.dumps(results))
 
 

@@ -126,10 +126,8 @@ def ours(name, source):
     )
 
 
-@pytest.mark.parametrize(
-    ("turn", "strings"),
-    [(0, True), *(pytest.param(t, t == 2, marks=pytest.mark.keras2) for t in (1, 2, 3))],
-)
+@pytest.mark.keras2
+@pytest.mark.parametrize(("turn", "strings"), [(0, True), (1, False), (2, True), (3, False)])
 def test_with_our_losses(turn, strings):
     """Over the four turns, each source meets each loss, and both kinds of id."""
     names = {source: reference.LOSSES[(i + turn) % 4] for i, source in enumerate(SOURCES)}
@@ -138,6 +136,14 @@ def test_with_our_losses(turn, strings):
     records = train(strings, losses, eagerly=turn >= 2)
     for source, name in names.items():
         check(records, source, name)
+
+
+@pytest.mark.keras3
+def test_under_keras_3():
+    sources = ("mixed", "queue", "streaming")
+    records = train(True, {source: ours("refined", source) for source in sources})
+    for source in sources:
+        check(records, source, "refined")
 
 
 @pytest.mark.keras2

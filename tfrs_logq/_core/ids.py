@@ -35,7 +35,7 @@ def as_ids(name: str, value: Any) -> tf.Tensor:
 
 
 def _only_infers_shapes() -> bool:
-    return getattr(tf.compat.v1.get_default_graph(), "name", "").endswith("scratch_graph")
+    return getattr(tf.compat.v1.get_default_graph(), "name", "").startswith("scratch_graph")
 
 
 def keys(ids: tf.Tensor) -> tf.Tensor:
