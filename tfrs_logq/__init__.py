@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tfrs_logq import evaluation, frequency, layers, losses, metrics, sampling
-from tfrs_logq._keras.base import IS_KERAS_3 as _IS_KERAS_3
+from tfrs_logq._keras import base as _base
 
 if TYPE_CHECKING:
     from tfrs_logq import datasets, tasks
@@ -22,9 +22,11 @@ __all__ = [
     "sampling",
     "tasks",
 ]
-if _IS_KERAS_3:
+if _base.IS_KERAS_3:
     # Otherwise `from tfrs_logq import *` would raise.
     __all__.remove("tasks")
+
+_base.register_lazily(f"{__name__}.tasks", "Retrieval")
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -179,7 +179,8 @@ class BilateralSoftmax(_SampledSoftmax):
     Args:
         positive_temperature: `t1`. A small one discounts positives that score low.
         negative_temperature: `t2`. A small one concentrates on the negatives that score high.
-        negative_weight: `w`. Other than 1, it needs bounded scores, such as cosines.
+        negative_weight: `w`. Other than 1, it needs bounded scores, such as cosines. Stay near 1
+            (the paper uses 1.06 to 1.10): at 1.3, training has collapsed on MovieLens.
         **kwargs: The arguments of `LogQSoftmax`.
 
     >>> float(BilateralSoftmax(negative_weight=2.0)([[1, 1, 0]], [[3.0, 3.0, 1.0]]))

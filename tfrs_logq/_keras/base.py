@@ -1,5 +1,6 @@
 """The base layer, registration for saving, and the `training` argument."""
 
+import importlib
 import inspect
 import re
 from collections.abc import Sequence
@@ -19,7 +20,22 @@ def registered(cls: Class) -> Class:
     return cls
 
 
+def register_lazily(module: str, name: str) -> None:
+    """Lets a saved file name a class whose module is not imported until then."""
+
+    class StandIn:
+        @classmethod
+        def from_config(cls, config: dict[str, Any]) -> Any:
+            return getattr(importlib.import_module(module), name).from_config(config)
+
+    tf.keras.utils.get_custom_objects().setdefault(f"tfrs_logq>{name}", StandIn)
+
+
 def serialize(value: Any) -> Any:
+    if isinstance(value, tf.keras.layers.Layer):
+        # Keras marks a layer as shared on meeting it again, too late for a config nested in ours.
+        # Unmarked, a frequency with two owners would be loaded as two.
+        tf.keras.utils.serialize_keras_object(value)
     return None if value is None else tf.keras.utils.serialize_keras_object(value)
 
 
