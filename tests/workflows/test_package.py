@@ -1,0 +1,64 @@
+"""What importing the package gives, and what it leaves alone."""
+
+import importlib
+
+import pytest
+
+import tfrs_logq
+from tests.workflows import toy
+from tests.workflows.processes import run_python
+
+SURFACE = {
+    "frequency": ["ItemFrequency", "StreamingFrequency"],
+    "layers": ["RetrievalLoss"],
+    "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax"],
+    "metrics": ["MeanLoss", "RobustnessRadius"],
+    "sampling": ["CandidateQueue", "MixedNegatives", "group_by_query"],
+    **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),
+}
+
+IMPORT = """
+import json, logging, os, random, sys
+import numpy as np, tensorflow as tf
+from tensorflow.python.eager import context
+
+def settings():
+    return {
+        "environment": dict(os.environ),
+        "seeds": [hash(random.getstate()), np.random.get_state()[1].tolist()],
+        "draws": [np.random.get_state()[2], context.global_seed()],
+        "levels": [logging.getLogger(name).level for name in (None, "tensorflow", "absl")],
+        "policy": tf.keras.mixed_precision.global_policy().name,
+        "devices are fixed": context.context()._initialized,
+    }
+
+tf.keras.layers
+before = settings()
+import tfrs_logq
+loaded_tfrs = "tensorflow_recommenders" in sys.modules
+from tfrs_logq import *
+print(json.dumps([[name for name, now in settings().items() if now != before[name]], loaded_tfrs]))
+"""
+
+
+def test_the_modules():
+    assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, "datasets", "evaluation"])
+    assert not hasattr(tfrs_logq, "task")
+
+
+@pytest.mark.parametrize("module", SURFACE)
+def test_the_names_in_a_module(module):
+    assert sorted(getattr(tfrs_logq, module).__all__) == SURFACE[module]
+
+
+def test_importing_changes_no_setting_and_leaves_tfrs_for_later():
+    assert run_python("-c", IMPORT) == [[], False]
+
+
+@pytest.mark.keras3
+def test_tasks_under_keras_3_gives_the_fix():
+    message = r'os.environ\["TF_USE_LEGACY_KERAS"\] = "1".*layers\.RetrievalLoss'
+    with pytest.raises(ImportError, match=message):
+        _ = tfrs_logq.tasks
+    with pytest.raises(ImportError, match=message):
+        importlib.import_module("tfrs_logq.tasks")
