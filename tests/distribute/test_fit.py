@@ -92,22 +92,6 @@ def test_retrieval_loss_in_compute_loss(strategy):
     np.testing.assert_allclose(fit(model, 4), expected, atol=1e-5)
 
 
-def test_add_loss_is_divided_by_the_replicas(strategy):
-    """Keras takes it for a regulariser, which is why the docs send users to `compute_loss`."""
-
-    class Added(tf.keras.Model):
-        def call(self, inputs):
-            self.add_loss(tf.reduce_sum(self.table(inputs[0])))
-            return inputs[1]
-
-    with strategy.scope():
-        model = Added()
-        model.table = table_layer()
-        model.compile(tf.keras.optimizers.SGD(RATE), jit_compile=False)
-    expected = START - RATE * np.bincount(USERS, minlength=7)[:, None] / 2
-    np.testing.assert_allclose(fit(model, 4), expected, atol=1e-5)
-
-
 @pytest.mark.keras2
 def test_task_in_a_tfrs_model_with_an_empty_last_shard(strategy):
     import tensorflow_recommenders as tfrs

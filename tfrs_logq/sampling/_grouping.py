@@ -26,7 +26,7 @@ def group_by_query(
 
     Args:
         query_id: Where an unbatched row has its query's id: a dictionary key, a tuple index, or a
-            function as `dataset.map` takes.
+            function as `dataset.map` takes. A function runs once per row, which is much slower.
         batch_size: Rows per batch; the last batch may have fewer.
         group_size: Rows per group.
         buffer_size: About this many consecutive rows are held and shuffled together.
