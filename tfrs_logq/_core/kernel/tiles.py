@@ -24,10 +24,12 @@ def _products(rows: Tensors, columns: Tensors) -> tf.Tensor:
 
 
 def _logits(products: tf.Tensor, rows: Tensors, columns: Tensors) -> tf.Tensor:
-    """The corrected scores, with -inf for all that is not a kept negative."""
-    logits = (products if products.shape.rank == 2 else tf.reduce_max(products, 1)) + columns[
-        "bias"
-    ]
+    """The corrected scores less any shift, with -inf for all that is not a kept negative."""
+    logits = products if products.shape.rank == 2 else tf.reduce_max(products, 1)
+    if "shift" in rows:
+        # Before the bias, whose digits a large score would round away.
+        logits -= rows["shift"][:, None]
+    logits += columns["bias"]
     for name in rows:
         if name.startswith("key"):
             logits = formulas.without(logits, rows[name][:, None] == columns[name])
@@ -47,10 +49,6 @@ def _marked(indices: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(hits, [height, width]) > 0
 
 
-def _exponentials(logits: tf.Tensor, rows: Tensors) -> tf.Tensor:
-    return tf.exp(logits - rows["shift"][:, None])
-
-
 def _row_zeros(rows: Tensors, *trailing: tf.Tensor) -> tf.Tensor:
     queries = rows["queries"]
     return tf.zeros([tf.shape(queries)[0], tf.shape(queries)[1], *trailing], queries.dtype)
@@ -58,7 +56,7 @@ def _row_zeros(rows: Tensors, *trailing: tf.Tensor) -> tf.Tensor:
 
 def _sum(rows: Tensors, columns: Tensors) -> Results:
     logits = _logits(_products(rows, columns), rows, columns)
-    return {"sum": tf.reduce_sum(_exponentials(logits, rows), 1)}, {}
+    return {"sum": tf.reduce_sum(tf.exp(logits), 1)}, {}
 
 
 def _maximum(rows: Tensors, columns: Tensors) -> Results:
@@ -67,11 +65,9 @@ def _maximum(rows: Tensors, columns: Tensors) -> Results:
 
 def _moments(rows: Tensors, columns: Tensors) -> Results:
     logits = _logits(_products(rows, columns), rows, columns)
-    weights = _exponentials(logits, rows)
+    weights = tf.exp(logits)
     dropped = logits == -math.inf
-    scores = tf.where(
-        dropped, tf.zeros_like(logits), logits - rows["shift"][:, None] - columns["bias"]
-    )
+    scores = tf.where(dropped, tf.zeros_like(logits), logits - columns["bias"])
     base = tf.exp(formulas.without(columns["bias"] - columns["top_bias"], dropped))
     moments = [tf.reduce_sum(part, 1) for part in (weights, weights * scores, base)]
     return {"moments": tf.stack(moments, 1)}, {}
@@ -110,7 +106,7 @@ def gradients(link: formulas.Link) -> Pass:
 
     def tile(rows: Tensors, columns: Tensors) -> Results:
         products = _products(rows, columns)
-        weights = _exponentials(_logits(products, rows, columns), rows)
+        weights = tf.exp(_logits(products, rows, columns))
         inside = tf.reduce_sum(weights, 1)
         added = formulas.without(tf.math.log(inside), columns["complete"])
         log_sum = formulas.log_add_exp(rows["log_sum"], added)

@@ -1,0 +1,92 @@
+"""Batches at the edge: finite where there is an answer, NaN where the input is."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
+from tests.reference import LOSSES
+from tfrs_logq.layers import RetrievalLoss
+
+pytestmark = [pytest.mark.keras2, pytest.mark.parametrize("loss", LOSSES)]
+
+
+def one_item():
+    batch = problem(("q", "hits", "merge"))
+    batch.options["ids"][:] = 3
+    return batch
+
+
+def zero_weights():
+    batch = problem(("q", "groups"))
+    batch.weights[:] = 0
+    return batch
+
+
+def all_masked():
+    batch = problem(("q", "mask", "groups"))
+    batch.options["mask"][:] = False
+    return batch
+
+
+def only_positives_unmasked():
+    batch = problem(("q", "mask"))
+    batch.options["mask"] = np.eye(11, dtype=bool)
+    return batch
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(lambda: problem(("q",), rows=1), id="one_row"),
+        pytest.param(lambda: problem(("q", "groups", "negatives"), rows=0), id="empty"),
+        pytest.param(lambda: problem(("q", "merge"), rows=0), id="empty_merged"),
+        pytest.param(lambda: problem(("extra",), rows=0), id="only_extra"),
+        one_item,
+        zero_weights,
+        all_masked,
+        only_positives_unmasked,
+    ],
+)
+@pytest.mark.parametrize("reduction", ["sum", "sum_over_batch_size"])
+def test_nothing_to_learn_gives_zeros(loss, make, reduction):
+    value, gradients = value_and_gradients(make(), make_loss(loss, reduction=reduction))
+    assert value == 0
+    for gradient in gradients.values():
+        np.testing.assert_array_equal(gradient, 0)
+
+
+def test_some_rows_fully_masked(loss):
+    batch = problem(("q", "mask", "groups"))
+    batch.options["mask"][::2] = False
+    assert_matches_reference(batch, loss)
+
+
+def test_one_repeated_item_with_hits_kept(loss):
+    batch = problem(("q", "merge"))
+    batch.options["ids"][:] = 3
+    batch.inputs["candidates"][:] = batch.inputs["candidates"][0]
+    assert_matches_reference(batch, loss)
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("features", "source"),
+    [
+        (("hits",), "queries"),
+        (("merge", "extra"), "candidates"),
+        (("mask", "extra"), "candidates"),
+        (("negatives",), "negatives"),
+    ],
+)
+def test_a_broken_embedding_gives_nan(loss, features, source, broken):
+    batch = problem(features)
+    batch.inputs[source][-1, 0] = broken
+    if "mask" in features:
+        batch.options["mask"][:, -1] = False
+    assert np.isnan(RetrievalLoss(make_loss(loss), **batch.settings())(**batch.arguments()))
+
+
+def test_a_broken_score_gives_nan(loss):
+    assert np.isnan(make_loss(loss)([[1, 0, 0]], [[0.0, np.nan, 1.0]]))
+    assert np.isnan(make_loss(loss)([[1, 0]], [[np.nan, tf.float32.min]]))

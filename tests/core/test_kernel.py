@@ -1,0 +1,191 @@
+"""The kernel's values and gradients against the reference."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import problems, reference
+from tests.problems import assert_matches_reference, make_loss, problem
+from tests.reference import LOSSES
+from tfrs_logq._core.kernel import tiles, tiling
+from tfrs_logq.layers import RetrievalLoss
+
+pytestmark = pytest.mark.keras2
+
+EVERYTHING = ("q", "hits", "extra", "heads", "mask", "hard", "groups", "negatives")
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Tiles of 3 rows by 4 columns, so that no test batch is a whole number of them."""
+    limits = tiling.Limits(2**20, 3, 3, 4, 4, 4, lanes=2)
+    monkeypatch.setattr(tiling, "device_limits", lambda: limits)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    "features",
+    [
+        (),
+        *((feature, "q") for feature in problems.FEATURES),
+        ("merge", "hits", "q", "extra"),
+        ("merge", "heads", "negatives"),
+        ("merge", "groups", "q"),
+        ("merge", "sampled_only", "groups", "q"),
+        ("merge", "sampled_only", "hits", "negatives"),
+        EVERYTHING,
+    ],
+    ids="+".join,
+)
+def test_each_option(loss, features, small_tiles):
+    assert_matches_reference(problem(features), loss)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("features", [("q", "merge"), EVERYTHING], ids="+".join)
+def test_any_upstream_gradient(loss, features, small_tiles):
+    assert_matches_reference(problem(features), loss, by_row=True)
+
+
+@pytest.mark.parametrize("mode", ["graph", "xla"])
+@pytest.mark.parametrize(
+    ("loss", "features", "by_row"),
+    [
+        ("logq", ("q", "merge"), False),
+        ("no_positive", ("q", "hits", "sampled_only"), True),
+        ("refined", ("q", "merge", "extra"), False),
+        ("bilateral", EVERYTHING, False),
+    ],
+)
+def test_compiled_with_unknown_sizes(loss, features, by_row, mode, small_tiles):
+    assert_matches_reference(problem(features), loss, by_row=by_row, mode=mode)
+
+
+@settings(max_examples=40)
+@given(
+    loss=st.sampled_from(LOSSES),
+    features=st.sets(st.sampled_from(["q", "hits", "extra", "negatives", "merge", "sampled_only"])),
+    rows=st.integers(1, 40),
+    seed=st.integers(0, 2**16),
+)
+def test_random_batches(loss, features, rows, seed):
+    assert_matches_reference(problem(features, seed, rows), loss)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_float32_over_several_default_tiles(loss):
+    batch = problem(("q", "hits", "extra"), rows=150)
+    assert_matches_reference(batch, loss, dtype=np.float32, tolerance=2e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("scale", "temperature"), [(100.0, 1.0), (1.0, 1e-3)])
+def test_extreme_scores(loss, scale, temperature):
+    batch = problem(("q", "hits"))
+    batch.inputs = {name: value * scale for name, value in batch.inputs.items()}
+    batch.inputs["temperature"] = np.array(temperature)
+    assert_matches_reference(batch, loss, dtype=np.float32, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 11), (11,), (11, 1), (1, 1)])
+def test_masks_broadcast(shape):
+    batch = problem(("q",))
+    batch.options["mask"] = np.arange(np.prod(shape)).reshape(shape) % 3 != 1
+    assert_matches_reference(batch, "no_positive")
+
+
+def test_more_hard_negatives_than_there_are(small_tiles):
+    batch = problem(("q", "hard", "hits"))
+    batch.options["num_hard"] = 50
+    assert_matches_reference(batch, "no_positive")
+
+
+@pytest.mark.parametrize("hits", [(), ("hits",)])
+def test_merging_is_exact_when_copies_of_an_id_differ(hits):
+    batch = problem(("q", "merge", *hits))
+    batch.inputs["candidates"][::3] += np.random.default_rng(0).normal(size=(4, 5))
+    assert_matches_reference(batch, "logq")
+
+
+def test_per_query_negatives_alone():
+    batch = problem(("negatives", "q"))
+    batch.options["in_batch"] = False
+    assert_matches_reference(batch, "refined")
+
+
+def test_gradients_for_weights_and_probabilities():
+    batch = problem(("q", "merge"))
+    arguments = batch.arguments()
+    sources = [arguments["sample_weight"], arguments["candidate_sampling_probability"]]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        loss = RetrievalLoss(temperature=0.8, **batch.settings())(**arguments)
+    by_weight, by_q = tape.gradient(loss, sources)
+    np.testing.assert_allclose(by_weight, batch.expected("logq") / batch.weights)
+    q = batch.options["q"]
+    direction = q * np.random.default_rng(0).normal(size=len(q))
+    slope = reference.slope(lambda q: batch.expected("logq", q=q).sum(), q, direction)
+    np.testing.assert_allclose(np.sum(by_q * direction), slope, rtol=1e-6)
+
+
+def test_a_graph_differentiated_from_outside():
+    batch = problem(("q", "hits"))
+    expected = problems.value_and_gradients(batch, make_loss("logq"))[1]["queries"]
+    arguments = batch.arguments()
+    function = tf.function(RetrievalLoss(temperature=0.8, **batch.settings()))
+    with tf.GradientTape() as tape:
+        tape.watch(arguments["query_embeddings"])
+        loss = function(**arguments)
+    np.testing.assert_allclose(tape.gradient(loss, arguments["query_embeddings"]), expected)
+
+
+def test_second_order_and_forward_mode_gradients_raise():
+    arguments = problem().arguments()
+    queries, layer = arguments["query_embeddings"], RetrievalLoss()
+
+    def second_order():
+        with tf.GradientTape() as outer:
+            outer.watch(queries)
+            with tf.GradientTape() as inner:
+                inner.watch(queries)
+                loss = layer(**arguments)
+            penalty = tf.reduce_sum(inner.gradient(loss, queries) ** 2)
+        return outer.gradient(penalty, queries)
+
+    def forward_mode():
+        with tf.autodiff.ForwardAccumulator(queries, tf.ones_like(queries)) as accumulator:
+            loss = layer(**arguments)
+        return accumulator.jvp(loss)
+
+    for attempt in (second_order, tf.function(second_order), forward_mode):
+        with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="second-order"):
+            attempt()
+    assert np.isnan(tf.function(second_order, jit_compile=True)()).all()
+
+
+def test_sizes_share_a_few_compilations():
+    shapes = set()
+    for size in range(1, 4097, 37):
+        matrix, keys = tf.zeros([size, 1]), (tf.range(size),)
+        scores = tiling.Scores(matrix, matrix, matrix[:, 0], keys, keys, None)
+        grid = tiling.Grid(scores, tiling.device_limits())
+        shapes.add((*grid.tiled(matrix).shape, int(grid.width)))
+    assert len(shapes) <= 40
+
+
+def test_no_tile_outgrows_the_budget():
+    limits = tiling.device_limits()
+    for rows, columns in [(65536, 65536), (4096, 10**6), (32768, 32768)]:
+        queries, candidates = tf.zeros([rows, 1]), tf.zeros([columns, 1])
+        scores = tiling.Scores(queries, candidates, candidates[:, 0], (), (), None)
+        grid = tiling.Grid(scores, limits)
+        assert 4 * grid.tiled(queries).shape[1] * int(grid.width) <= limits.tile_bytes
+
+
+def test_evaluation_forms_no_gradients(monkeypatch):
+    monkeypatch.setattr(tiles, "gradients", None)
+    batch = problem(("q",), width=6)
+    loss = RetrievalLoss(temperature=0.8)(**batch.arguments())
+    np.testing.assert_allclose(loss, batch.expected("logq").sum())

@@ -1,0 +1,68 @@
+"""The metrics over a loss's rows."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import optimize, special
+
+from tests import reference
+from tests.problems import BILATERAL, make_loss, problem
+from tfrs_logq.layers import RetrievalLoss
+from tfrs_logq.metrics import MeanLoss, RobustnessRadius
+
+
+def measured(metric, batch, loss, temperature=0.8):
+    layer = RetrievalLoss(loss, loss_metrics=[metric], temperature=temperature, **batch.settings())
+    layer(**batch.arguments())
+    return float(metric.result())
+
+
+def worst_case_radius(scores, base):
+    """KL(P || base) at the P that a general optimiser finds for max E_P[s] - KL(P || base)."""
+
+    def divergence(logits):
+        return special.rel_entr(special.softmax(logits), base).sum()
+
+    def cost(logits):
+        return divergence(logits) - special.softmax(logits) @ scores
+
+    return divergence(optimize.minimize(cost, np.log(base), jac="3-point", tol=1e-11).x)
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    ("loss", "features"),
+    [
+        ("logq", ("q", "merge")),
+        ("refined", ("q", "extra", "negatives")),
+        ("bilateral", ("q", "groups", "mask", "hard")),
+    ],
+)
+def test_the_radius_solves_the_worst_case_problem(loss, features):
+    batch = problem(features, rows=6)
+    batch.inputs["queries"] /= 4
+    rows = reference.rows(loss, **batch.inputs, **batch.options, t2=BILATERAL["t2"])
+    counted = [(row, w) for row, w in zip(rows, batch.weights, strict=True) if row is not None]
+    radii = [worst_case_radius(scores, 1 / q / np.sum(1 / q)) for (*_, scores, q, _), _ in counted]
+    expected = np.average(radii, weights=[weight for _, weight in counted])
+    assert measured(RobustnessRadius(), batch, make_loss(loss)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_lower_temperature_buys_a_larger_radius():
+    radii = [measured(RobustnessRadius(), problem(("q",)), None, t) for t in (1e3, 2.0, 0.5, 0.1)]
+    assert radii == sorted(set(radii))
+    assert radii[0] == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_mean_loss_is_the_weighted_mean(dense):
+    batch = problem(("q", "hits"))
+    loss = tf.keras.losses.CategoricalCrossentropy(from_logits=True) if dense else None
+    expected = batch.expected("logq").sum() / batch.weights.sum()
+    assert measured(MeanLoss(), batch, loss) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("metric", [MeanLoss, RobustnessRadius])
+def test_a_reduced_loss_is_refused(metric):
+    with pytest.raises(ValueError, match="needs a value for each row"):
+        metric().update_state(3.0)
