@@ -72,8 +72,13 @@ def test_other_settings_of_heads(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("trainable", [True, False])
 def test_a_variable_temperature(kind, trainable):
-    variable = keras.Variable if toy.IS_KERAS_3 else tf.Variable
-    temperature = variable(0.25, trainable=trainable, constraint=keras.constraints.NonNeg())
+    temperature = keras.layers.Layer().add_weight(
+        name="temperature",
+        shape=(),
+        initializer=keras.initializers.Constant(0.25),
+        trainable=trainable,
+        constraint=keras.constraints.NonNeg(),
+    )
     (copy,) = rebuilt(models.head_class(kind)(temperature=temperature)).weights
     assert (copy.numpy(), copy.trainable) == (0.25, trainable)
     assert isinstance(copy.constraint, keras.constraints.NonNeg)

@@ -48,14 +48,13 @@ def from_config(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     value = np.full(config["shape"], config["value"], config["dtype"])
-    variable = tf.keras.Variable if IS_KERAS_3 else tf.Variable
-    return variable(
-        value,
-        dtype=config["dtype"],
-        trainable=config["trainable"],
-        constraint=deserialize(config["constraint"]),
-        name="temperature",
-    )
+    settings = {"dtype": config["dtype"], "trainable": config["trainable"], "name": "temperature"}
+    constraint = deserialize(config["constraint"])
+    if not IS_KERAS_3:
+        return tf.Variable(value, constraint=constraint, **settings)
+    variable = tf.keras.Variable(value, **settings)
+    variable.constraint = constraint  # The constructor would silently ignore it.
+    return variable
 
 
 def _value(variable: Any) -> float:
