@@ -131,7 +131,8 @@ def value_and_gradients(
 
     if mode != "eager":
         specs = {k: tf.TensorSpec([None] * v.shape.rank, v.dtype) for k, v in arguments.items()}
-        run = tf.function(run, input_signature=[specs], jit_compile=mode == "xla")
+        signature = None if mode == "static_xla" else [specs]
+        run = tf.function(run, input_signature=signature, jit_compile=mode != "graph")
     return tf.nest.map_structure(lambda tensor: tensor.numpy(), run(arguments))
 
 

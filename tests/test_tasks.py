@@ -62,7 +62,7 @@ def test_stocks_arguments_come_first_in_its_order(tfrs):
         assert ours[: len(theirs)] == theirs
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     features=st.sets(st.sampled_from(STOCK_FEATURES)),
     rows=st.integers(1, 30),

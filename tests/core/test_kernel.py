@@ -63,6 +63,11 @@ def test_compiled_with_unknown_sizes(loss, features, by_row, mode, small_tiles):
     assert_matches_reference(problem(features), loss, by_row=by_row, mode=mode)
 
 
+@pytest.mark.parametrize(("rows", "mode"), [(2, "static_xla"), (2, "xla"), (600, "xla")])
+def test_xla_walks_every_tile(rows, mode):
+    assert_matches_reference(problem(("q",), rows=rows), "logq", mode=mode)
+
+
 @settings(max_examples=40)
 @given(
     loss=st.sampled_from(LOSSES),

@@ -124,13 +124,14 @@ class Grid:
 
     def fold(self, step: Callable[[tf.Tensor, Any], Any], state: Any, first: int = 0) -> Any:
         """`state = step(chunk, state)` for each chunk from `first` on."""
-        return _loop(step, state, tf.constant(first), self.num_chunks, 1)
+        return _loop(step, state, tf.constant(first), self.num_chunks)
 
 
 @functools.cache
 def _lane(work: Pass, stride: int) -> Any:
     def walk(rows: Tensors, columns: Tensors, first: tf.Tensor, num_tiles: tf.Tensor) -> Any:
-        def step(tile: tf.Tensor, state: tuple[Tensors, Tensors]) -> tuple[Tensors, Tensors]:
+        def step(turn: tf.Tensor, state: tuple[Tensors, Tensors]) -> tuple[Tensors, Tensors]:
+            tile = first + turn * stride
             these = {name: tf.gather(value, tile) for name, value in rows.items()}
             per_row, per_column = work.tile(these, columns)
             written = {
@@ -139,22 +140,25 @@ def _lane(work: Pass, stride: int) -> Any:
             }
             return written, {name: state[1][name] + value for name, value in per_column.items()}
 
-        per_row, per_column = _loop(step, work.zeros(rows, columns), first, num_tiles, stride)
+        turns = _ceil_divide(num_tiles - first, stride)
+        per_row, per_column = _loop(step, work.zeros(rows, columns), tf.constant(0), turns)
         return per_row, work.finish(per_column)
 
     return tf.function(walk, jit_compile=True, autograph=False)
 
 
 def _loop(
-    step: Callable[[tf.Tensor, Any], Any], state: Any, start: tf.Tensor, stop: tf.Tensor, by: int
+    step: Callable[[tf.Tensor, Any], Any], state: Any, start: tf.Tensor, stop: tf.Tensor
 ) -> Any:
+    """Counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22)."""
+
     def any_size(value: Any) -> tf.TensorShape:
         is_tensor = isinstance(value, tf.Tensor)
         return tf.TensorShape([None] * value.shape.rank if is_tensor else None)
 
     return tf.while_loop(
         lambda i, _: i < stop,
-        lambda i, state: (i + by, step(i, state)),
+        lambda i, state: (i + 1, step(i, state)),
         (start, state),
         shape_invariants=tf.nest.map_structure(any_size, (start, state)),
         parallel_iterations=1,
