@@ -156,7 +156,7 @@ class Objective:
             bias, mask = formulas.without(bias, ~mask[0]), None
 
         needs_codes = pool.keys is not None and (options.drop_hits or options.merge_duplicates)
-        codes = ids.codes(pool.keys) if needs_codes else None
+        codes: tf.Tensor = ids.codes(pool.keys) if needs_codes else None
         # A row's positive is left out by its position, or with all its hits by its id.
         keys = [codes if options.drop_hits else tf.range(tf.size(bias))]
         if self._groups is not None and options.in_batch_negatives:
