@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfrs_logq import losses, metrics
 from tfrs_logq._core import batch as batches
 from tfrs_logq._core import checks as check
-from tfrs_logq._core import dense, reduction, tracing
+from tfrs_logq._core import dense, ids, reduction, tracing
 from tfrs_logq._core import pool as pools
 from tfrs_logq._core.objective import Objective, Options
 from tfrs_logq._keras import base
@@ -207,8 +207,10 @@ class RetrievalLoss(base.Layer):
             batch = batch._replace(mask=pools.checked_mask(checks, batch, cross_replica))
         if self._frequency is not None:
             # Last, so that a call that fails leaves a StreamingFrequency as it was.
-            item_ids = checks.after(tf.reshape(candidate_ids, [num_candidates]))
-            q = self._frequency(item_ids, training=training)
+            self._frequency._check_restored_format()
+            item_ids = ids.as_ids("candidate_ids", candidate_ids)
+            item_ids = checks.after(tf.reshape(item_ids, [num_candidates]))
+            q = self._frequency._estimate(checks, "candidate_ids", item_ids, training)
             batch = batch._replace(log_q=tf.math.log(tf.cast(q, batch.log_q.dtype)))
         batch = checks.after(batch)._replace(weights=checks.or_nan(batch.weights))
         pool = pools.of_all_replicas(batch) if cross_replica else pools.local(batch)

@@ -160,6 +160,18 @@ def test_training_reaches_the_sampler_and_the_queue():
     assert_allclose(counts([3, 4], training=False), [0.75, 0.25], rtol=1e-6)
 
 
+@pytest.mark.keras3
+def test_a_bad_call_under_xla_counts_nothing():
+    counts = streaming()
+    counts([1, 2], training=True)
+    temperature = keras.Variable(1.0)
+    head = refined("layer", frequency=counts, temperature=temperature)
+    temperature.assign(-1.0)
+    step = tf.function(lambda x: head(x, x, candidate_ids=[1, 1], training=True), jit_compile=True)
+    assert np.isnan(step(tf.zeros([2, 3])))
+    assert_allclose(counts([1, 2], training=False), [0.5, 0.5], rtol=1e-6)
+
+
 def test_a_frozen_layer_stops_counting():
     counts = streaming()
     counts([1, 2], training=True)

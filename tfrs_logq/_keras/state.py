@@ -47,10 +47,13 @@ class StatefulLayer(Layer):
         return tf.Variable(value, trainable=False, name=name, shape=[None] if resizable else None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A checkpoint writes straight into the variables, so this is the first chance to refuse it.
+        self._check_restored_format()
+        return super().__call__(*args, **kwargs)
+
+    def _check_restored_format(self) -> None:
+        """A checkpoint writes straight into the variables, so it can be refused only on use."""
         with tf.init_scope():
             self._require_known_format(self._format_version.numpy())
-        return super().__call__(*args, **kwargs)
 
     def _require_known_format(self, version: Any) -> None:
         if version > FORMAT_VERSION:
