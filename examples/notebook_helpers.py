@@ -109,7 +109,7 @@ def fit(
     seed: int = 0,
     learning_rate: float = 0.02,
 ) -> dict[str, float]:
-    """Trains from scratch with Adam, keeps the best epoch on validation, and returns its logs.
+    """Trains from scratch with Adam, keeps the best epoch on validation, and returns its metrics.
 
     `epochs` has each epoch's rows in order. A model can be passed again for another run, which
     saves the seconds that tracing a new one takes.
@@ -142,7 +142,9 @@ def fit(
     best = int(np.argmax(history["val_ndcg@20"]))
     for table, value in zip(model.trainable_weights, weights[best], strict=True):
         table.assign(value)
-    return {"epoch": best + 1, **{key: values[best] for key, values in history.items()}}
+    # TFRS's own loss entries describe only the epoch's last batch.
+    logs = {key: values[best] for key, values in history.items() if not key.endswith("loss")}
+    return {"epoch": best + 1, **logs}
 
 
 def panels(count: int) -> list[Axes]:
