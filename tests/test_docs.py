@@ -49,8 +49,8 @@ def test_links_and_scripts_exist(page):
 @pytest.mark.keras2
 def test_ci_runs_the_readmes_test_command():
     (command,) = (line for line in blocks(PAGES[0], "sh")[0].splitlines() if "pytest" in line)
-    for part in command.split(" && ")[1:]:
-        assert part in (ROOT / ".ci" / "run").read_text()
+    for part in command.split("#")[0].strip().split(" && "):
+        assert part in (ROOT / ".ci" / "run").read_text().replace(" --quiet", "")
 
 
 @pytest.mark.keras2
