@@ -29,6 +29,8 @@ class Settings:
     learning_rate: float = 0.02
     weight_decay: float = 0.1
     dropout: float = 0.0
+    # A row's weight is its user's number of rows to this power. The metrics weigh users alike.
+    activity_power: float = 0.0
     batch_size: int = 4096
     epochs: int = 10
     seed: int = 0
@@ -40,6 +42,8 @@ class Factorization(tfrs.Model):
         self.settings = settings
         self.users, self.items = _tower(num_users), _tower(num_items)
         self.dropout = tf.keras.layers.Dropout(settings.dropout)
+        activity = np.maximum(np.bincount(train[:, 0], minlength=num_users), 1)
+        self.user_weights = tf.constant(activity**settings.activity_power, tf.float32)
         counts = np.bincount(train[:, 1], minlength=num_items)
         self.frequency: Any = tfrs_logq.frequency.ItemFrequency.from_counts(
             range(num_items), counts
@@ -66,6 +70,7 @@ class Factorization(tfrs.Model):
         return self.task(
             self.dropout(self.users(pairs[:, 0]), training=training),
             items,
+            sample_weight=tf.gather(self.user_weights, pairs[:, 0]),
             candidate_sampling_probability=None if self.settings.loss == "stock" else q,
             candidate_ids=ids,
         )

@@ -27,7 +27,7 @@ DENSE = ["stock", "stock XLA", "keras-rs", "keras-rs XLA"]
 OURS = ["ours", "ours XLA"]
 SIZES = [Case(rows) for rows in (256, 1024, 4096, 8192)]
 SPEED = {
-    "sizes": {case: DENSE + OURS for case in SIZES},
+    "sizes": dict.fromkeys(SIZES, DENSE + OURS),
     "widths": {Case(4096, width): [*DENSE[:2], "ours"] for width in (32, 256)},
     "merging": {Case(8192, zipf=True): [*DENSE[:2], "ours"]},
     "losses": {Case(4096): [*DENSE[:2], *contenders.LOSSES, *contenders.OPTIONS]},
