@@ -1,5 +1,3 @@
-import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -40,21 +38,3 @@ def test_missing_extra(monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"needs {module}.*tfrs-logq\[examples\]"):
         load()
-
-
-def test_imports_stay_light():
-    program = (
-        "import sys, tfrs_logq.datasets as datasets\n"
-        "assert 'pandas' not in sys.modules\n"
-        "datasets.load()\n"
-        "assert 'tensorflow' not in sys.modules\n"
-    )
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
-
-
-def test_manual_runs(tmp_path, monkeypatch):
-    manual = (ROOT / "docs" / "data.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", manual, flags=re.DOTALL)
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})

@@ -110,7 +110,7 @@ class Objective:
     def _rows(self) -> formulas.Rows:
         batch, pool = self._batch, self._pool
         num_queries = tf.shape(batch.queries)[0]
-        positive = self._paired_scores(_split(batch.candidates, num_queries)[0])
+        positive = self._paired_scores(_rows_of(batch.candidates, 0, num_queries))
         num_own = tf.ones([num_queries], tf.int32)
         if self._groups is not None:
             positive, num_own = self._pooled(positive, self._groups)
@@ -166,7 +166,7 @@ class Objective:
 
         if not options.in_batch_negatives:
             first = pool.num_positives
-            columns, bias = _split(columns, first)[1], bias[first:]
+            columns, bias = _rows_of(columns, first, -1), bias[first:]
             keys = [key[first:] for key in keys]
             codes = None if codes is None else ids.codes(codes[first:])
             mask = None if mask is None else mask[:, first:]
@@ -186,6 +186,6 @@ class Objective:
         return tiling.Scores(queries, columns, bias, tuple(row_keys), tuple(keys), mask)
 
 
-def _split(matrix: tf.Tensor, row: tf.Tensor) -> list[tf.Tensor]:
-    """`matrix[:row]` and `matrix[row:]`. A slice's gradient takes several times as long."""
-    return tf.split(matrix, tf.stack([row, tf.shape(matrix)[0] - row]), num=2)
+def _rows_of(matrix: tf.Tensor, first: tf.Tensor | int, count: tf.Tensor | int) -> tf.Tensor:
+    """`matrix[first:][:count]`, whose own gradient takes several times as long."""
+    return tf.slice(matrix, [first, 0], [count, -1])

@@ -84,8 +84,7 @@ class Grid:
         self._padded_tiles = _round_up(self._num_tiles, _doublings(1, 2**30))
 
         self._rows = {"queries": self.tiled(scores.queries)}
-        self._columns = {"columns": self._chunked(scores.columns)}
-        self._columns["bias"] = self._chunked(scores.bias, filler=-math.inf)
+        self._columns = {"bias": self._chunked(scores.bias, filler=-math.inf)}
         for g, (row, column) in enumerate(zip(scores.row_keys, scores.column_keys, strict=True)):
             self._rows[f"key{g}"] = self.tiled(row)
             self._columns[f"key{g}"] = self._chunked(column)
@@ -96,9 +95,15 @@ class Grid:
             self._mask = tf.reshape(_pad(scores.mask, lengths, False), shape)
 
     def _chunked(self, per_column: tf.Tensor, filler: float = 0) -> tf.Tensor:
-        """[C, ...] as [chunks, columns, ...]."""
+        """[C] as [chunks, columns]."""
         padded = _pad(per_column, [self.num_chunks * self.width], filler)
-        return tf.reshape(padded, [self.num_chunks, self.width, *_sizes(per_column)[1:]])
+        return tf.reshape(padded, [self.num_chunks, self.width])
+
+    def _embeddings(self, first: tf.Tensor) -> tf.Tensor:
+        """One chunk's, filled up with repeats of the last. Padding them all would copy them all."""
+        count = tf.maximum(self.num_columns, 1)
+        positions = tf.minimum(first + tf.range(self.width), count - 1)
+        return tf.gather(_pad(self.scores.columns, [count], 0), positions)
 
     def tiled(self, per_row: tf.Tensor) -> tf.Tensor:
         """[B, ...] as [tiles, rows, ...], padded with zeros."""
@@ -112,7 +117,8 @@ class Grid:
     def sweep(self, work: Pass, chunk: tf.Tensor, rows: Tensors, **scalars: tf.Tensor) -> Any:
         """Runs `work` on every tile of one chunk. `rows` holds further tiled inputs."""
         columns = {name: value[chunk] for name, value in self._columns.items()}
-        columns.update(scalars, first=chunk * self.width)
+        first = chunk * self.width
+        columns.update(scalars, first=first, columns=self._embeddings(first))
         rows = {**self._rows, **rows}
         if self._mask is not None:
             rows["mask"] = self._mask[:, :, chunk]
