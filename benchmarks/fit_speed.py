@@ -21,20 +21,23 @@ def main() -> None:
     batches = shuffled_batches(split.train, BATCH_SIZE)
     models: dict[str, Any] = {}
     for name, loss in {"stock": "stock-q", "stock XLA": "stock-q", "ours": "logq"}.items():
-        settings = Settings(loss, batch_size=BATCH_SIZE, epochs=args.rounds + 1)
+        settings = Settings(loss, batch_size=BATCH_SIZE)
         models[name] = compiled_model(split.train, split.num_users, split.num_items, settings)
         # Keras's own optimiser, as a user would have.
         models[name].compile("adam", jit_compile=name.endswith("XLA"))
 
-    def epoch(model: Any) -> float:
+    def seconds(model: Any, dataset: Any) -> float:
         start = time.perf_counter()
-        model.fit(batches, verbose=0)
+        model.fit(dataset, verbose=0)
         return time.perf_counter() - start
 
+    # Both sizes of batch, so that tracing and compiling stay out of the epochs.
+    warm_up = batches.take(2).concatenate(batches.skip(len(batches) - 1))
     first, *rounds = (
-        {name: epoch(model) for name, model in models.items()} for _ in range(args.rounds + 1)
+        {name: seconds(model, dataset) for name, model in models.items()}
+        for dataset in [warm_up, *[batches] * args.rounds]
     )
-    print("| task | first epoch, s | later epochs, s | speed-up of ours: median (range) |")
+    print("| task | first three steps, s | an epoch, s | speed-up of ours: median (range) |")
     for name in models:
         later = statistics.median(times[name] for times in rounds)
         ratios = [times[name] / times["ours"] for times in rounds]

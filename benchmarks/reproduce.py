@@ -13,7 +13,41 @@ from splits import Split, read_split
 from tfrs_logq.evaluation import evaluate
 
 ALL_LOSSES = ("stock", "stock-q", "logq", "no-positive", "refined", "bilateral")
-EXPERIMENTS: dict[str, list[Settings]] = {}
+SOURCES = ("batch", "streaming", "mixed", "uniform", "queue", "all")
+# The best of those tried with --validate.
+ML1M = Settings(
+    "bilateral",
+    temperature=0.16,
+    negative_weight=1.09,
+    learning_rate=0.008,
+    weight_decay=0.3,
+    activity_power=-0.4,
+    epochs=20,
+)
+YELP = Settings(
+    "bilateral",
+    "uniform",
+    num_extra=2048,
+    temperature=0.12,
+    negative_weight=1.15,
+    learning_rate=0.03,
+    weight_decay=0.2,
+    dropout=0.1,
+    batch_size=8192,
+    epochs=24,
+)
+# In-batch negatives and small batches, which the stock task can afford.
+SHORT_ML1M = dataclasses.replace(ML1M, batch_size=1024, epochs=3, learning_rate=0.01)
+SHORT_YELP = dataclasses.replace(YELP, negatives="batch", batch_size=2048, epochs=2)
+EXPERIMENTS = {
+    "ml1m": [ML1M],
+    "yelp": [YELP],
+    "ml1m-losses": [dataclasses.replace(SHORT_ML1M, loss=loss) for loss in ALL_LOSSES],
+    "yelp-losses": [dataclasses.replace(SHORT_YELP, loss=loss) for loss in ALL_LOSSES],
+    "negatives": [
+        dataclasses.replace(SHORT_ML1M, loss="refined", negatives=source) for source in SOURCES
+    ],
+}
 
 
 def held_out(split: Split) -> Split:

@@ -1,11 +1,8 @@
 import sys
-from pathlib import Path
 
 import pytest
 
 from tfrs_logq.datasets import load
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_ml_small_is_the_default():

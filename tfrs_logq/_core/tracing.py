@@ -30,7 +30,7 @@ def traced_once(function: Callable[..., Result]) -> Callable[..., Result]:
     """
 
     @functools.cache
-    def graph_for(**settings: Any) -> Any:
+    def graph_for(for_xla: bool, **settings: Any) -> Any:
         def call(*tensors: Any) -> Result:
             return function(*tensors, **settings)
 
@@ -43,6 +43,7 @@ def traced_once(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def run(*tensors: Any, **settings: Any) -> Result:
         specs = tf.nest.map_structure(any_size, tensors)
-        return graph_for(**settings).get_concrete_function(*specs)(*tensors)
+        # XLA cannot compile loops that were traced outside it.
+        return graph_for(under_xla(), **settings).get_concrete_function(*specs)(*tensors)
 
     return run
