@@ -178,7 +178,7 @@ def test_lengths_known_only_at_run_time_are_checked():
     for arguments, message in [
         ((THREE, TWO, [1.0] * 3, [1, 2]), "a positive for each query"),
         ((TWO, TWO[:, :1], [1.0] * 2, [1, 2]), "has width"),
-        ((TWO, TWO, [1.0], [1, 2]), "`sample_weight` has"),
+        ((TWO, TWO, [1.0] * 3, [1, 2]), "`sample_weight` has"),
         ((TWO, TWO, [1.0] * 2, [1, 2, 3]), "`candidate_ids` has"),
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
@@ -211,3 +211,12 @@ def test_a_temperature_that_drifts_below_zero_is_refused():
     temperature.assign(-0.1)
     with pytest.raises(ValueError, match="`temperature` must be positive"):
         layer(TWO, TWO)
+
+
+def test_a_loss_whose_override_would_be_skipped_is_refused():
+    class Scaled(losses.LogQSoftmax):
+        def call(self, y_true, y_pred):
+            return 10 * super().call(y_true, y_pred)
+
+    with pytest.raises(ValueError, match="overrides `call`"):
+        RetrievalLoss(Scaled())

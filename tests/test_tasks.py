@@ -159,3 +159,58 @@ def test_a_config_leaves_out_corpus_metrics(tfrs):
     copy = tfrs_logq.tasks.Retrieval.from_config(task.get_config())
     assert not copy.factorized_metrics
     np.testing.assert_allclose(copy(ITEMS, ITEMS), 4 * np.log(1 + 3 * np.exp(-2)), rtol=1e-6)
+
+
+def test_ids_of_the_positives_alone_serve_the_metrics(tfrs):
+    metric = top_1(tfrs, "index with ids")
+    tfrs_logq.tasks.Retrieval(metrics=metric)(ITEMS[:3], ITEMS, candidate_ids=IDS[:3])
+    assert metric.result() == [1.0]
+
+
+def test_a_single_weight_equals_stock(tfrs):
+    ours, theirs = (
+        task(ITEMS, ITEMS, sample_weight=tf.constant([3.0]))
+        for task in (tfrs_logq.tasks.Retrieval(), tfrs.tasks.Retrieval())
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+def test_metrics_are_listed_as_in_stock(tfrs):
+    def names(task_class):
+        task = task_class(
+            metrics=top_1(tfrs, "index"),
+            batch_metrics=[tf.keras.metrics.CategoricalAccuracy()],
+            loss_metrics=[tf.keras.metrics.Mean()],
+        )
+        return [metric.name for metric in task.metrics]
+
+    assert names(tfrs_logq.tasks.Retrieval) == names(tfrs.tasks.Retrieval)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("_temperature", 0.1),
+        ("_num_hard_negatives", 1),
+        ("_remove_accidental_hits", True),
+        ("_loss", tf.keras.losses.CategoricalHinge()),
+    ],
+)
+def test_stocks_attributes_can_be_read_and_set(tfrs, name, value):
+    results = []
+    for task in (tfrs_logq.tasks.Retrieval(temperature=2.0), tfrs.tasks.Retrieval(temperature=2.0)):
+        setattr(task, name, value)
+        assert getattr(task, name) is value
+        results.append(task(ITEMS, ITEMS, candidate_ids=np.array([1, 1, 2, 3])))
+    np.testing.assert_allclose(*results, rtol=1e-3)
+
+
+def test_what_stock_saved_opens(tfrs, tmp_path):
+    stock = tfrs.tasks.Retrieval(temperature=tf.Variable(0.5), name="saved")
+    path = tf.train.Checkpoint(task=stock).save(tmp_path / "stock")
+    task = tfrs_logq.tasks.Retrieval(temperature=tf.Variable(1.0))
+    tf.train.Checkpoint(task=task).restore(path).assert_consumed()
+    np.testing.assert_allclose(task(ITEMS, ITEMS), stock(ITEMS, ITEMS), rtol=1e-6)
+    assert len(task.trainable_weights) == 1
+    config = {"name": "saved", "trainable": True, "dtype": "float32"}
+    assert tfrs_logq.tasks.Retrieval.from_config(config).name == "saved"

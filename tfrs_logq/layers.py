@@ -98,6 +98,12 @@ class RetrievalLoss(base.Layer):
                 "`loss` was built with `frequency=`, which is the form for `model.compile`. Here, "
                 "pass `frequency=` to the task or layer."
             )
+        kind, ours = type(self._loss), losses._SampledSoftmax
+        if issubclass(kind, ours) and (kind.call, kind.__call__) != (ours.call, ours.__call__):
+            raise ValueError(
+                f"`loss` is a {kind.__name__}, which overrides `call` or `__call__`, but the "
+                "kernel runs neither. Change the returned loss, or subclass `keras.losses.Loss`."
+            )
         if self._frequency is not None and not self._options.in_batch_negatives:
             raise ValueError(
                 "`frequency` gives the probabilities of in-batch negatives, but "
@@ -170,7 +176,7 @@ class RetrievalLoss(base.Layer):
         negatives: tuple[Any, Any, Any],
         training: bool | None,
     ) -> _Step:
-        self._check_arguments(q, candidate_ids)
+        needs_ids = self._check_arguments(q, candidate_ids) or negatives[2] is not None
         checks = check.Checks()
         batch = batches.read(
             checks,
@@ -180,6 +186,7 @@ class RetrievalLoss(base.Layer):
             sample_weight=sample_weight,
             candidate_sampling_probability=q,
             candidate_ids=candidate_ids,
+            needs_ids=needs_ids,
             query_ids=query_ids,
             score_mask=score_mask,
         )
@@ -216,7 +223,8 @@ class RetrievalLoss(base.Layer):
         pool = pools.of_all_replicas(batch) if cross_replica else pools.local(batch)
         return _Step(batch, pool, is_weighted=sample_weight is not None or checks.may_give_nan)
 
-    def _check_arguments(self, q: Any, candidate_ids: Any) -> None:
+    def _check_arguments(self, q: Any, candidate_ids: Any) -> bool:
+        """Returns whether the settings need `candidate_ids`."""
         if self._frequency is not None and q is not None:
             raise ValueError(
                 "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
@@ -230,6 +238,7 @@ class RetrievalLoss(base.Layer):
         for what, is_on in needs.items():
             if is_on and candidate_ids is None:
                 raise ValueError(f"{what} needs `candidate_ids`, got None.")
+        return any(needs.values())
 
     def _labels_and_scores(self, step: _Step) -> tuple[tf.Tensor, tf.Tensor]:
         return dense.labels_and_scores(step.batch, step.pool, self._options)
@@ -276,10 +285,10 @@ class RetrievalLoss(base.Layer):
     def _arguments(config: dict[str, Any]) -> dict[str, Any]:
         return {
             **config,
-            "loss": base.deserialize(config["loss"]),
-            "loss_metrics": [base.deserialize(metric) for metric in config["loss_metrics"]],
-            "temperature": temperatures.from_config(config["temperature"]),
-            "frequency": base.deserialize(config["frequency"]),
+            "loss": base.deserialize(config.get("loss")),
+            "loss_metrics": [base.deserialize(metric) for metric in config.get("loss_metrics", ())],
+            "temperature": temperatures.from_config(config.get("temperature")),
+            "frequency": base.deserialize(config.get("frequency")),
         }
 
     def get_config(self) -> dict[str, Any]:

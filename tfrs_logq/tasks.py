@@ -1,10 +1,12 @@
 """A drop-in for `tfrs.tasks.Retrieval`. This is the only module that needs TFRS and Keras 2."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfrs_logq import losses
 from tfrs_logq._core import checks
 from tfrs_logq._keras import base
 from tfrs_logq.frequency._base import Frequency
@@ -20,6 +22,14 @@ if base.IS_KERAS_3:
 import tensorflow_recommenders as tfrs
 
 __all__ = ["Retrieval"]
+
+_STOCK_SETTINGS = (
+    "loss",
+    "loss_metrics",
+    "temperature",
+    "num_hard_negatives",
+    "remove_accidental_hits",
+)
 
 
 @base.registered
@@ -66,12 +76,8 @@ class Retrieval(tfrs.tasks.Retrieval):
         self._match_metrics_by = checks.one_of("match_metrics_by", match_metrics_by, choices)
         self._factorized_metrics = base.metric_list("metrics", metrics)
         self._batch_metrics = base.metric_list("batch_metrics", batch_metrics)
-        self._layer = RetrievalLoss(
-            loss,
-            loss_metrics=loss_metrics,
-            temperature=temperature,
-            num_hard_negatives=num_hard_negatives,
-            remove_accidental_hits=remove_accidental_hits,
+        self._make_layer = functools.partial(
+            RetrievalLoss,
             frequency=frequency,
             in_batch_negatives=in_batch_negatives,
             merge_duplicates=merge_duplicates,
@@ -79,6 +85,22 @@ class Retrieval(tfrs.tasks.Retrieval):
             dtype=dtype,
             trainable=trainable,
         )
+        self._configure(
+            loss=losses.LogQSoftmax() if loss is None else loss,
+            loss_metrics=base.metric_list("loss_metrics", loss_metrics),
+            temperature=temperature,
+            num_hard_negatives=num_hard_negatives,
+            remove_accidental_hits=remove_accidental_hits,
+        )
+
+    def _configure(self, **changes: Any) -> None:
+        """Keeps these settings under stock's names too, for its subclasses and checkpoints."""
+        settings = {name: getattr(self, f"_{name}", None) for name in _STOCK_SETTINGS}
+        self._layer = self._make_layer(**{**settings, **changes})
+        # The task lists the loss metrics, in stock's order, and Keras must not find them twice.
+        self._layer._metrics.clear()
+        for name, value in changes.items():
+            super().__setattr__(f"_{name}", value)
 
     @property
     def factorized_metrics(self) -> Sequence[tfrs.metrics.Factorized]:
@@ -93,6 +115,8 @@ class Retrieval(tfrs.tasks.Retrieval):
         if name == "factorized_metrics":
             # Keras would track the value under this name too, and never let go of it.
             object.__setattr__(self, name, value)
+        elif name.startswith("_") and name[1:] in _STOCK_SETTINGS:
+            self._configure(**{name[1:]: value})
         else:
             super().__setattr__(name, value)
 
@@ -170,7 +194,7 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
-        batch_metrics = [base.deserialize(metric) for metric in config["batch_metrics"]]
+        batch_metrics = [base.deserialize(metric) for metric in config.get("batch_metrics", ())]
         return cls(**{**RetrievalLoss._arguments(config), "batch_metrics": batch_metrics})
 
 

@@ -65,6 +65,8 @@ def test_compiled_with_unknown_sizes(loss, features, by_row, mode, small_tiles):
 
 @pytest.mark.parametrize(("rows", "mode"), [(2, "static_xla"), (2, "xla"), (600, "xla")])
 def test_xla_walks_every_tile(rows, mode):
+    # First without XLA, whose trace must not be reused.
+    assert_matches_reference(problem(("q",), rows=2), "logq")
     assert_matches_reference(problem(("q",), rows=rows), "logq", mode=mode)
 
 

@@ -34,6 +34,7 @@ def read(
     sample_weight: Any,
     candidate_sampling_probability: Any,
     candidate_ids: Any,
+    needs_ids: bool,
     query_ids: Any,
     score_mask: Any,
 ) -> Batch:
@@ -56,6 +57,18 @@ def read(
         if value is None:
             return None
         return ids.keys(checks.vector(name, ids.as_ids(name, value), length, what))
+
+    if candidate_ids is not None and not needs_ids:
+        # Only metrics read them, and TFRS users then give just the positives' ids.
+        given = size(checks.vector("candidate_ids", ids.as_ids("candidate_ids", candidate_ids)))
+        checks.require(
+            (given == num_queries) | (given == num_candidates),
+            "`candidate_ids` has {} entries, but there are {} queries and {} candidates.",
+            given,
+            num_queries,
+            num_candidates,
+        )
+        candidate_ids = None
 
     return Batch(
         queries,
@@ -126,7 +139,11 @@ def negative_scores(batch: Batch, drop_hits: bool) -> tuple[tf.Tensor, tf.Tensor
 def row_weights(checks: Checks, sample_weight: Any, num_rows: Any, dtype: tf.DType) -> tf.Tensor:
     if sample_weight is None:
         return tf.ones([num_rows], dtype)
-    return tf.cast(checks.per_item("sample_weight", sample_weight, num_rows, "queries"), dtype)
+    weights = tf.convert_to_tensor(sample_weight, dtype_hint=tf.float64)
+    if weights.shape.num_elements() == 1:
+        # As in Keras, a single weight is every row's.
+        weights = tf.reshape(weights, [])
+    return tf.cast(checks.per_item("sample_weight", weights, num_rows, "queries"), dtype)
 
 
 def _embeddings(checks: Checks, queries: Any, candidates: Any) -> tuple[tf.Tensor, tf.Tensor]:
