@@ -14,7 +14,7 @@ from tfrs_logq.evaluation import evaluate
 
 ALL_LOSSES = ("stock", "stock-q", "logq", "no-positive", "refined", "bilateral")
 SOURCES = ("batch", "streaming", "mixed", "uniform", "queue", "all")
-# The best of those tried with --validate.
+# Chosen with --validate.
 ML1M = Settings(
     "bilateral",
     temperature=0.16,
