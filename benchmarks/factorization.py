@@ -10,6 +10,7 @@ os.environ["TF_USE_LEGACY_KERAS"] = "1"
 import numpy as np
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
+from splits import positions
 
 import tfrs_logq
 from tfrs_logq import losses, sampling
@@ -31,6 +32,8 @@ class Settings:
     dropout: float = 0.0
     # A row's weight is its user's number of rows to this power. The metrics weigh users alike.
     activity_power: float = 0.0
+    # A user's last row weighs e to this power times as much as the first.
+    recency: float = 0.0
     batch_size: int = 4096
     epochs: int = 10
     seed: int = 0
@@ -42,8 +45,9 @@ class Factorization(tfrs.Model):
         self.settings = settings
         self.users, self.items = _tower(num_users), _tower(num_items)
         self.dropout = tf.keras.layers.Dropout(settings.dropout)
-        activity = np.maximum(np.bincount(train[:, 0], minlength=num_users), 1)
-        self.user_weights = tf.constant(activity**settings.activity_power, tf.float32)
+        activity = np.bincount(train[:, 0])[train[:, 0]]
+        weights = activity**settings.activity_power * np.exp(settings.recency * positions(train))
+        self.row_weights = tf.constant(weights, tf.float32)
         counts = np.bincount(train[:, 1], minlength=num_items)
         self.frequency: Any = tfrs_logq.frequency.ItemFrequency.from_counts(
             range(num_items), counts
@@ -58,8 +62,8 @@ class Factorization(tfrs.Model):
             self.sampler = sampling.MixedNegatives(self.frequency, draws, mode=settings.negatives)
         self.task = _task(settings)
 
-    def compute_loss(self, pairs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        ids = pairs[:, 1]
+    def compute_loss(self, rows: tf.Tensor, training: bool = False) -> tf.Tensor:
+        users, ids, row_numbers = tf.unstack(rows, 3, axis=1)
         if self.sampler is None:
             q = self.frequency(ids, training=training)
         else:
@@ -68,9 +72,9 @@ class Factorization(tfrs.Model):
         if self.queue is not None:
             items, ids, q = self.queue(items, ids, q, training=training)
         return self.task(
-            self.dropout(self.users(pairs[:, 0]), training=training),
+            self.dropout(self.users(users), training=training),
             items,
-            sample_weight=tf.gather(self.user_weights, pairs[:, 0]),
+            sample_weight=tf.gather(self.row_weights, row_numbers),
             candidate_sampling_probability=None if self.settings.loss == "stock" else q,
             candidate_ids=ids,
         )
@@ -92,8 +96,9 @@ def compiled_model(
 
 
 def shuffled_batches(train: np.ndarray, batch_size: int) -> tf.data.Dataset:
-    """Shuffles all rows in one step; row by row, it would take longer than the loss."""
-    batches = tf.data.Dataset.from_tensors(train).map(tf.random.shuffle).rebatch(batch_size)
+    """Rows of (user, item, row number), shuffled in one step: row by row would be slow."""
+    rows = np.column_stack([train, np.arange(len(train))])
+    batches = tf.data.Dataset.from_tensors(rows).map(tf.random.shuffle).rebatch(batch_size)
     count = math.ceil(len(train) / batch_size)
     return batches.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
 

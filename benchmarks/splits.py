@@ -32,6 +32,14 @@ def read_split(folder: str | Path) -> Split:
     return Split(train, test, int(num_users), int(num_items))
 
 
+def positions(pairs: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Where each row stands in its user's line, between 0 and 1. A user's rows are adjacent."""
+    _, first, user, count = np.unique(
+        pairs[:, 0], return_index=True, return_inverse=True, return_counts=True
+    )
+    return (np.arange(len(pairs)) - first[user] + 0.5) / count[user]
+
+
 def _read_pairs(path: Path) -> NDArray[np.int64]:
     lines = (line.split() for line in path.read_text().splitlines())
     pairs = [(int(fields[0]), int(item)) for fields in lines for item in fields[1:]]
