@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 from factorization import Settings, compiled_model, shuffled_batches
-from splits import Split, read_split
+from splits import Split, positions, read_split
 
 from tfrs_logq.evaluation import evaluate
 
@@ -50,9 +50,12 @@ EXPERIMENTS = {
 }
 
 
-def held_out(split: Split) -> Split:
-    """A tenth of the training rows in the place of the test rows."""
-    chosen = np.random.default_rng(0).random(len(split.train)) < 0.1
+def held_out(split: Split, part: str) -> Split:
+    """Training rows in the place of the test rows: a random tenth, or each user's last 15%."""
+    if part == "random":
+        chosen = np.random.default_rng(0).random(len(split.train)) < 0.1
+    else:
+        chosen = positions(split.train) > 0.85
     return split._replace(train=split.train[~chosen], test=split.train[chosen])
 
 
@@ -76,12 +79,18 @@ def main() -> None:
     parser.add_argument("experiment", choices=EXPERIMENTS)
     parser.add_argument("folder", help="holds train.txt and test.txt")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--validate", action="store_true", help="leave the test split alone")
+    parser.add_argument(
+        "--validate",
+        nargs="?",
+        const="random",
+        choices=["random", "last"],
+        help="score these training rows, and leave the test split alone",
+    )
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
     args = parser.parse_args()
 
     split = read_split(args.folder)
-    split = held_out(split) if args.validate else split
+    split = held_out(split, args.validate) if args.validate else split
     print("| loss | negatives | recall@20 | NDCG@20 | coverage@20 | seconds |")
     for preset in EXPERIMENTS[args.experiment]:
         settings = dataclasses.replace(preset, **args.set)
