@@ -22,7 +22,7 @@ WIDTH = 64
 class Settings:
     # stock, stock-q, logq, no-positive, refined or bilateral.
     loss: str = "logq"
-    # batch, mixed, uniform, all, queue or streaming.
+    # batch, mixed, uniform, all, streaming, queue, or queue-ids, which embeds the stored ids anew.
     negatives: str = "batch"
     num_extra: int = 1024
     temperature: float = 0.17
@@ -55,7 +55,7 @@ class Factorization(tfrs.Model):
         self.sampler = self.queue = None
         if settings.negatives == "streaming":
             self.frequency = tfrs_logq.frequency.StreamingFrequency()
-        elif settings.negatives == "queue":
+        elif settings.negatives in ("queue", "queue-ids"):
             self.queue = sampling.CandidateQueue(settings.num_extra, WIDTH, warmup_steps=100)
         elif settings.negatives != "batch":
             draws = None if settings.negatives == "all" else settings.num_extra
@@ -71,6 +71,8 @@ class Factorization(tfrs.Model):
         items = self.items(ids)
         if self.queue is not None:
             items, ids, q = self.queue(items, ids, q, training=training)
+        if self.settings.negatives == "queue-ids":
+            items = self.items(ids)
         return self.task(
             self.dropout(self.users(users), training=training),
             items,

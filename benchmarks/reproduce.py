@@ -13,7 +13,7 @@ from splits import Split, positions, read_split
 from tfrs_logq.evaluation import evaluate
 
 ALL_LOSSES = ("stock", "stock-q", "logq", "no-positive", "refined", "bilateral")
-SOURCES = ("batch", "streaming", "mixed", "uniform", "queue", "all")
+SOURCES = ("batch", "streaming", "mixed", "uniform", "all", "queue", "queue-ids")
 # Chosen with --validate.
 ML1M = Settings(
     "bilateral",
@@ -97,15 +97,8 @@ def main() -> None:
         results = [run(split, dataclasses.replace(settings, seed=s)) for s in range(args.seeds)]
         scores = [summary(results, f"{name}@20") for name in ("recall", "ndcg", "coverage")]
         seconds = statistics.mean(result["seconds"] for result in results)
-        print(
-            "",
-            settings.loss,
-            settings.negatives,
-            *scores,
-            f"{seconds:.0f} |",
-            sep=" | ",
-            flush=True,
-        )
+        cells = [settings.loss, settings.negatives, *scores, f"{seconds:.0f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

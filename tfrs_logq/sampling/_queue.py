@@ -18,7 +18,9 @@ class CandidateQueue(state.StatefulLayer):
 
     `embeddings, ids, q = queue(embeddings, ids, q, training=training)` returns its inputs followed
     by what it holds. With `training=True` it then stores the inputs in place of its oldest
-    entries. Stored embeddings go stale as the model learns, which biases the estimate.
+    entries. Stored embeddings go stale as the model learns, which biases the estimate. And as
+    they take no gradient, items are pushed away less than they are pulled, which can cost much
+    accuracy. Embedding the returned ids anew avoids both.
 
     Args:
         size: How many candidates it holds.
