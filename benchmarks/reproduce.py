@@ -14,7 +14,7 @@ from tfrs_logq.evaluation import evaluate
 
 ALL_LOSSES = ("stock", "stock-q", "logq", "no-positive", "refined", "bilateral")
 SOURCES = ("batch", "streaming", "mixed", "uniform", "all", "queue", "queue-ids")
-# Chosen with --validate.
+# Chosen with --validate: "random" for MovieLens, and "last" for Yelp.
 ML1M = Settings(
     "bilateral",
     temperature=0.16,
@@ -26,15 +26,13 @@ ML1M = Settings(
 )
 YELP = Settings(
     "bilateral",
-    "uniform",
-    num_extra=2048,
-    temperature=0.12,
+    "mixed",
+    temperature=0.13,
     negative_weight=1.15,
-    learning_rate=0.03,
-    weight_decay=0.2,
-    dropout=0.1,
-    batch_size=8192,
-    epochs=24,
+    learning_rate=0.02,
+    weight_decay=0.1,
+    recency=1.5,
+    epochs=16,
 )
 # In-batch negatives and small batches, which the stock task can afford.
 SHORT_ML1M = dataclasses.replace(ML1M, batch_size=1024, epochs=3, learning_rate=0.01)
