@@ -63,6 +63,8 @@ def test_downloads_with_progress_then_uses_the_cache(name, tmp_path, stop_server
         assert log.timestamps.tolist() == [100, 200]
         assert log.titles.tolist() == ['"Hi" (1992)', "Café: Noir (1990)"]
         assert log.genres.tolist() == ["Comedy", "Action|Western"]
+    liked = load(name, cache_dir=tmp_path / "cache", min_rating=3)
+    assert (liked.ratings.tolist(), liked.titles.tolist()) == ([3], ["Café: Noir (1990)"])
 
 
 def test_a_wrong_checksum_is_refused_and_not_cached(tmp_path):

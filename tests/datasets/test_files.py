@@ -1,6 +1,7 @@
 import gzip
-import importlib
+import json
 import re
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -14,25 +15,11 @@ ROWS = "10,5,4,1704153600\n2,31,3,1704240000\n10,31,1,1704067200\n"
 HEADER = "userId,movieId,rating,timestamp\n"
 LOG = HEADER + ROWS
 TIMES = [1704153600, 1704240000, 1704067200]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_load(content, name="log.csv", **options):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load(path, **options)
-
-    return write_and_load
-
-
-@pytest.fixture
-def read_parquet(read):
-    try:
-        importlib.import_module("pyarrow")
-    except ImportError as error:
-        pytest.skip(str(error))
-    return lambda frame, **options: read(frame.to_parquet(), "log.parquet", **options)
+JSON_LINES = "".join(
+    json.dumps({"user_id": user, "asin": item, "timestamp": time, "tags": ["a", {"b": None}]})
+    + "\n"
+    for user, item, time in zip([10, "2", 10.0], [5, 31, 31], TIMES, strict=True)
+)
 
 
 def assert_is_the_log(log):
@@ -64,6 +51,18 @@ FORMS = {
     "joined.csv": LOG.replace("\n2,", f"\n\ufeff{HEADER}2,"),
     "names.csv": "Customer ID,product-id,stars,Created At\n" + ROWS,
     "notes.csv": LOG.replace(",4,", ',"très bien,\n""really""",'),
+    "recbole.inter": ("user_id:token,item_id:token,rating:float,timestamp:float\n" + ROWS).replace(
+        ",", "\t"
+    ),
+    "amazon.csv": "user_id,parent_asin,rating,timestamp\n" + ROWS,
+    "both-asins.csv": "user_id,asin,parent_asin,timestamp\n" + ROWS,
+    "books.csv": re.sub(r"([\w-]+)", r'"\1"', "User-ID,ISBN,Book-Rating,Time\n" + ROWS).replace(
+        ",", ";"
+    ),
+    "book-and-isbn.csv": "user_id,book_id,isbn,timestamp\n" + ROWS,
+    "log.jsonl": JSON_LINES,
+    "log.JSON.gz": gzip.compress(JSON_LINES.encode()),
+    "windows.ndjson": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
     "float-times.csv": LOG.replace("00\n", "00.0\n"),
     "dates.csv": "item,user,date\n5,10,2024-01-02\n31,2,2024-01-03T01:00+01:00\n31,10,2024-01-01",
 }
@@ -74,12 +73,73 @@ def test_every_form_gives_the_same_log(read, name):
     assert_is_the_log(read(FORMS[name], name))
 
 
-PARQUET_FORMS = {
+NAMES = ["user", "item", "rating", "time"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (LOG.replace(",4,", ",très,").encode("latin-1"), {"encoding": "latin-1"}),
+        (LOG.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
+        (("\ufeff" + ROWS).encode(), {"encoding": "utf8", "header": NAMES}),
+        ("Ratings\n" + LOG.replace(",", " "), {"separator": " "}),
+        (LOG.replace(",", " \t "), {"separator": r"\s+"}),
+        (LOG.replace(",", "\t"), {"separator": r"\t"}),
+        (LOG.replace(",", "\x01"), {"separator": "\x01"}),
+        (LOG.replace(",", "§"), {"separator": "§"}),
+        (LOG.replace(",", "||").replace("|4|", "|é|x|") + "\n", {"separator": "||"}),
+        (LOG.replace(",", "::").replace(":4:", ":a: b:"), {"separator": "::"}),
+        (ROWS.replace(",", "::"), {"separator": "::"}),
+        (ROWS, {"header": NAMES}),
+        ("\n" + ROWS.replace(",", ";"), {"header": False, "time_column": 3}),
+        (ROWS.replace(",", "::"), {"header": None, "time_column": "3"}),
+        (
+            re.sub(r"(?m)^(\d+),(\d+)", r"\2,\1", ROWS),
+            {"header": False, "user_column": 1, "item_column": 0, "time_column": 3},
+        ),
+        (FORMS["recbole.inter"], {"user_column": "user_id", "item_column": "item_id:token"}),
+    ],
+)
+def test_options_give_the_same_log(read, content, options):
+    assert_is_the_log(read(content, **options))
+
+
+def test_the_encoding_reaches_the_ids(read):
+    for name, text in [("a.csv", "user,item\né,b"), ("a.jsonl", '{"user": "é", "item": "b"}')]:
+        assert read(text.encode("latin-1"), name, encoding="latin-1").user_ids.tolist() == ["é"]
+
+
+def test_json_keeps_long_ids_and_finds_keys_in_any_order(read):
+    content = f'{{"user": {2**70 + 1}, "item": "007"}}\n{{"x": 1, "item": 7, "user": {2**53 + 1}}}'
+    log = read(content, "log.jsonl")
+    assert log.user_ids.tolist() == [str(2**53 + 1), str(2**70 + 1)]
+    assert log.item_ids[log.pairs[:, 1]].tolist() == ["007", "7"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("\n", {}, "no interactions"),
+        (JSON_LINES + '\n{"user_id": 1}', {}, "row 5 has no item id"),
+        (JSON_LINES + '{"user_id": 1', {}, "line 4.*not one JSON object"),
+        ('[{"user": 1, "item": 2}]', {}, "line 1.*DataFrame"),
+        (JSON_LINES, {"item_column": "tags"}, "row 1 has the item id .*item_column"),
+        (JSON_LINES, {"separator": ","}, "separator=',' does not apply to JSON lines"),
+    ],
+)
+def test_bad_json_is_explained(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, "log.jsonl", **options)
+
+
+TABLE_FORMS = {
     "integers": lambda frame: frame,
     "strings": lambda frame: frame.astype(str),
     "floats": lambda frame: frame.astype(float),
     "categories": lambda frame: frame.astype({"user": pd.CategoricalDtype([10, 99, 2])}),
     "text categories": lambda frame: frame.astype(str).astype("category"),
+    "float categories": lambda frame: frame.astype(float).astype("category"),
+    "bytes": lambda frame: frame.assign(user=[b"10", b"2", b"10"]),
     "index": lambda frame: frame.set_index("user"),
     "two indexes": lambda frame: frame.set_index(["user", "item"]),
     "other index": lambda frame: frame.set_axis([7, 7, 3]),
@@ -91,10 +151,49 @@ PARQUET_FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", PARQUET_FORMS)
+def table(form):
+    return TABLE_FORMS[form](
+        pd.DataFrame({"user": [10, 2, 10], "item": [5, 31, 31], "time": TIMES})
+    )
+
+
+@pytest.mark.parametrize("form", TABLE_FORMS)
 def test_parquet_gives_the_same_log(read_parquet, form):
-    frame = pd.DataFrame({"user": [10, 2, 10], "item": [5, 31, 31], "time": TIMES})
-    assert_is_the_log(read_parquet(PARQUET_FORMS[form](frame)))
+    assert_is_the_log(read_parquet(table(form)))
+
+
+@pytest.mark.parametrize("form", TABLE_FORMS)
+def test_a_dataframe_gives_the_same_log_and_stays_as_it_was(form):
+    frame = table(form)
+    assert_is_the_log(load(frame))
+    pd.testing.assert_frame_equal(frame, table(form))
+
+
+def test_a_dataframe_with_numbered_columns_and_mixed_types():
+    frame = pd.DataFrame({0: [10, "2", 10.0], 1: [5, 31, 31], 2: TIMES})
+    assert_is_the_log(load(frame, time_column=2))
+    with pytest.raises(ValueError, match="row 2 has no user id"):
+        load(frame.replace("2", None))
+    with pytest.raises(ValueError, match="encoding='latin-1' does not apply to a DataFrame"):
+        load(frame, encoding="latin-1")
+
+
+@pytest.mark.parametrize("numbers", [(1, 2), (2**127 + 5, 2**128 - 1)])
+def test_uuids_are_read_as_text(read_parquet, tmp_path, numbers):
+    import pyarrow.parquet
+
+    ids = [uuid.UUID(int=number) for number in numbers]
+    binary = pyarrow.array([id_.bytes for id_ in ids], pyarrow.binary(16))
+    columns = {"user": binary.cast(pyarrow.uuid()), "item": binary}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "uuids.parquet")
+    frame = pd.DataFrame({"user": ids, "item": [id_.bytes for id_ in ids]})
+    for log in (load(tmp_path / "uuids.parquet"), load(frame), read_parquet(frame)):
+        assert log.user_ids.tolist() == log.item_ids.tolist() == list(map(str, ids))
+
+
+def test_other_binary_ids_are_read_as_hexadecimal():
+    log = load(pd.DataFrame({"user": [b"\xff\x00", b"ab"], "item": [1, 2]}))
+    assert log.user_ids.tolist() == ["6162", "ff00"]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +201,7 @@ def test_parquet_gives_the_same_log(read_parquet, form):
     [
         (["a", None], "row 2 has no user id"),
         ([1.0, np.nan], "row 2 has no user id"),
+        (pd.Categorical(["a", None]), "row 2 has no user id"),
         ([1.0, 1.5], "row 2 has the user id 1.5"),
         ([1.0, 2.0**53], "row 2 .* not an exact integer"),
         (np.float32([1, 2**24]), "row 2 .* not an exact integer"),
@@ -179,6 +279,16 @@ def test_times_keep_their_precision(read, text, time):
         ('user,item\n1,"a\n2,b"\n', {}, "row 2 .* spans lines"),
         ("user,item,date\na,b,01/02/2024\n", {}, "row 2 .*'01/02/2024'.*time_format"),
         ("user,item\na,b\n", {"time_format": "%Y"}, "no time column"),
+        (ROWS, {}, r"header=False \(--no-header\) or load a pandas DataFrame"),
+        (LOG.replace(",", " "), {}, r"separator \(--separator\)"),
+        (ROWS.replace(",", " "), {"header": False}, r"none of .*--separator"),
+        ("1;4,5\n2;3,5\n", {"header": False}, r"each of .*--separator"),
+        (ROWS, {"header": NAMES[:3]}, "row 1 does not split.*--header"),
+        (ROWS + "1,2,3,4,5,6\n", {"header": False}, "more values than the columns"),
+        ("user||item\n1||2\n1||2||3\n", {"separator": "||"}, "row 3 does not split"),
+        (JSON_LINES, {}, r"suffix \.jsonl, or load a pandas DataFrame"),
+        (LOG.encode("utf-16-le"), {}, "UTF-16.*--encoding"),
+        ("user,item\né,b\n", {"encoding": "ascii"}, "not ascii.*--encoding.*DataFrame"),
         (LOG.encode("utf-16"), {}, "not UTF-8"),
         ("user,item\né,b\n".encode("cp1252"), {}, "not UTF-8"),
     ],
@@ -186,6 +296,16 @@ def test_times_keep_their_precision(read, text, time):
 def test_bad_files_are_explained(read, content, options, message):
     with pytest.raises(ValueError, match=f"log.csv: .*{message}"):
         read(content, **options)
+
+
+def test_skipped_rows_that_hold_values_are_reported(read):
+    with pytest.warns(UserWarning, match="skipped 2 row.* first is row 5"):
+        assert_is_the_log(read(LOG + ",,8,\n,,,\n,,2.7,\n"))
+
+
+def test_a_header_read_as_values_is_reported(read):
+    with pytest.warns(UserWarning, match="looks like a header"):
+        assert len(read(LOG, header=False).pairs) == 4
 
 
 def test_rows_are_checked_and_counted_across_chunks(read):

@@ -1,4 +1,4 @@
-"""Interaction logs for training: MovieLens by name, or a CSV or Parquet file of your own."""
+"""Interaction logs for training: MovieLens by name, or a file or DataFrame of your own."""
 
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._load import load

@@ -1,8 +1,9 @@
-"""Decides which columns of a log hold the users, the items and the times."""
+"""Decides which columns of a log hold the users, the items, the times and the ratings."""
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from tfrs_logq.datasets._options import ColumnNames, option
 
 _USER_NOUNS = ("user", "customer", "visitor", "member", "reviewer")
 _ITEM_NOUNS = ("item", "movie", "product", "article", "book", "song", "track", "video", "business")
@@ -10,20 +11,12 @@ _USUAL_NAMES = {
     "user": {"uid", *_USER_NOUNS, *(noun + "id" for noun in _USER_NOUNS)},
     "item": {"iid", "sku", "asin", *_ITEM_NOUNS, *(noun + "id" for noun in _ITEM_NOUNS)},
     "time": {"timestamp", "time", "ts", "date", "datetime", "eventtime", "createdat"},
+    "rating": {"rating", "stars", "overall", "score", "weight"}
+    | {noun + "rating" for noun in _ITEM_NOUNS},
 }
-
-
-class ColumnNames(NamedTuple):
-    """The names the caller asked for; None stands for any usual name."""
-
-    user: str | None = None
-    item: str | None = None
-    time: str | None = None
-
-
-def option(role: str) -> str:
-    """Spells a column option for both callers of `load` and users of a script."""
-    return f"{role}_column (--{role}-column)"
+# These often stand beside the item's own id, which then wins.
+_SECOND_CHOICES = {"item": {"parentasin", "isbn"}}
+_RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
 
 
 def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
@@ -31,22 +24,36 @@ def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
     return bool(_matches(header, "user", names.user)) + bool(_matches(header, "item", names.item))
 
 
-def find_columns(header: Sequence[str], names: ColumnNames) -> dict[str, int]:
-    """Maps "user", "item" and, if there is one, "time" to positions in the header."""
+def may_be_read(column: str, names: ColumnNames) -> bool:
+    """Whether `find_columns` could choose this column, whatever stands beside it."""
+    return any(_matches([column], role, name) for role, name in names._asdict().items())
+
+
+def by_position(names: ColumnNames) -> ColumnNames:
+    """Where columns have only numbers, the user and the item come first unless named."""
+    return names._replace(user=names.user or "0", item=names.item or "1")
+
+
+def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") -> dict[str, int]:
+    """Maps "user", "item" and maybe "time" and "rating" to positions in the header.
+
+    `advice` ends the message about an id column that is not there.
+    """
     positions: dict[str, int] = {}
     for role, name in names._asdict().items():
+        is_id = role in ("user", "item")
         matches = _matches(header, role, name)
-        if role == "time" and name is None:
+        if not is_id and name is None:
             matches = [position for position in matches if position not in positions.values()]
-        if role == "time" and (name == "" or (name is None and not matches)):
+        if (not is_id and name == "") or (role == "time" and name is None and not matches):
             continue
-        if not matches and name is not None:
-            raise ValueError(f"{option(role)} is {name!r}; expected one of {_listed(header)}.")
         if not matches:
-            raise ValueError(
-                f"found no {role} column among {_listed(header)}. Name it with {option(role)}, "
-                "or add a header row if these are values."
+            problem = (
+                f"found no {role} column among {_listed(header)}. Name it with {option(role)}."
+                if name is None
+                else f"{option(role)} is {name!r}; expected one of {_listed(header)}."
             )
+            raise ValueError(problem + (advice if is_id else ""))
         if len(matches) > 1:
             candidates = [header[position] for position in matches]
             fix = f"Choose with {option(role)}" if len(set(candidates)) > 1 else "Rename one"
@@ -65,6 +72,12 @@ def _matches(header: Sequence[str], role: str, name: str | None) -> list[int]:
     if name in header:
         return [position for position, cell in enumerate(header) if cell == name]
     wanted = _USUAL_NAMES[role] if name is None else {_plain(name)} - {""}
+    second_choices = _SECOND_CHOICES.get(role, set()) if name is None else set()
+    untyped = [_RECBOLE_TYPE.sub("", cell) for cell in header]
+    return _among(header, wanted) or _among(untyped, wanted) or _among(untyped, second_choices)
+
+
+def _among(header: Sequence[str], wanted: set[str]) -> list[int]:
     return [position for position, cell in enumerate(header) if _plain(cell) in wanted]
 
 

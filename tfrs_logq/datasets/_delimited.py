@@ -1,42 +1,67 @@
 """Reads CSV logs and GroupLens's files, keeping every value as text."""
 
 import csv
-import gzip
-import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import ColumnNames, count_id_columns, find_columns
+from tfrs_logq.datasets._columns import by_position, find_columns
+from tfrs_logq.datasets._layout import (
+    HEADER_SEARCH_LINES,
+    WHITESPACE,
+    Layout,
+    find_layout,
+    separator_pattern,
+)
+from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._quotes import QUOTING_ADVICE, check_quotes
+from tfrs_logq.datasets._text import open_text
 
-_HEADER_SEARCH_LINES = 50
-_GROUPLENS_HEADER = ["user", "item", "rating", "timestamp"]
-# Four numbers between tabs could mean anything, so only GroupLens's own file names count.
-_ML_100K_SUFFIXES = {".data", ".base", ".test"}
+_HEADER_ADVICE = (
+    " If these are values, add a header row, set header=False (--no-header) or load a pandas "
+    "DataFrame. If they are split wrongly, give the separator (--separator)."
+)
+_WIDTH_ADVICE = (
+    "Quote values that contain the separator, give another separator (--separator), or, if the "
+    "file has no header, name all its columns with header (--header)."
+)
 
 
-class _Layout(NamedTuple):
-    separator: str
-    header: list[str]
-    lines_before_values: int
-
-
-def read_delimited(path: Path, names: ColumnNames) -> pd.DataFrame:
-    """Returns the columns "user", "item" and maybe "time", indexed by row of the file."""
-    with _open_text(path) as text:
-        layout = _find_layout(path, list(islice(text, _HEADER_SEARCH_LINES)), names)
-    positions = find_columns(layout.header, names)
+def read_delimited(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
+    """Returns columns named after their roles, indexed by row of the file."""
+    with open_text(path, form.encoding) as text:
+        layout = find_layout(path, list(islice(text, HEADER_SEARCH_LINES)), names, form)
+    positions = find_columns(
+        layout.header,
+        by_position(names) if form.header is False else names,
+        _HEADER_ADVICE if form.header is True else " To name the columns, use header (--header).",
+    )
+    if form.quoting is None and not _needs_regex(layout):
+        with _open_values(path, layout, form) as text:
+            check_quotes(text, layout, positions)
     try:
-        table = _read_values(path, layout, positions)
+        with _open_values(path, layout, form) as text:
+            table = pd.concat(_read_chunks(text, layout, positions, form))
     except pd.errors.ParserError as error:
         raise ValueError(
             f"a row has an unclosed quote, or more values than the columns {layout.header}. "
+            f"{_WIDTH_ADVICE} {QUOTING_ADVICE} "
             f"Counting from the first row of values, pandas reports: {error}"
         ) from error
 
+    has_other_values = table.pop("has_other_values")
     is_blank = (table == "").all(axis=1)
+    if (is_skipped := is_blank & has_other_values).any():
+        warnings.warn(
+            f"{path}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
+            f"the first is row {is_skipped.idxmax()}.",
+            stacklevel=2,
+        )
     # Joining exports with `cat` repeats the header, byte-order mark included.
     is_header = pd.Series(layout.lines_before_values > 0, index=table.index)
     for role in ("user", "item"):
@@ -45,79 +70,59 @@ def read_delimited(path: Path, names: ColumnNames) -> pd.DataFrame:
     return table[~(is_blank | is_header)]
 
 
-def _open_text(path: Path) -> TextIO:
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding="utf-8-sig")
-    return path.open(encoding="utf-8-sig")
+@contextmanager
+def _open_values(path: Path, layout: Layout, form: TextFormat) -> Iterator[TextIO]:
+    with open_text(path, form.encoding) as text:
+        for _ in range(layout.lines_before_values):
+            text.readline()
+        yield text
 
 
-def _find_layout(path: Path, lines: list[str], names: ColumnNames) -> _Layout:
-    first_line = next((line for line in lines if line.strip()), None)
-    if first_line is None:
-        raise ValueError("the file is empty; expected a header row and interactions.")
-    if re.fullmatch(r"\s*\d+(::[^:]*){3}", first_line):
-        return _Layout("::", _GROUPLENS_HEADER, 0)
-    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, path.suffixes))
-    if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line):
-        return _Layout("\t", _GROUPLENS_HEADER, 0)
-
-    # The header is the row that names the id columns; exports often put a title above it.
-    # It must be wider than all rows above, or the values "customer,product" could pass for it.
-    candidates = []
-    widest = dict.fromkeys(",;\t|", -1)
-    for number, line in enumerate(lines, start=1):
-        for separator in widest:
-            cells = _cells(line, separator)
-            width = max((count for count, cell in enumerate(cells, start=1) if cell), default=0)
-            if line.strip() and width > widest[separator]:
-                widest[separator] = width
-                candidates.append(_Layout(separator, cells, number))
-    return max(candidates, key=lambda layout: _header_likeness(layout.header, names))
+def _needs_regex(layout: Layout) -> bool:
+    """pandas' fast parser splits at one byte or at whitespace; the other ignores quotes."""
+    is_one_byte = len(layout.separator.encode()) == 1
+    return not (is_one_byte or layout.separator == WHITESPACE or layout.is_grouplens)
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()]
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-
-
-def _header_likeness(cells: list[str], names: ColumnNames) -> tuple[bool, int]:
-    return sum(map(bool, cells)) > 1, count_id_columns(cells, names)
-
-
-def _read_values(path: Path, layout: _Layout, positions: dict[str, int]) -> pd.DataFrame:
-    # pandas' fast parser takes one character, so "::" is read as ":" around an empty field.
-    stride = len(layout.separator)
+def _read_chunks(
+    text: TextIO, layout: Layout, positions: dict[str, int], form: TextFormat
+) -> Iterator[pd.DataFrame]:
+    separator, stride = layout.separator, 1
+    if layout.is_grouplens:
+        # For the fast parser, "::" is read as ":" around an empty field.
+        separator, stride = separator[0], len(separator)
     last_field = (len(layout.header) - 1) * stride
     # One spare field shows rows that are too long, which pandas may otherwise cut silently.
     fields = range(last_field + 2)
     wanted = {position * stride: role for role, position in positions.items()}
+    others = [field for field in fields if field not in wanted]
     must_be_empty = [field for field in fields if field % stride or field > last_field]
+    is_slow = _needs_regex(layout)
+    # Of the other fields only emptiness matters, and one byte shows that.
+    other_type, empty = ("string", "") if is_slow else ("S1", b"")
 
-    chunks = []
-    with _open_text(path) as text:
-        for _ in range(layout.lines_before_values):
-            text.readline()
-        for chunk in pd.read_csv(
-            text,
-            sep=layout.separator[0],
-            names=fields,
-            index_col=False,
-            # Of the other fields only emptiness matters, and one byte shows that.
-            dtype={field: "string" if field in wanted else "S1" for field in fields},
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            chunksize=200_000,
-        ):
-            chunk.index += layout.lines_before_values + 1
-            overflows = (chunk[must_be_empty] != b"").any(axis=1)
-            if overflows.any():
-                raise ValueError(
-                    f"row {overflows.idxmax()} does not split at {layout.separator!r} into the "
-                    f"{len(layout.header)} columns {layout.header}. "
-                    "Quote values that contain the separator."
-                )
-            chunks.append(
-                pd.DataFrame({role: chunk[field].str.strip() for field, role in wanted.items()})
+    for chunk in pd.read_csv(
+        text,
+        sep=f"(?:{separator_pattern(separator)})" if is_slow else separator,
+        engine="python" if is_slow else "c",
+        quoting=csv.QUOTE_NONE if form.quoting is False else csv.QUOTE_MINIMAL,
+        names=fields,
+        index_col=False,
+        dtype={field: "string" if field in wanted else other_type for field in fields},
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        chunksize=200_000,
+    ):
+        chunk.index += layout.lines_before_values + 1
+        if is_slow:
+            chunk = chunk.fillna("")
+        is_filled = chunk[others] != empty
+        overflows = is_filled[must_be_empty].any(axis=1)
+        if overflows.any():
+            raise ValueError(
+                f"row {overflows.idxmax()} does not split at {layout.separator!r} into the "
+                f"{len(layout.header)} columns {layout.header}. {_WIDTH_ADVICE}"
             )
-    return pd.concat(chunks)
+        values = pd.DataFrame({role: chunk[field].str.strip() for field, role in wanted.items()})
+        yield values.assign(has_other_values=is_filled.any(axis=1))

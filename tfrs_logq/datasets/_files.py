@@ -1,57 +1,56 @@
-"""Turns a file of any supported kind into `Interactions`."""
+"""Picks the reader for a file, and reads Parquet."""
 
 import gzip
+import zlib
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from tfrs_logq.datasets._columns import ColumnNames, find_columns
+from tfrs_logq.datasets._columns import find_columns
 from tfrs_logq.datasets._delimited import read_delimited
 from tfrs_logq.datasets._extra import require
-from tfrs_logq.datasets._ids import number_ids
 from tfrs_logq.datasets._interactions import Interactions
-from tfrs_logq.datasets._times import parse_times
+from tfrs_logq.datasets._json_lines import read_json_lines
+from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._tables import from_table
+from tfrs_logq.datasets._text import ENCODING_ADVICE
 
-_EXPECTED = "expected a CSV or Parquet file, or GroupLens's u.data or ratings.dat"
-_OTHER_FORMATS = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".xls", ".xlsx", ".ods", ".json", ".jsonl")
+_EXPECTED = "expected a CSV, JSON lines or Parquet file, or GroupLens's u.data or ratings.dat"
+_OTHER_FORMATS = (
+    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"),
+    *(".xls", ".xlsx", ".ods", ".feather", ".pkl"),
+)
 
 
-def load_file(path: Path, names: ColumnNames, time_format: str | None = None) -> Interactions:
+def load_file(
+    path: Path, names: ColumnNames, form: TextFormat, time_format: str | None = None
+) -> Interactions:
     """Reads a log; every complaint about its content starts with the path."""
     try:
-        return from_table(_read_table(path, names), time_format)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (ValueError, EOFError, gzip.BadGzipFile) as error:
+        return from_table(_read_table(path, names, form), time_format)
+    except UnicodeError as error:
+        encoding = "UTF-8" if form.encoding in (None, "utf-8-sig") else form.encoding
+        raise ValueError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path}: {str(error).strip()}") from error
 
 
-def from_table(table: pd.DataFrame, time_format: str | None = None) -> Interactions:
-    """Takes the columns "user", "item" and maybe "time", indexed by the row to cite in errors."""
-    if table.empty:
-        raise ValueError("found no interactions; expected at least one row of values.")
-    if time_format is not None and "time" not in table:
-        raise ValueError(f"time_format is {time_format!r}, but there is no time column to read.")
-    user_rows, user_ids = number_ids(table["user"], "user")
-    item_rows, item_ids = number_ids(table["item"], "item")
-    return Interactions(
-        pairs=np.stack([user_rows, item_rows], axis=1),
-        user_ids=user_ids,
-        item_ids=item_ids,
-        timestamps=parse_times(table["time"], time_format) if "time" in table else None,
-    )
-
-
-def _read_table(path: Path, names: ColumnNames) -> pd.DataFrame:
-    suffix = path.suffix.lower()
-    if suffix in (".parquet", ".parq", ".pq"):
+def _read_table(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
+    if path.suffix.lower() in (".parquet", ".parq", ".pq"):
+        form.refuse_all_but([], "Parquet")
         return _read_parquet(path, names)
     if path.is_dir():
         raise ValueError(f"this is a folder; {_EXPECTED}.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        form.refuse_all_but(["encoding"], "JSON lines")
+        return read_json_lines(path, names, form.encoding)
     if suffix in _OTHER_FORMATS:
-        raise ValueError(f"cannot read {suffix} files; {_EXPECTED}. Unpack or export it first.")
-    return read_delimited(path, names)
+        raise ValueError(
+            f"cannot read {suffix} files; {_EXPECTED}. "
+            "Unpack or export it first, or load a pandas DataFrame."
+        )
+    return read_delimited(path, names, form)
 
 
 def _read_parquet(path: Path, names: ColumnNames) -> pd.DataFrame:

@@ -1,9 +1,14 @@
 """Numbers the ids of a log."""
 
+import re
+import uuid
 import warnings
 
 import numpy as np
 import pandas as pd
+
+from tfrs_logq.datasets._options import option
+from tfrs_logq.datasets._quotes import QUOTING_ADVICE
 
 
 def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
@@ -24,7 +29,7 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
         row = text.str.contains("\n", regex=False).idxmax()
         raise ValueError(
             f"row {row} has the {role} id {text[row][:60]!r}, which spans lines. "
-            "Look for an unclosed quote."
+            f"Look for an unclosed quote. {QUOTING_ADVICE}"
         )
     _warn_of_damage(distinct, role)
     order = pd.DataFrame({"length": distinct.str.len(), "id": distinct})
@@ -36,20 +41,62 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_text(values: pd.Series, role: str) -> pd.Series:
-    if pd.api.types.is_float_dtype(values):
-        # pandas turns integer ids into floats once a column has had a gap.
-        numbers = values.to_numpy(na_value=np.nan)
-        exact_limit = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-        is_inexact = (np.abs(numbers) >= exact_limit) | (np.abs(numbers - np.trunc(numbers)) > 0)
-        if is_inexact.any():
-            first = is_inexact.argmax()
-            raise ValueError(
-                f"row {values.index[first]} has the {role} id {numbers[first]}, a float that is "
-                "not an exact integer. Store ids as integers or strings."
-            )
-        values = pd.Series(numbers, index=values.index).astype("Int64")
+    if values.dtype.type is pd.CategoricalDtype.type:
+        codes, _ = pd.factorize(values, use_na_sentinel=False)
+        _, first_rows = np.unique(codes, return_index=True)
+        values = _objects_as_text(values.iloc[first_rows], role).iloc[codes].set_axis(values.index)
+    elif pd.api.types.is_float_dtype(values):
+        values = _as_integers(values, role)
+    elif not (values.dtype.type is str or pd.api.types.is_integer_dtype(values)):
+        values = _objects_as_text(values, role)
     # Fixed-width exports pad with NULs, which only some versions of pandas drop.
     return values.astype("string").str.rstrip("\0").str.strip()
+
+
+def _as_integers(values: pd.Series, role: str) -> pd.Series:
+    # pandas turns integer ids into floats once a column has had a gap.
+    numbers = values.to_numpy(na_value=np.nan)
+    exact_limit = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    is_inexact = (np.abs(numbers) >= exact_limit) | (np.abs(numbers - np.trunc(numbers)) > 0)
+    if is_inexact.any():
+        first = is_inexact.argmax()
+        raise ValueError(
+            f"row {values.index[first]} has the {role} id {numbers[first]}, a float that is "
+            "not an exact integer. Store ids as integers or strings."
+        )
+    return pd.Series(numbers, index=values.index).astype("Int64")
+
+
+def _objects_as_text(values: pd.Series, role: str) -> pd.Series:
+    """Handles columns of categories, bytes, UUIDs or a mix of types."""
+    objects = pd.Series(values.tolist(), index=values.index, dtype=object)
+    types = objects.map(type)
+
+    def of_type(*wanted: type) -> pd.Series:
+        return objects[types.isin([kind for kind in types.unique() if issubclass(kind, wanted)])]
+
+    nested = of_type(list, tuple, set, dict, np.ndarray)
+    if len(nested):
+        raise ValueError(
+            f"row {nested.index[0]} has the {role} id {str(nested.iloc[0])[:60]}; expected one "
+            f"number or string. Choose another {option(role)}, or load a flattened DataFrame."
+        )
+    floats, binary = of_type(float, np.floating), of_type(bytes)
+    if len(floats):
+        objects[floats.index] = _as_integers(floats.infer_objects(), role).astype("string")
+    if len(binary):
+        objects[binary.index] = binary.map(_spell_bytes(set(binary)).get)
+    return objects
+
+
+def _spell_bytes(ids: set[bytes]) -> dict[bytes, str]:
+    """One spelling serves the whole column, so that different ids stay different."""
+    text = {id_: id_.decode(errors="replace") for id_ in ids}
+    if not any(re.search(r"[\0-\x08\x0e-\x1f\ufffd]", id_.rstrip("\0")) for id_ in text.values()):
+        return text
+    if all(len(id_) == 16 for id_ in ids):
+        return {id_: str(uuid.UUID(bytes=id_)) for id_ in ids}
+    return {id_: id_.hex() for id_ in ids}
 
 
 def _warn_of_damage(ids: pd.Index, role: str) -> None:

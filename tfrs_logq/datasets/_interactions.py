@@ -1,6 +1,6 @@
 """The in-memory form of an interaction log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ class Interactions:
         timestamps: `[N]`, or None. Numbers are kept; dates become Unix seconds.
         titles: The title of each item row, for the named MovieLens sets.
         genres: The genres of each item row, joined by `|`, for the named MovieLens sets.
+        ratings: float64 `[N]` of ratings or weights, or None if none were read.
     """
 
     pairs: NDArray[np.int64]
@@ -26,6 +27,7 @@ class Interactions:
     timestamps: np.ndarray | None = None
     titles: np.ndarray | None = None
     genres: np.ndarray | None = None
+    ratings: np.ndarray | None = None
 
     @property
     def num_users(self) -> int:
@@ -36,3 +38,18 @@ class Interactions:
     def num_items(self) -> int:
         """The size of the item vocabulary."""
         return len(self.item_ids)
+
+
+def select_rows(log: Interactions, keep: np.ndarray) -> Interactions:
+    """The events that `keep` marks, with the whole vocabularies."""
+    return replace(
+        log,
+        pairs=log.pairs[keep],
+        timestamps=select(log.timestamps, keep),
+        ratings=select(log.ratings, keep),
+    )
+
+
+def select(values: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
+    """Indexes a field that may be absent."""
+    return None if values is None else values[keep]

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import ColumnNames
-from tfrs_logq.datasets._files import from_table, load_file
+from tfrs_logq.datasets._files import load_file
 from tfrs_logq.datasets._interactions import Interactions
+from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._tables import from_table
 
 # The order of the flags that end each line of u.item.
 _ML_100K_GENRES = (
@@ -46,7 +47,8 @@ def load_archive(name: str, cache_dir: str | os.PathLike[str] | None) -> Interac
         fields = _read_movie_fields(movies_path, "::")
         genres = fields[2].tolist()
     movies = pd.DataFrame({"item": fields[0], "title": fields[1], "genres": genres})
-    return _with_movies(load_file(ratings_path, ColumnNames()), movies)
+    log = load_file(ratings_path, ColumnNames(rating="rating"), TextFormat())
+    return _with_movies(log, movies)
 
 
 def _read_movie_fields(path: Path, separator: str) -> pd.DataFrame:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from tfrs_logq.datasets._columns import option
+from tfrs_logq.datasets._options import option
 
 _INTEGER = r"-?(?:[0-9]{1,18}|[1-8][0-9]{18})"  # Always fits int64.
-_NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
+NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 
 def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
@@ -16,8 +16,8 @@ def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
     if time_format is None and text.str.fullmatch(_INTEGER).all():
         return text.astype("Int64").to_numpy(dtype=np.int64, copy=True)
 
-    if time_format is None and text.iloc[:1].str.fullmatch(_NUMBER).all():
-        numbers = text.where(text.str.fullmatch(_NUMBER)).astype("Float64")
+    if time_format is None and text.iloc[:1].str.fullmatch(NUMBER).all():
+        numbers = text.where(text.str.fullmatch(NUMBER)).astype("Float64")
         expected = "a number, as in the first row"
     else:
         # Never inferred: 01/02/2024 is January in one country and February in another.
@@ -27,7 +27,7 @@ def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
             f"a date in time_format {time_format!r}"
             if time_format
             else "a plain number or an ISO 8601 date such as 2024-01-31 09:30:00 "
-            "(for other dates, give load a time_format such as '%d/%m/%Y')"
+            "(for other dates, give a time_format (--time-format) such as '%d/%m/%Y')"
         )
 
     times = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)

@@ -1,0 +1,24 @@
+import importlib
+
+import pytest
+
+from tfrs_logq.datasets import load
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_load(content, name="log.csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load(path, **options)
+
+    return write_and_load
+
+
+@pytest.fixture
+def read_parquet(read):
+    try:
+        importlib.import_module("pyarrow")
+    except ImportError as error:
+        pytest.skip(str(error))
+    return lambda frame, **options: read(frame.to_parquet(), "log.parquet", **options)
