@@ -1,6 +1,7 @@
 """Trains one two-tower model under stock TFRS and under each corrected loss, and compares them.
 
 The default data is MovieLens (GroupLens; Harper and Konstan 2015), and needs no download.
+If you copy this script, copy log_options.py with it.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from typing import Any
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import log_options
 import numpy as np
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
@@ -103,54 +105,36 @@ def positive_integer(text: str) -> int:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    sources = "ml-small (default), ml-100k, ml-1m, or a CSV, Parquet or GroupLens file"
-    add("--data", default="ml-small", metavar="NAME_OR_PATH", help=sources)
-    add("--user-column", help="the file's column of user ids, if its name is not a usual one")
-    add("--item-column", help="the same for item ids")
-    add("--time-column", help="the same for times")
-    add("--time-format", help="for dates that are not ISO 8601, such as %%d/%%m/%%Y")
-    add("--split", choices=["random", "time"], default="random", help="which fifth is held out")
     add("--epochs", type=positive_integer, default=10, help="default: %(default)s")
     add("--batch-size", type=positive_integer, default=2048, help="default: %(default)s")
     add("--seed", type=int, default=0, help="fixes the split, the weights and the batches")
+    log_options.add_to(parser)
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
-    try:
-        log = datasets.load(
-            options.data,
-            user_column=options.user_column,
-            item_column=options.item_column,
-            time_column=options.time_column,
-            time_format=options.time_format,
-        )
-        train, test = datasets.split(log, by=options.split, seed=options.seed)
-    except (ImportError, OSError, ValueError) as error:
-        sys.exit(f"error: {error}")
-    print(
-        f"{log.num_users:,} users, {log.num_items:,} items, "
-        f"{len(train.pairs):,} training rows, {len(test.pairs):,} test rows",
-        flush=True,
-    )
+    train, validation, test = log_options.read(options, options.seed)
+    held_out = validation or test
 
     def row(name: str, users: np.ndarray, items: np.ndarray, seconds: float) -> str:
-        scores = evaluation.evaluate(users, items, test.pairs, exclude=train.pairs)
+        scores = evaluation.evaluate(users, items, held_out.pairs, exclude=train.pairs)
         return f"{name:22}" + "".join(f"{scores[key]:13.4f}" for key in METRICS) + f"{seconds:9.1f}"
 
-    counts = np.bincount(train.pairs[:, 1], minlength=log.num_items)
-    rows = [row("most popular", np.ones((log.num_users, 1)), counts[:, None], 0)]
+    counts = np.bincount(train.pairs[:, 1], minlength=train.num_items)
+    rows = [row("most popular", np.ones((train.num_users, 1)), counts[:, None], 0)]
     for name, (task, q) in contenders(counts).items():
         tf.keras.utils.set_random_seed(options.seed % 2**32)
-        model = TwoTower(log, task, q)
+        model = TwoTower(train, task, q)
         seconds = fit(name, model, train.pairs, options)
-        users, items = model.users(tf.range(log.num_users)), model.items(tf.range(log.num_items))
+        users = model.users(tf.range(train.num_users))
+        items = model.items(tf.range(train.num_items))
         rows.append(row(name, users, items, seconds))
 
     print(f"\n{'method':22}" + "".join(f"{key:>13}" for key in METRICS) + f"{'seconds':>9}")
     print("\n".join(rows))
-    print("\nSeconds are all of model.fit, tracing and compilation included.")
+    print(f"\nScores are on the {held_out.name} part.")
+    print("Seconds are all of model.fit, tracing and compilation included.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Runs the main example as a user would."""
 
+import argparse
+import importlib
 import os
 import subprocess
 import sys
@@ -68,18 +70,25 @@ def test_a_log_with_its_own_columns_and_dates_is_split_by_time(tmp_path):
     for user in range(30):
         lines += [f"{user:03};a{(4 * user + k) % 40};0{k + 3}/01/2024" for k in range(4)]
         lines.append(f"{user:03};new;01/02/2024")
+    # Two newcomers play popular albums that day, and eight more rows keep it at a fifth of all.
+    lines += ["zoé;a4;01/02/2024", "léa;a5;01/02/2024"]
+    lines += [f"000;a{album};09/01/2024" for album in range(4, 12)]
     path = tmp_path / "plays.csv"
-    path.write_text("\n".join(lines))
+    path.write_text("\n".join(lines), encoding="latin-1")
 
     result = run(
         *("--data", path, "--user-column", "listener", "--item-column", "album"),
         *("--time-column", "played", "--time-format", "%d/%m/%Y", "--split", "time"),
-        *("--epochs", "1", "--seed", "3"),
+        *("--epochs", "1", "--seed", "3", "--encoding", "latin-1"),
     )
     table = read_table(result)
-    assert result.stdout.startswith("30 users, 41 items, 120 training rows, 30 test rows")
+    assert result.stdout.splitlines()[:2] == [
+        "32 users, 41 items, 128 training rows, 32 test rows",
+        "Left out of the test scores: 2 users with no training row, and their 2 rows",
+    ]
     assert list(table) == ["most popular", *TRAINED]
     # Under any other split, the new album would be the most popular and a sure hit.
+    # The newcomers' albums would be hits too, had they been scored.
     assert table["most popular"]["recall@20"] == 0
 
 
@@ -91,3 +100,52 @@ def test_a_file_that_cannot_be_read_gets_a_message_and_no_traceback(tmp_path):
     assert "Traceback" not in result.stderr
     message = result.stderr.splitlines()[-1]
     assert message.startswith("error: ") and "record" in message and "album" in message
+
+
+@pytest.fixture
+def read_log(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+    log_options = importlib.import_module("log_options")
+
+    def write_and_read(content, *arguments):
+        (tmp_path / "log.txt").write_text(content)
+        parser = argparse.ArgumentParser()
+        log_options.add_to(parser)
+        options = parser.parse_args(["--data", str(tmp_path / "log.txt"), *arguments])
+        return log_options.read(options, seed=0)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["--header", "user,item,liked,time,note", "--rating-column", "liked"],
+        ["--no-header", "--rating-column", "2", "--time-column", "3"],
+    ],
+)
+def test_every_option_reaches_the_log(read_log, columns, capsys):
+    rows = [f'{user}~{item}~1~{time}~"' for user in "ab" for time, item in enumerate("wxyz")]
+    rows += ["a~low~0~9~", "b~low~0~9~", "a~rare~1~9~", "once~w~1~9~"]
+    train, validation, test = read_log(
+        "\n".join(rows),
+        *(*columns, "--separator", "~", "--quoting", "none", "--min-rating", "1"),
+        *("--min-user-rows", "2", "--min-item-rows", "2", "--split", "last", "--validation"),
+    )
+    assert train.item_ids[validation.pairs[:, 1]].tolist() == ["y", "y"]
+    assert train.item_ids[test.pairs[:, 1]].tolist() == ["z", "z"]
+    sizes = "2 users, 4 items, 4 training rows, 2 validation rows, 2 test rows\n"
+    assert capsys.readouterr().out == sizes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--split", "time"], "no user in the test part has a training row"),
+        (["--rating-column", "stars"], "without --min-rating"),
+    ],
+)
+def test_options_that_cannot_give_a_score_are_refused(read_log, arguments, message):
+    content = "user,item,stars,time\n" + "".join(f"{row},x,1,{row}\n" for row in range(5))
+    with pytest.raises(SystemExit, match=message):
+        read_log(content, *arguments)

@@ -1,0 +1,110 @@
+"""The command-line options that choose, filter and split a log, for the scripts beside it."""
+
+import argparse
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from tfrs_logq import datasets
+
+
+class HeldOut(NamedTuple):
+    """The (user, item) pairs to score on, and how many users were left out of them."""
+
+    name: str
+    pairs: np.ndarray
+    num_rows: int
+    num_cold_users: int
+
+
+class Parts(NamedTuple):
+    """A split log. `train` has the vocabularies of all of it."""
+
+    train: datasets.Interactions
+    validation: HeldOut | None
+    test: HeldOut
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the log").add_argument
+    sources = "ml-small (default), ml-100k, ml-1m, or a CSV, JSON lines, Parquet or GroupLens file"
+    add("--data", default="ml-small", metavar="NAME_OR_PATH", help=sources)
+    add("--user-column", help="the file's column of user ids, if its name is not a usual one")
+    add("--item-column", help="the same for item ids")
+    add("--time-column", help="the same for times")
+    add("--rating-column", help="the same for the ratings or weights that --min-rating reads")
+    add("--time-format", help="for dates that are not ISO 8601, such as %%d/%%m/%%Y")
+    add("--encoding", help="for text that is not UTF-8, such as latin-1")
+    add("--separator", help=r"if not , ; | or a tab; '\s+' is any run of spaces and tabs")
+    add("--quoting", choices=["none", "minimal"], help="quotes are plain text, or enclose values")
+    names = "for a file with no header row, all its columns, such as user,item,rating,time"
+    add("--header", type=lambda text: text.split(","), default=True, metavar="NAMES", help=names)
+    numbers = "or number its columns from 0; the user is 0 and the item 1 unless you say otherwise"
+    add("--no-header", dest="header", action="store_false", help=numbers)
+
+    add = parser.add_argument_group("filtering and splitting it").add_argument
+    add("--min-rating", type=float, help="only rows rated at least this are positives")
+    add("--min-user-rows", type=int, default=1, metavar="N", help="drops users with fewer rows")
+    add("--min-item-rows", type=int, default=1, metavar="N", help="drops items with fewer rows")
+    held_out = "holds out a random fifth (default), the latest fifth, or each user's last item"
+    add("--split", choices=["random", "time", "last"], default="random", help=held_out)
+    validation = "holds out as much again and scores on that, so the test part stays unseen"
+    add("--validation", action="store_true", help=validation)
+
+
+def read(options: argparse.Namespace, seed: int) -> Parts:
+    """Loads and splits the log and prints its sizes, or exits with a message."""
+    try:
+        log = datasets.load(
+            options.data,
+            user_column=options.user_column,
+            item_column=options.item_column,
+            time_column=options.time_column,
+            time_format=options.time_format,
+            encoding=options.encoding,
+            separator=options.separator,
+            quoting=None if options.quoting is None else options.quoting != "none",
+            header=options.header,
+            rating_column=options.rating_column,
+            min_rating=options.min_rating,
+            min_user_rows=options.min_user_rows,
+            min_item_rows=options.min_item_rows,
+        )
+        if options.rating_column and options.min_rating is None:
+            raise ValueError("--rating-column changes nothing without --min-rating.")
+        train, *rest = datasets.split(
+            log, by=options.split, seed=seed, validation=options.validation
+        )
+        validation = hold_out("validation", rest[0], train) if options.validation else None
+        parts = Parts(train, validation, hold_out("test", rest[-1], train))
+    except (ImportError, OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
+    print(describe(parts), flush=True)
+    return parts
+
+
+def hold_out(name: str, part: datasets.Interactions, train: datasets.Interactions) -> HeldOut:
+    """Leaves out users with no training row, whose embeddings are still random."""
+    users = part.pairs[:, 0]
+    is_known = np.isin(users, train.pairs[:, 0])
+    if not is_known.any():
+        raise ValueError(f"no user in the {name} part has a training row. Try --split last.")
+    return HeldOut(name, part.pairs[is_known], len(users), len(np.unique(users[~is_known])))
+
+
+def describe(parts: Parts) -> str:
+    train = parts.train
+    held_out = [part for part in (parts.validation, parts.test) if part is not None]
+    lines = [
+        f"{train.num_users:,} users, {train.num_items:,} items, "
+        f"{len(train.pairs):,} training rows, "
+        + ", ".join(f"{part.num_rows:,} {part.name} rows" for part in held_out)
+    ]
+    lines += [
+        f"Left out of the {part.name} scores: {part.num_cold_users:,} users with no training row, "
+        f"and their {part.num_rows - len(part.pairs):,} rows"
+        for part in held_out
+        if part.num_cold_users
+    ]
+    return "\n".join(lines)
