@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tfrs_logq import evaluation, frequency, layers, losses, metrics, sampling
 from tfrs_logq._keras import base as _base
+from tfrs_logq._keras import platform as _platform
 
 if TYPE_CHECKING:
     from tfrs_logq import datasets, tasks
@@ -22,7 +23,7 @@ __all__ = [
     "sampling",
     "tasks",
 ]
-if _base.IS_KERAS_3:
+if not _platform.can_import_tfrs():
     # Otherwise `from tfrs_logq import *` would raise.
     __all__.remove("tasks")
 
@@ -30,7 +31,7 @@ _base.register_lazily(f"{__name__}.tasks", "Retrieval")
 
 
 def __getattr__(name: str) -> ModuleType:
-    # `tasks` needs Keras 2 and `datasets` needs the `examples` extra, so both load on first use.
+    # `tasks` needs TFRS and `datasets` needs the `examples` extra, so both load on first use.
     if name in ("datasets", "tasks"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -123,7 +123,7 @@ def test_bad_ids():
     with refused("`ids` holds integers, but this layer holds string ids"):
         layer([1])
     with refused("`ids` must hold integers or strings, got float32"):
-        layer([1.0])
+        layer([1.5])
     with refused("`ids` holds strings, which `jit_compile=True` cannot"):
         tf.function(lambda ids: layer(ids), jit_compile=True)(tf.constant(["1"]))
 

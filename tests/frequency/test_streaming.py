@@ -137,7 +137,7 @@ def test_reading_before_any_training():
     ("ids", "arguments", "message"),
     [
         ([1], {}, "needs `training=True` or `training=False`, got None"),
-        ([1.0], {"training": True}, "`ids` must hold integers or strings, got float32"),
+        ([1.5], {"training": True}, "`ids` must hold integers or strings, got float32"),
         (["a"], {"training": True}, "`ids` holds strings, but this layer holds integer ids"),
     ],
 )

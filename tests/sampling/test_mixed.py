@@ -141,7 +141,7 @@ def test_traced_sampler_follows_a_new_catalogue(mode, jit_compile):
         (None, ["a"], "ItemFrequency is empty"),
         ([1], ["a"], "`batch_item_ids` holds strings, but this layer holds integer ids"),
         (["a"], [1], "`batch_item_ids` holds integers, but this layer holds string ids"),
-        ([1], [1.0], "`batch_item_ids` must hold integers or strings"),
+        ([1], [1.5], "`batch_item_ids` must hold integers or strings"),
         ([1], [[1, 1], [1, 1]], r"`batch_item_ids` must have shape \[N\]"),
         ([2**40], [1], "int32, which cannot hold all stored ids"),
     ],

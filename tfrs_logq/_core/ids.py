@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._core import tracing
@@ -10,32 +11,47 @@ from tfrs_logq._core.checks import Checks
 WORD_BYTES = 8
 
 
-def as_ids(name: str, value: Any) -> tf.Tensor:
+def as_ids(
+    name: str, value: Any, checks: Checks | None = None, valid: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`value` as integers or strings. Where `valid` is false, it may hold anything.
+
+    Floats pass where they are whole and exact, because Keras rebuilds and exports a model by
+    calling it on float32 inputs.
+    """
     try:
         ids = tf.convert_to_tensor(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` must hold only integers or only strings: {error}") from error
-    if ids.dtype.is_floating and ids.shape.num_elements() == 0:
-        # An empty list has no type, and becomes float by default.
-        ids = tf.cast(ids, tf.int64)
-    if ids.dtype == tf.float64 and _only_infers_shapes():
-        # Under a strategy, Keras 3 builds a model on the mean of the replicas' batches.
-        ids = tf.cast(ids, tf.int64)
+    if ids.dtype.is_floating:
+        own = checks or Checks()
+        ids = _whole_numbers(own, name, ids, valid)
+        return own.after(ids) if checks is None else ids
     if ids.dtype == tf.string and tracing.under_xla():
         raise ValueError(
             f"`{name}` holds strings, which `jit_compile=True` cannot compile. Map them to "
             "integers in the input pipeline, or compile with `jit_compile=False`."
         )
     if ids.dtype != tf.string and not ids.dtype.is_integer:
-        raise ValueError(
-            f"`{name}` must hold integers or strings, got {ids.dtype.name}. Floats cannot tell "
-            "large ids apart: keep ids as integers from the start."
-        )
+        raise ValueError(f"`{name}` must hold integers or strings, got {ids.dtype.name}.")
     return ids
 
 
-def _only_infers_shapes() -> bool:
-    return getattr(tf.compat.v1.get_default_graph(), "name", "").startswith("scratch_graph")
+def _whole_numbers(checks: Checks, name: str, ids: tf.Tensor, valid: tf.Tensor | None) -> tf.Tensor:
+    # The limit itself is out, because the next integer rounds to it.
+    limit = 2 ** (8 if ids.dtype == tf.bfloat16 else np.finfo(ids.dtype.name).nmant + 1)
+    numbers = tf.cast(ids, tf.float64)
+    if valid is not None:
+        numbers = tf.where(tf.reshape(valid, tf.shape(ids)), numbers, tf.zeros_like(numbers))
+    is_exact = (tf.abs(numbers) < limit) & (numbers == tf.floor(numbers))
+    checks.require(
+        tf.reduce_all(is_exact),
+        f"`{name}` must hold integers or strings, got {ids.dtype.name} values such as {{}}. Such "
+        f"floats stand for ids only if they are whole and below {limit}: keep ids as integers from "
+        "the start, and export with an `input_signature` that says so.",
+        tf.reduce_max(tf.where(is_exact, tf.constant(-np.inf, tf.float64), numbers)),
+    )
+    return tf.ensure_shape(tf.cast(numbers, tf.int64), ids.shape)
 
 
 def keys(ids: tf.Tensor) -> tf.Tensor:

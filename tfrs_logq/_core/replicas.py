@@ -12,6 +12,11 @@ def count() -> int:
     return 1 if context is None else context.num_replicas_in_sync
 
 
+def on_parameter_servers() -> bool:
+    """Whether the calling code runs on workers that share their variables and keep no step."""
+    return isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
+
+
 def index() -> tf.Tensor:
     if count() == 1:
         return tf.constant(0)

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfrs_logq._keras import internals, platform
+
 Class = TypeVar("Class", bound=type)
 
-IS_KERAS_3 = hasattr(tf.keras, "ops")
+IS_KERAS_3 = platform.IS_KERAS_3
 
 
 def registered(cls: Class) -> Class:
@@ -71,10 +73,8 @@ def explicit_training(layer: tf.keras.layers.Layer, training: Any) -> bool:
     """Whether `layer` should update its state in this call."""
     if isinstance(training, bool | np.bool_):
         return bool(training) and layer.trainable
-    # Keras infers shapes by tracing, without `training`, in graphs that it never runs. Keras 3
-    # also traces a default signature for a SavedModel, which is for inference.
-    graph_name = getattr(tf.compat.v1.get_default_graph(), "name", "")
-    if re.fullmatch(r"build_graph|serving_default|.*scratch_graph(_\d+)?", graph_name):
+    # Keras passes no `training` when it infers shapes, nor when it exports, which is for inference.
+    if internals.only_infers_shapes() or internals.is_exporting():
         return False
     raise ValueError(
         f"{type(layer).__name__} has state, so it needs `training=True` or `training=False`, got "
@@ -95,13 +95,21 @@ class Layer(tf.keras.layers.Layer):
             call.__signature__ = inspect.signature(call)
 
     def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+        platform.require_tensorflow_backend(self)
         super().__init__(dtype=full_precision(dtype), autocast=False, **kwargs)
         self.built = True
-        if IS_KERAS_3:
-            self._convert_input_args = False
-            self._allow_non_tensor_positional_args = True
+        self.supports_masking = True
+        internals.pass_arguments_unchanged(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Keras would take a list for a structure of separate scalar inputs.
-        tensors = [tf.convert_to_tensor(a) if isinstance(a, list) else a for a in args[:1]]
+        tensors = [_tensor(a) if isinstance(a, list) else a for a in args[:1]]
         return super().__call__(*tensors, *args[1:], **kwargs)
+
+    def compute_mask(self, *args: Any, **kwargs: Any) -> None:
+        """No output has the rows of a masked input, so a Keras mask ends here."""
+
+
+def _tensor(nested: list[Any]) -> tf.Tensor | tf.RaggedTensor:
+    is_uneven = len({len(row) for row in nested if isinstance(row, list)}) > 1
+    return tf.ragged.constant(nested) if is_uneven else tf.convert_to_tensor(nested)

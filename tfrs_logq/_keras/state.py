@@ -46,14 +46,13 @@ class StatefulLayer(Layer):
         name = f"{variable_scope(self.name)}/{name}"
         return tf.Variable(value, trainable=False, name=name, shape=[None] if resizable else None)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self._check_restored_format()
-        return super().__call__(*args, **kwargs)
-
     def _check_restored_format(self) -> None:
         """A checkpoint writes straight into the variables, so it can be refused only on use."""
-        with tf.init_scope():
+        if tf.executing_eagerly():
             self._require_known_format(self._format_version.numpy())
+        elif tf.compat.v1.executing_eagerly_outside_functions():
+            with tf.init_scope():
+                self._check_restored_format()
 
     def _require_known_format(self, version: Any) -> None:
         if version > FORMAT_VERSION:

@@ -1,18 +1,19 @@
 """Catches callback lists in which Keras would ignore or misread the ranking metrics."""
 
-import inspect
 import warnings
 from collections.abc import Collection
 from typing import Any
 
 import tensorflow as tf
 
+from tfrs_logq._keras import internals
+
 
 def check_neighbours(source: tf.keras.callbacks.Callback, log_names: Collection[str]) -> None:
     """Checks the callbacks that run with `source`, which logs `log_names` (higher is better)."""
     keras = tf.keras.callbacks
     runs_earlier = True
-    for callback in _callbacks_running_with(source):
+    for callback in internals.callbacks_running_with(source):
         runs_earlier = runs_earlier and callback is not source
         name = type(callback).__name__
         reorder = f"List {type(source).__name__} before {name} in `callbacks`"
@@ -39,14 +40,3 @@ def _maximises(callback: Any) -> bool:
     if is_better is None:
         return getattr(callback, "mode", "max") == "max"
     return bool(is_better(float("inf"), 0.0))
-
-
-def _callbacks_running_with(source: tf.keras.callbacks.Callback) -> list[Any]:
-    """Keras gives a callback no link to its list, so look for that list among the callers."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        caller = frame.f_locals.get("self")
-        if isinstance(caller, tf.keras.callbacks.CallbackList):
-            return caller.callbacks if source in caller.callbacks else []
-        frame = frame.f_back
-    return []

@@ -1,16 +1,19 @@
 """Probabilities from a table of exact counts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core import tracing
 from tfrs_logq._core.checks import Checks
-from tfrs_logq._keras import base, state
+from tfrs_logq._keras import base, internals, state
 from tfrs_logq.frequency import _counting
-from tfrs_logq.frequency._base import Frequency
+from tfrs_logq.frequency._base import Frequency, Reading
+
+# Fewer items may have equal counts by design or by chance.
+_IMPLAUSIBLY_FLAT = 20
 
 
 @base.registered
@@ -39,6 +42,7 @@ class ItemFrequency(Frequency):
         # String ids, in key order: their joined bytes, and where each starts and the last ends.
         self._words = self._add_state("words", nothing, resizable=True)
         self._offsets = self._add_state("offsets", nothing, resizable=True)
+        self._corrects_batches = False
 
     @classmethod
     def from_counts(cls, ids: Any, counts: Any, **kwargs: Any) -> "ItemFrequency":
@@ -62,34 +66,64 @@ class ItemFrequency(Frequency):
         """
         self.load_own_variables(_table("data", *_counting.count(data)))
 
-    @tracing.plain_python
-    def call(self, ids: Any, training: bool | None = None) -> tf.Tensor:
-        """`training` is unused, and accepted so that the frequency layers are interchangeable."""
-        return self._estimate(Checks(), "ids", id_ops.as_ids("ids", ids), training)
+    @classmethod
+    def of_catalogue(cls, catalogue: Any, name: str) -> "ItemFrequency":
+        """A table that serves only to list the ids in `catalogue`."""
+        ids, counts = _counting.count(catalogue, "catalogue")
+        if len(ids) == 0:
+            raise ValueError("`catalogue` must hold at least one id, got none.")
+        return cls.from_counts(ids, counts, name=name)
 
-    def _estimate(self, checks: Checks, name: str, ids: tf.Tensor, training: Any) -> tf.Tensor:
-        counts, _ = self._look_up(checks, name, ids)
-        return self._probabilities(checks, counts, self._total)
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        super().load_own_variables(store)
+        if self._corrects_batches:
+            # Steps that are already traced will not ask again.
+            self._check_spread()
 
-    def _require_usable(self, checks: Checks, name: str, ids: tf.Tensor) -> None:
+    def warn_if_flat(self) -> None:
+        if tf.executing_eagerly() and self._corrects_batches:
+            return
+        if (
+            tf.compat.v1.executing_eagerly_outside_functions()
+            and not internals.only_infers_shapes()
+        ):
+            self._corrects_batches = True
+            self._check_spread()
+
+    def _check_spread(self) -> None:
+        with tf.init_scope():
+            counts = self._counts.numpy()
+        counts = counts[counts > 0]
+        self._notices.warn(
+            len(counts) >= _IMPLAUSIBLY_FLAT and counts.min() == counts.max(),
+            f"ItemFrequency {self.name!r} has the same count for every item, so it leaves in-batch "
+            "negatives uncorrected. Call `adapt` on the item of every training row, repeats "
+            "included, not on the catalogue.",
+        )
+
+    def _read(
+        self, checks: Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
+    ) -> Reading:
         self._require_counts(checks, self._total)
-        state.require_id_kind(checks, name, ids, self._id_kind)
+        return self.look_up(ids)
 
-    def _look_up(self, checks: Checks, name: str, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each id's count, and whether the table lists it."""
-        self._require_counts(checks, self._total)
-        self._require_kind(checks, name, ids)
-        wanted = tf.reshape(id_ops.keys(ids), [-1])
-        keys, counts = self._keys.value(), self._counts.value()
+    def look_up(self, ids: tf.Tensor) -> Reading:
+        """For [N] `ids`. An id that is listed with a count of 0 is known."""
+        wanted, keys = id_ops.keys(ids), self._keys.value()
         rows = id_ops.position(keys, wanted)
         listed = tf.gather(keys, rows) == wanted
-        counts = tf.gather(counts, rows) * tf.cast(listed, tf.int64)
-        return tf.reshape(counts, tf.shape(ids)), tf.reshape(listed, tf.shape(ids))
+        counts = tf.gather(self._counts.value(), rows) * tf.cast(listed, tf.int64)
+        return Reading(counts, self._total, listed)
 
-    def _num_items(self) -> tf.Tensor:
-        return tf.size(self._keys.value())
+    def num_items(self, checks: Checks, name: str, ids: tf.Tensor) -> tf.Tensor:
+        """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
+        self._check_restored_format()
+        self._require_counts(checks, self._total)
+        state.require_id_kind(checks, name, ids, self._id_kind)
+        return checks.after(tf.size(self._keys.value()))
 
-    def _ids_at(self, checks: Checks, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    def ids_at(self, checks: Checks, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        """The listed ids with these numbers, which are below `num_items`."""
         if dtype == tf.string:
             offsets = self._offsets.value()
             starts = tf.gather(offsets, rows)

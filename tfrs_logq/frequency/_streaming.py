@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfrs_logq._core import checks as check
 from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core import replicas, tracing
+from tfrs_logq._core import replicas
 from tfrs_logq._keras import base, state
-from tfrs_logq.frequency._base import Frequency
+from tfrs_logq.frequency._base import Frequency, Reading
 
 
 @base.registered
@@ -54,37 +54,36 @@ class StreamingFrequency(Frequency):
         self._draws = self._add_state("draws", np.int64(0))
         self._total = self._add_state("total", np.float64(0))
 
-    @tracing.plain_python
-    def call(self, ids: Any, training: bool | None = None) -> tf.Tensor:
-        return self._estimate(check.Checks(), "ids", id_ops.as_ids("ids", ids), training)
-
-    def _estimate(
-        self, checks: check.Checks, name: str, ids: tf.Tensor, training: Any
-    ) -> tf.Tensor:
+    def _read(
+        self, checks: check.Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
+    ) -> Reading:
         learns = base.explicit_training(self, training)
-        self._require_kind(checks, name, ids)
-        keys = checks.after(tf.reshape(id_ops.keys(ids), [-1]))
+        keys = checks.after(id_ops.keys(ids))
         if learns:
-            self._count(checks, replicas.gather(keys), state.id_kind(ids))
+            draws = tf.ones_like(keys) if valid is None else tf.cast(valid, tf.int64)
+            self._count(checks, replicas.gather(tf.stack([keys, draws], 1)), state.id_kind(ids))
         else:
             self._require_counts(checks, self._total)
         counts = tf.reduce_min(self._decayed(self._cells(keys), self._draws), 1)
-        return self._probabilities(checks, tf.reshape(counts, tf.shape(ids)), self._total)
+        return Reading(counts, self._total.value(), None if learns else counts > 0)
 
-    def _count(self, checks: check.Checks, keys: tf.Tensor, id_kind: tf.Tensor) -> None:
-        added = checks.or_else(tf.size(keys, tf.int64), tf.constant(0, tf.int64))
+    def _count(self, checks: check.Checks, rows: tf.Tensor, id_kind: tf.Tensor) -> None:
+        """`rows` is [N, 2]: a key, and how many draws it stands for."""
+        keys, draws = tf.unstack(rows, 2, 1)
+        draws = checks.or_else(draws, tf.constant(0, tf.int64))
+        added = tf.reduce_sum(draws)
         now = self._draws + added
         cells = tf.reshape(self._cells(keys), [-1])
         # Every copy of a cell carries the same new value, so the order of the writes is no matter.
         codes = id_ops.codes(cells)
-        hits = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float64), codes, tf.size(cells))
-        counts = self._decayed(cells, now) + tf.gather(hits, codes)
-        touched = tf.fill(tf.shape(cells), now)
-        if checks.may_give_nan:
-            # A failed check cannot stop the writes here, so they put back what was there.
-            counts = checks.or_else(counts, tf.gather(self._counts, cells))
-            touched = checks.or_else(touched, tf.gather(self._touched, cells))
-        replicas.scatter(self._counts, cells, counts)
+        draws = tf.reshape(
+            tf.tile(tf.cast(draws, tf.float64)[:, None], [1, self._num_hashes]), [-1]
+        )
+        hits = tf.gather(tf.math.unsorted_segment_sum(draws, codes, tf.size(cells)), codes)
+        # Padding, or a check that failed under XLA, puts back what was there.
+        counts, before = tf.gather(self._counts, cells), tf.gather(self._touched, cells)
+        touched = tf.where(hits > 0, now, before)
+        replicas.scatter(self._counts, cells, counts * self._decay(touched - before) + hits)
         replicas.scatter(self._touched, cells, touched)
         replicas.assign(self._total, self._total * self._decay(added) + tf.cast(added, tf.float64))
         replicas.assign(self._draws, now)

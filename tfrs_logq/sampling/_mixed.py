@@ -10,8 +10,15 @@ from tfrs_logq._core import checks as check
 from tfrs_logq._core import ids as id_ops
 from tfrs_logq._core import replicas, tracing
 from tfrs_logq._keras import base, state
-from tfrs_logq.frequency import ItemFrequency, _counting
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency, checked_frequency
+
+_MODE_MARK = "_tfrs_logq_sampler_mode"
+
+
+def sampler_mode(*tensors: Any) -> str | None:
+    """The mode of the `MixedNegatives` that returned one of these very tensors, if any did."""
+    return next((getattr(t, _MODE_MARK) for t in tensors if hasattr(t, _MODE_MARK)), None)
 
 
 @base.registered
@@ -61,7 +68,7 @@ class MixedNegatives(state.StatefulLayer):
         self._given_seed = None if seed is None else check.integer("seed", seed, minimum=0)
         self._cross_replica = check.flag("cross_replica", cross_replica)
         self._frequency = checked_frequency(frequency)
-        self._catalogue = _checked_catalogue(catalogue, frequency)
+        self._catalogue = _checked_catalogue(catalogue, frequency, f"{self.name}_catalogue")
         # Python's generator is the one that `keras.utils.set_random_seed` fixes.
         first = random.getrandbits(31) if seed is None else seed
         self._seed = self._add_state("seed", np.int64(first))
@@ -72,27 +79,40 @@ class MixedNegatives(state.StatefulLayer):
         self, batch_item_ids: Any, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """`training` is needed only with a `StreamingFrequency`, which counts the batch's ids."""
-        name, checks = "batch_item_ids", check.Checks()
-        batch = checks.vector(name, id_ops.as_ids(name, batch_item_ids))
-        catalogue = self._frequency if self._catalogue is None else self._catalogue
-        assert isinstance(catalogue, ItemFrequency)
-        catalogue._require_usable(checks, name, batch)
-        num_items = checks.after(catalogue._num_items())
-        drawn = catalogue._ids_at(checks, self._rows(num_items), batch.dtype)
-        batch = checks.after(batch)
-        ids = tf.concat([batch, drawn], 0)
+        return self.draw(check.Checks(), "batch_item_ids", batch_item_ids, training)
+
+    @tracing.plain_python
+    def draw(
+        self,
+        checks: check.Checks,
+        name: str,
+        ids: Any,
+        training: Any,
+        valid: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """`call` for another layer. Where `valid` is false, a slot is padding and not among B."""
+        self._check_restored_format()
+        batch = checks.vector(name, id_ops.as_ids(name, ids, checks, valid))
+        num_items = self._listing().num_items(checks, name, batch)
+        drawn = self._listing().ids_at(checks, self._rows(num_items), batch.dtype)
+        ids = tf.concat([checks.after(batch), drawn], 0)
         uniform = 1 / tf.cast(num_items, tf.float64)
         if self._mode == "mixed":
-            counts, listed = catalogue._look_up(checks, name, ids)
-            p = self._popularity(checks, name, batch, drawn, training)
-            if catalogue is self._frequency:
-                # An item listed with a count of 0 truly never comes from the batch.
-                p *= tf.cast(~listed | (counts > 0), tf.float64)
-            q = self._mixture(tf.size(batch), p, uniform * tf.cast(listed, tf.float64))
+            valid = tf.ones_like(batch, tf.bool) if valid is None else tf.reshape(valid, [-1])
+            from_batch = tf.concat([valid, tf.zeros_like(drawn, tf.bool)], 0)
+            q = self._mixture(checks, name, ids, from_batch, uniform, training)
         else:
             q = tf.fill(tf.shape(ids), uniform)
         replicas.assign(self._calls, checks.or_else(self._calls + 1, self._calls.value()))
-        return ids, checks.or_nan(tf.cast(q, self.dtype))
+        q = checks.or_nan(tf.cast(q, self.dtype))
+        for tensor in (ids, q):
+            setattr(tensor, _MODE_MARK, self._mode)
+        return ids, q
+
+    def _listing(self) -> ItemFrequency:
+        catalogue = self._frequency if self._catalogue is None else self._catalogue
+        assert isinstance(catalogue, ItemFrequency)
+        return catalogue
 
     def _rows(self, num_items: tf.Tensor) -> tf.Tensor:
         if self._num_uniform is None:
@@ -107,16 +127,24 @@ class MixedNegatives(state.StatefulLayer):
             dtype=tf.int64,
         )
 
-    def _popularity(
-        self, checks: check.Checks, name: str, batch: tf.Tensor, drawn: tf.Tensor, training: Any
+    def _mixture(
+        self,
+        checks: check.Checks,
+        name: str,
+        ids: tf.Tensor,
+        from_batch: tf.Tensor,
+        uniform: tf.Tensor,
+        training: Any,
     ) -> tf.Tensor:
-        own = self._frequency._estimate(checks, name, batch, training)
-        others = self._frequency._estimate(checks, name, drawn, training=False)
-        return tf.cast(tf.concat([own, others], 0), tf.float64)
-
-    def _mixture(self, batch_size: tf.Tensor, p: tf.Tensor, uniform: tf.Tensor) -> tf.Tensor:
         assert self._num_uniform is not None
-        num_uniform = self._num_uniform
+        self._frequency.warn_if_flat()
+        p = tf.cast(self._frequency.estimate(checks, name, ids, training, from_batch), tf.float64)
+        counts, _, listed = self._listing().look_up(ids)
+        if self._listing() is self._frequency:
+            # An item listed with a count of 0 truly never comes from the batch.
+            p *= tf.cast(tf.logical_not(listed) | (counts > 0), tf.float64)
+        uniform *= tf.cast(listed, tf.float64)
+        batch_size, num_uniform = tf.reduce_sum(tf.cast(from_batch, tf.int32)), self._num_uniform
         if self._cross_replica:
             batch_size, num_uniform = replicas.total(batch_size), num_uniform * replicas.count()
         in_batch = tf.cast(tf.maximum(batch_size - 1, 0), tf.float64)
@@ -141,7 +169,7 @@ class MixedNegatives(state.StatefulLayer):
         return cls(**{**config, **layers})
 
 
-def _checked_catalogue(catalogue: Any, frequency: Frequency) -> ItemFrequency | None:
+def _checked_catalogue(catalogue: Any, frequency: Frequency, name: str) -> ItemFrequency | None:
     if catalogue is None and not isinstance(frequency, ItemFrequency):
         raise ValueError(
             "`catalogue` is None, but a StreamingFrequency does not know which ids exist. Pass "
@@ -149,7 +177,4 @@ def _checked_catalogue(catalogue: Any, frequency: Frequency) -> ItemFrequency | 
         )
     if catalogue is None or isinstance(catalogue, ItemFrequency):
         return catalogue
-    ids, counts = _counting.count(catalogue, "catalogue")
-    if len(ids) == 0:
-        raise ValueError("`catalogue` must hold at least one id, got none.")
-    return ItemFrequency.from_counts(ids, counts)
+    return ItemFrequency.of_catalogue(catalogue, name)

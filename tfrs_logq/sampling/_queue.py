@@ -68,6 +68,7 @@ class CandidateQueue(state.StatefulLayer):
     def call(
         self, embeddings: Any, ids: Any, probabilities: Any, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        self._check_restored_format()
         learns = base.explicit_training(self, training)
         checks = check.Checks()
         embeddings = check.floating("embeddings", embeddings)
@@ -75,7 +76,7 @@ class CandidateQueue(state.StatefulLayer):
         length, width = check.size(embeddings, 0), check.size(embeddings, 1)
         message = f"`embeddings` has width {{}}, but `embedding_dim` is {self._embedding_dim}."
         checks.require(width == self._embedding_dim, message, width)
-        ids = checks.vector("ids", id_ops.as_ids("ids", ids), length, "embeddings")
+        ids = checks.vector("ids", id_ops.as_ids("ids", ids, checks), length, "embeddings")
         state.require_id_kind(checks, "ids", ids, self._id_kind)
         q = probabilities if tf.is_tensor(probabilities) else tf.constant(probabilities, self.dtype)
         q = checks.per_item("probabilities", q, length, "embeddings")

@@ -1,0 +1,61 @@
+"""Padded slots, as other layers pass them to the tables and the sampler."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.frequency.state import snapshot, unchanged
+from tfrs_logq._core.checks import Checks
+from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
+from tfrs_logq.sampling import MixedNegatives
+
+pytestmark = pytest.mark.keras2
+
+IDS = np.array([1, 2, 99, 2, 1, 3])
+VALID = np.array([True, True, False, True, False, True])
+MODES = {"eager": lambda f: f, "xla": lambda f: tf.function(f, jit_compile=True, autograph=False)}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_streaming_table_counts_no_padding(mode):
+    padded, cut = (StreamingFrequency(64, half_life=4) for _ in range(2))
+    learn = MODES[mode](lambda ids, valid: padded.estimate(Checks(), "ids", ids, True, valid))
+    ids, valid = IDS.reshape(2, 3), VALID.reshape(2, 3)
+    for mask in (valid & False, valid, ~valid, valid & False):
+        q = learn(tf.constant(ids), tf.constant(mask)).numpy()
+        assert np.isfinite(q).all()
+        assert_allclose(q[mask], cut(ids[mask], training=True), 1e-6)
+        for name, value in snapshot(cut).items():
+            assert_allclose(snapshot(padded)[name], value, 1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_sampler_draws_as_without_padding(mode, streaming):
+    def sampler():
+        table = StreamingFrequency(64) if streaming else ItemFrequency.from_counts([1, 2], [1, 3])
+        return MixedNegatives(table, 5, seed=0, catalogue=[1, 2, 3, 4] if streaming else None)
+
+    padded, cut = sampler(), sampler()
+    draw = MODES[mode](lambda ids, valid: padded.draw(Checks(), "ids", ids, True, valid))
+    floats = tf.constant(np.where(VALID, IDS, np.nan), tf.float32)
+    for valid in (VALID & False, VALID):
+        ids, q = draw(floats, tf.constant(valid))
+        expected_ids, expected_q = cut(IDS[valid], training=True)
+        kept = np.append(valid, [True] * 5)
+        assert np.isfinite(q).all()
+        assert_array_equal(ids[kept], expected_ids)
+        assert_allclose(q[kept], expected_q, 1e-6)
+
+
+def test_a_failed_check_of_the_caller_holds_back_the_counts():
+    table = StreamingFrequency(8)
+
+    def learn(is_sound):
+        checks = Checks()
+        checks.require(is_sound, "unsound")
+        return table.estimate(checks, "ids", tf.constant(IDS), True, tf.constant(VALID))
+
+    with unchanged(table):
+        assert np.isnan(MODES["xla"](learn)(tf.constant(False))).all()

@@ -1,0 +1,171 @@
+"""One test for each assumption about the insides of Keras and TensorFlow."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.workflows.toy import IS_KERAS_3, keras
+from tfrs_logq._keras import base, internals
+
+X = np.ones((2, 1), np.float32)
+
+
+class Probe(keras.Model):
+    """Notes what `question` answers in each call."""
+
+    def __init__(self, question):
+        super().__init__()
+        self.dense, self.mean = keras.layers.Dense(1), keras.metrics.Mean()
+        answers = []
+        self.answers = lambda: set(answers)
+        self.forget = answers.clear
+        self.ask = lambda: answers.append(question())
+
+    def call(self, x):
+        self.ask()
+        return self.dense(x)
+
+
+def built(question):
+    model = Probe(question)
+    model(X)
+    model.compile("sgd", "mse")
+    model.forget()
+    return model
+
+
+def fit(model, **arguments):
+    model.fit(X, X, verbose=0, **arguments)
+    return model
+
+
+def test_is_taped_knows_what_a_tape_watches():
+    watched, other = tf.ones(1), tf.ones(1)
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        assert internals.is_taped(other, 2 * watched) and not internals.is_taped(other)
+    assert not internals.is_taped(watched)
+
+
+def test_a_tape_is_recording_in_fit_but_not_in_evaluate():
+    model = built(internals.tape_is_recording)
+    model.evaluate(X, X, verbose=0)
+    assert model.answers() == {False}
+    assert True in fit(model).answers()
+
+
+def test_keras_names_the_graph_of_a_functional_call():
+    answers = []
+
+    class Layer(keras.layers.Layer):
+        def call(self, x):
+            answers.append(internals.only_infers_shapes())
+            return x
+
+    Layer()(keras.Input((1,)))
+    assert set(answers) == {True}
+
+
+def test_keras_names_the_graph_in_which_it_rebuilds_a_model():
+    model = Probe(internals.only_infers_shapes)
+    model.build_from_config({"input_shape": (2, 1)})
+    assert model.answers() == {True}
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["only_infers_shapes", "is_exporting", "traces_concrete_function", "traces_dataset_function"],
+)
+def test_a_training_step_is_none_of_the_special_graphs(question):
+    ask = getattr(internals, question)
+    assert not ask()
+    model = fit(built(lambda: ask() if internals.tape_is_recording() else False))
+    assert model.answers() == {False}
+
+
+@pytest.mark.parametrize("way", ["export", "saved_model"])
+def test_exporting_can_be_told(way, tmp_path):
+    model = built(internals.is_exporting)
+    model.export(str(tmp_path)) if way == "export" else tf.saved_model.save(model, str(tmp_path))
+    assert model.answers() == {True}
+
+
+def test_a_request_for_a_concrete_function_is_on_the_stack():
+    model = built(internals.traces_concrete_function)
+    tf.function(model).get_concrete_function(X)
+    assert model.answers() == {True}
+
+
+def test_a_dataset_function_is_on_the_stack():
+    model = built(internals.traces_dataset_function)
+    tf.data.Dataset.from_tensors(X).map(model)
+    assert model.answers() == {True}
+
+
+def test_the_running_model_is_on_the_stack():
+    model = built(lambda: any(m is model.mean for m in internals.metrics_of_running_model()))
+    model(X)
+    assert model.answers() == {False}
+    assert True in fit(model).answers()
+
+
+def test_the_callback_list_is_on_the_stack():
+    seen, other = [], keras.callbacks.Callback()
+    source = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda logs: seen.extend(internals.callbacks_running_with(source))
+    )
+    fit(built(bool), callbacks=[other, source])
+    assert seen.index(other) < seen.index(source)
+    assert internals.callbacks_running_with(source) == []
+
+
+def test_a_keras_mask_is_an_attribute_of_its_tensor():
+    embedded = keras.layers.Embedding(2, 1, mask_zero=True)(tf.constant([[1, 0]]))
+    assert internals.keras_mask(embedded).numpy().tolist() == [[True, False]]
+    assert internals.keras_mask(tf.ones(1)) is None
+
+
+def test_only_keras_2_flags_a_compiled_loss():
+    model, loss = built(bool), keras.losses.MeanSquaredError()
+    assert not internals.compile_divides_by_replicas(loss)
+    model.compile("sgd", loss)
+    fit(model)
+    assert internals.compile_divides_by_replicas(loss) == (not IS_KERAS_3)
+
+
+def test_a_layer_lists_its_metrics_in_one_place():
+    layer = keras.layers.Layer()
+    layer.held = [keras.metrics.Mean()]
+    assert len(layer.metrics) == 1
+    internals.forget_metrics(layer)
+    assert layer.metrics == [] and len(layer.held) == 1
+
+
+def test_a_metric_can_be_renamed():
+    metric = keras.metrics.Mean()
+    internals.rename_metric(metric, "other")
+    assert metric.name == metric.get_config()["name"] == "other"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("graph", [False, True])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_arguments_pass_unchanged(graph, by_name):
+    seen = []
+
+    class Layer(base.Layer):
+        def call(self, first, second=None):
+            seen.append(second)
+            return first
+
+    embed = keras.layers.Embedding(2, 1, mask_zero=True)
+
+    def run():
+        masked = embed(tf.constant([[1, 0]]))
+        ragged = tf.ragged.constant([["a"], []])
+        for value in (None, [[1, 2], [3], []], [[], []], ragged, np.array([2**60]), masked):
+            Layer()(masked, second=value) if by_name else Layer()(masked, value)
+            assert seen[-1] is value
+        return Layer()([[1, 2], [3]])
+
+    assert (tf.function(run, autograph=False) if graph else run)().to_list() == [[1, 2], [3]]

@@ -1,0 +1,48 @@
+"""The base of the metrics that see each row of a loss."""
+
+import itertools
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfrs_logq._keras import base, internals, platform
+
+
+class RowMean(tf.keras.metrics.Mean):
+    def __init__(self, name: str, dtype: Any) -> None:
+        platform.require_tensorflow_backend(self)
+        with tf.name_scope(f"{base.variable_scope(name)}_{tf.keras.backend.get_uid('row_mean')}"):
+            super().__init__(name=name, dtype=base.full_precision(dtype))
+
+    def update_state(self, values: Any, *weights: Any, sample_weight: Any = None) -> Any:
+        """Takes [B] `values` and, by position or as `sample_weight`, their weights."""
+        # `compile(metrics=...)` passes `y_true` and `y_pred`, and Keras would average the first.
+        given = [w for w in (*weights, sample_weight) if w is not None]
+        shapes = [tf.convert_to_tensor(part).shape for part in (values, *given)]
+        if len(given) > 1 or shapes[0].rank == 0 or any((s.rank or 0) > 1 for s in shapes):
+            raise ValueError(
+                f"{type(self).__name__} needs a value for each row, got "
+                f"{'a scalar' if shapes[0].rank == 0 else f'shapes {shapes}'}. Pass it in the "
+                "`loss_metrics` of `tfrs_logq.tasks.Retrieval` or `tfrs_logq.layers.RetrievalLoss`."
+            )
+        return super().update_state(values, *map(self._nan_if_negative, given))
+
+    def _nan_if_negative(self, weights: Any) -> tf.Tensor:
+        # Weights of both signs give no mean, and Keras would report 0 where they cancel.
+        weights = tf.cast(tf.convert_to_tensor(weights, dtype_hint=self.dtype), self.dtype)
+        return tf.where(weights < 0, tf.constant(math.nan, self.dtype), weights)
+
+    def claim_name(self) -> None:
+        """Numbers this metric if another in the model has its name: logs would keep only one."""
+        everyone = internals.metrics_of_running_model()
+        namesakes = [metric for metric in everyone if metric.name == self.name]
+        if not any(metric is self for metric in namesakes):
+            return
+        keeper = next((m for m in namesakes if not isinstance(m, RowMean)), namesakes[0])
+        if keeper is not self:
+            taken = {metric.name for metric in everyone}
+            names = (f"{self.name}_{number}" for number in itertools.count(1))
+            internals.rename_metric(self, next(name for name in names if name not in taken))
+
+    _claim_name = claim_name
