@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrs_logq.sampling import group_by_query
+from tfrs_logq.sampling import _buffering, group_by_query
 
 pytestmark = pytest.mark.keras2
 
@@ -95,6 +95,86 @@ def test_structures_of_rows(structure, query_id):
             assert tf.reduce_all(got == want)
 
 
+def uneven_features(row):
+    values = tf.range(row % 4) + row
+    return {
+        "row": row,
+        "user": row % 3,
+        "words": tf.strings.as_string(values),
+        "nested": tf.ragged.range(values % 3, row_splits_dtype=tf.int32),
+        "sparse": tf.sparse.from_dense(values),
+        "fixed_sparse": tf.SparseTensor([[0, row % 5]], [row], [1, 5]),
+        "unknown_rank": tf.numpy_function(lambda row: np.full((2, 1), row), [row], tf.int64),
+    }
+
+
+def as_lists(feature):
+    if isinstance(feature, tf.SparseTensor):
+        feature = tf.sparse.to_dense(feature)
+    return feature.numpy().tolist() if isinstance(feature, tf.Tensor) else feature.to_list()
+
+
+@pytest.mark.parametrize(
+    ("query_id", "names"),
+    [
+        ("user", ["words", "nested"]),
+        ("user", ["words", "nested", "sparse", "fixed_sparse", "unknown_rank"]),
+        (lambda row: row["user"], ["words", "sparse"]),
+    ],
+)
+def test_uneven_features_come_as_from_batch(query_id, names):
+    def rows_at(positions):
+        rows = Dataset.from_tensor_slices(positions).map(uneven_features)
+        rows = rows.map(lambda row: {name: row[name] for name in ["row", "user", *names]})
+        words = rows.map(lambda row: row["words"]).ragged_batch(2).unbatch()
+        return Dataset.zip(
+            {**{n: rows.map(lambda row, n=n: row[n]) for n in rows.element_spec}, "words": words}
+        )
+
+    rows = rows_at(np.arange(18))
+    batches = rows.apply(group_by_query(query_id, 2, 2, buffer_size=12))
+    assert batches.element_spec == rows.batch(2).element_spec
+    batches = list(batches)
+    order = np.concatenate([batch["row"] for batch in batches])
+    assert sorted(order) == list(range(18))
+    for batch, expected in zip(batches, rows_at(order).batch(2), strict=True):
+        assert batch["user"][0] == batch["user"][1]
+        assert tf.nest.map_structure(as_lists, batch) == tf.nest.map_structure(as_lists, expected)
+
+
+def test_dense_feature_of_unknown_length():
+    def rows(length):
+        return Dataset.range(6).map(lambda row: (row % 2, tf.fill([length(row)], row)))
+
+    (batch,) = rows(lambda row: row // 9 + 2).apply(group_by_query(0, 6))
+    assert sorted(batch[1].numpy().tolist()) == [[row, row] for row in range(6)]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"varies.*ragged_batch\(1024\)"):
+        list(rows(lambda row: row).apply(group_by_query(0, 6)))
+    (batch,) = rows(lambda row: row).ragged_batch(1024).unbatch().apply(group_by_query(0, 6))
+    assert sorted(batch[1].to_list()) == [[row] * row for row in range(6)]
+
+
+def test_a_seed_keeps_its_order_whatever_the_chunks():
+    # A prime buffer is read row by row, and one of 144 rows in chunks of 12.
+    first, second = (epoch(grouped(UNEVEN, 1, buffer_size=size, seed=0)) for size in (107, 144))
+    assert first == second
+
+
+def test_endless_rows_start_before_the_buffer_is_full():
+    rows = Dataset.range(64).repeat().enumerate()
+    position, _ = next(iter(rows.apply(group_by_query(1, 32, seed=0))))
+    assert position.numpy().max() < 2**15
+
+
+def test_endless_rows_come_once_and_reach_the_full_buffer(monkeypatch):
+    monkeypatch.setattr(_buffering, "FIRST_ROWS", 10)
+    rows = Dataset.counter().apply(group_by_query(lambda row: row % 7, 6, buffer_size=96, seed=0))
+    buffers = np.reshape(list(rows.take(48)), (3, 96))
+    np.testing.assert_array_equal(np.sort(buffers).ravel(), np.arange(288))
+    assert buffers[0, :24].max() == 23
+    assert np.ptp(buffers[1:, :24], axis=1).min() > 48
+
+
 def test_unknown_and_zero_length():
     transform = group_by_query(lambda row: row % 2, 4)
     rows = Dataset.range(9).filter(lambda row: row > 2).apply(transform)
@@ -114,5 +194,9 @@ def test_bad_rows():
         rows.apply(group_by_query("usr", 2))
     with pytest.raises(ValueError, match="`query_id` must hold integers or strings"):
         rows.apply(group_by_query("rating", 2))
+    with pytest.raises(ValueError, match="must be dense, ragged or sparse tensors"):
+        rows.map(lambda row: {**row, "none": None}).apply(group_by_query("user", 2))
+    with pytest.raises(ValueError, match="not batched"):
+        rows.batch(2).apply(group_by_query(lambda row: row["user"], 2))
     with pytest.raises(ValueError, match="not batched"):
         rows.batch(2).apply(group_by_query("user", 2))

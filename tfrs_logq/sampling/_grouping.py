@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from tfrs_logq._core import checks as check
 from tfrs_logq._core import ids as id_ops
+from tfrs_logq.sampling import _buffering
 
 
 def group_by_query(
@@ -22,7 +24,9 @@ def group_by_query(
 
     Each epoch deals every query's rows anew into groups of `group_size`, shuffles the groups and
     cuts them into batches. Every row appears once. A query's last group may be smaller, and a
-    batch's edge may cut a group.
+    batch's edge may cut a group. Apply it before `repeat`, or a group may hold one row twice.
+
+    Features may be dense, ragged or sparse. As in `batch`, a dense one must keep its shape.
 
     Args:
         query_id: Where an unbatched row has its query's id: a dictionary key, a tuple index, or a
@@ -42,22 +46,19 @@ def group_by_query(
     # A whole number of batches, so that only the epoch's last batch is short.
     buffer_size = batch_size * math.ceil(check.integer("buffer_size", buffer_size) / batch_size)
 
-    def keys_of(rows: Any) -> tf.data.Dataset:
-        """The query keys of one buffer, as a single element."""
-        if not callable(query_id):
-            return tf.data.Dataset.from_tensors(_keys(_field(rows, query_id)))
-        ids = tf.data.Dataset.from_tensor_slices(rows).map(query_id)
-        return _buffers(ids, buffer_size).map(_keys)
-
-    def batches(buffer: tuple[Any], random: tf.Tensor) -> tf.data.Dataset:
-        (rows,) = buffer
-        order = keys_of(rows).map(lambda keys: _grouped_order(keys, group_size, random))
-        return order.rebatch(batch_size).map(
-            lambda indices: tf.nest.map_structure(lambda column: tf.gather(column, indices), rows)
-        )
-
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
-        buffers = _buffers(dataset, buffer_size)
+        rows, ids_of, unpack = _packed(dataset, query_id)
+
+        def batches(buffer: tuple[Any], random: tf.Tensor) -> tf.data.Dataset:
+            (columns,) = buffer
+            order = _grouped_order(_keys(ids_of(columns)), group_size, random)
+            return (
+                tf.data.Dataset.from_tensors(order)
+                .rebatch(batch_size)
+                .map(lambda at: unpack(tf.nest.map_structure(lambda c: tf.gather(c, at), columns)))
+            )
+
+        buffers = _buffering.buffers(rows, buffer_size, batch_size)
         randoms = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
         grouped = tf.data.Dataset.zip((buffers, randoms)).flat_map(batches)
         num_rows = tf.get_static_value(dataset.cardinality())
@@ -68,13 +69,32 @@ def group_by_query(
     return transform
 
 
-def _buffers(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    """Batches, each in a 1-tuple.
+def _packed(
+    dataset: tf.data.Dataset, query_id: str | int | Callable[..., tf.Tensor]
+) -> tuple[tf.data.Dataset, Callable, Callable]:
+    """Rows to hold, and functions that give the query ids and the features of a batch of them."""
+    structure = dataset.element_spec
+    specs = tf.nest.flatten(structure)
+    if not callable(query_id) and not any(map(_buffering.needs_packing, specs)):
+        # A `map` over single rows would take several times as long as all the rest.
+        return dataset, partial(_field, key=query_id), lambda rows: rows
 
-    The `zip` keeps tf.data from fusing the batch with a `map` before it. The fused operation pays
-    for all `size` rows, in time and memory, however few there are.
-    """
-    return tf.data.Dataset.zip((dataset,)).batch(size)
+    packings = list(map(_buffering.packing, specs))
+
+    def pack(row: Any) -> tuple[tf.Tensor, tuple]:
+        if callable(query_id):
+            ids = query_id(*row) if type(row) is tuple else query_id(row)
+        else:
+            ids = _field(row, query_id)
+        features = zip(packings, tf.nest.flatten(row), strict=True)
+        key = _keys(id_ops.as_ids("query_id", ids)[tf.newaxis])[0]
+        return key, tuple([packing.pack(feature) for packing, feature in features])
+
+    def unpack(rows: tuple[tf.Tensor, tuple]) -> Any:
+        columns = zip(packings, rows[1], strict=True)
+        return tf.nest.pack_sequence_as(structure, [way.unpack(*parts) for way, parts in columns])
+
+    return tf.data.Dataset.zip((dataset,)).map(pack), lambda packed: packed[0], unpack
 
 
 def _field(row: Any, key: str | int) -> Any:

@@ -1,0 +1,61 @@
+"""Measures the memory and time of `group_by_query`: python benchmarks/grouping_cost.py
+
+Each case runs in a fresh process. Memory is how far the process's peak, as Linux reports it, rises
+above what it held once the input existed and a small dataset had been grouped.
+"""
+
+import argparse
+import time
+
+import numpy as np
+import tensorflow as tf
+from process_memory import in_fresh_process, peak_rise
+
+from tfrs_logq.sampling import group_by_query
+
+NUM_FEATURES = 8
+BATCH_SIZE = 1024
+EPOCHS = 3
+
+
+def make_rows(num_rows: int) -> tf.data.Dataset:
+    """About 20 rows per query."""
+    values = np.random.default_rng(0).integers(num_rows // 20, size=(NUM_FEATURES, num_rows))
+    return tf.data.Dataset.from_tensor_slices({str(i): column for i, column in enumerate(values)})
+
+
+def measure(num_rows: int, endless: bool, by_function: bool) -> str:
+    group = group_by_query((lambda row: row["0"]) if by_function else "0", BATCH_SIZE)
+    list(make_rows(64).apply(group))
+    rows = make_rows(num_rows)
+    rise = peak_rise()
+    start = time.perf_counter()
+    batches = (rows.repeat() if endless else rows).apply(group)
+    next(iter(batches))
+    first = time.perf_counter() - start
+    if endless:
+        return f"| {num_rows:,} rows under repeat() | {first:.2f} | | {rise():,.0f} | |"
+
+    start = time.perf_counter()
+    for _ in range(EPOCHS):
+        for _ in batches:
+            pass
+    epoch = (time.perf_counter() - start) / EPOCHS
+    own = num_rows * NUM_FEATURES * 8 / 2**20
+    name = f"{num_rows:,} rows, by a {'function' if by_function else 'key'}"
+    return f"| {name} | {first:.2f} | {epoch:.2f} | {rise():,.0f} | {rise() / own:.1f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=600_000)
+    parser.add_argument("--function", action="store_true", help="pass `query_id` as a function")
+    args = parser.parse_args()
+
+    print("| input | first batch, s | epoch, s | MiB | times the rows' bytes |")
+    for num_rows, endless in (args.rows, False), (64, True):
+        print(in_fresh_process(measure, num_rows, endless, args.function), flush=True)
+
+
+if __name__ == "__main__":
+    main()
