@@ -29,9 +29,24 @@ def problems(draw):
     return queries, candidates, relevant, exclude
 
 
+def with_ineligible_excluded(problem, eligible):
+    """The same problem, with a pair in `exclude` for every query and candidate not eligible."""
+    queries, candidates, relevant, exclude = problem
+    barred = np.argwhere(np.tile(~eligible, (len(queries), 1)))
+    return queries, candidates, relevant, np.concatenate([exclude, barred])
+
+
+def some_eligible(seed, num_candidates):
+    random = np.random.default_rng(seed)
+    eligible = random.random(num_candidates) < random.choice([0.2, 0.8, 1])
+    eligible[random.integers(num_candidates)] = True
+    return eligible
+
+
 tilings = st.builds(
     lambda **sizes: mock.patch.multiple(_search, **sizes),
     TILE_BYTES=st.sampled_from([1, 500, 2**20]),
     TILE_CANDIDATES=st.sampled_from([7, 19, 1000]),
     BLOCK_SIZE=st.sampled_from([1, 3, 4, 64]),
+    BLOCKS_PER_RESULT=st.sampled_from([1, 3]),
 )

@@ -32,3 +32,35 @@ def metrics(queries, candidates, relevant, exclude, k):
         covered.update(served)
     names = [f"recall@{k}", f"ndcg@{k}", f"hit_rate@{k}", f"mrr@{k}", f"coverage@{k}"]
     return dict(zip(names, [*np.mean(rows, axis=0), len(covered) / len(candidates)], strict=True))
+
+
+def graded_rows(queries, candidates, relevant, exclude, grades, k):
+    """[queries, 3]: precision, average precision and NDCG. Among equals, lower grades go first."""
+    rows = np.full((len(queries), 3), np.nan)
+    for row, query in enumerate(queries):
+        grade_of = {}
+        for grade, (user, item) in sorted(zip(grades, map(tuple, relevant), strict=True)):
+            if user == row and grade:
+                grade_of[item] = grade
+        if grade_of:
+            scores = best_first(query, candidates, exclude[exclude[:, 0] == row, 1])
+            order = sorted((-score, grade_of.get(item, 0)) for item, score in scores.items())
+            gains = [gain for _, gain in order[:k]]
+            ranks = [rank for rank, gain in enumerate(gains, 1) if gain]
+            dcg, ideal = (
+                sum(gain / math.log2(rank + 1) for rank, gain in enumerate(values[:k], 1))
+                for values in (gains, sorted(grade_of.values(), reverse=True))
+            )
+            precisions = sum(hits / rank for hits, rank in enumerate(ranks, 1))
+            rows[row] = len(ranks) / k, precisions / min(k, len(grade_of)), dcg / ideal
+    return rows
+
+
+def best_first(query, candidates, barred):
+    """The score of each candidate that can be retrieved, in the order of serving."""
+    with np.errstate(invalid="ignore"):
+        scores = (np.asarray(candidates, np.float64) * query).sum(axis=1)
+    order = np.argsort(-scores, kind="stable")
+    return {
+        item: scores[item] for item in order if np.isfinite(scores[item]) and item not in barred
+    }

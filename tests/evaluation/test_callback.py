@@ -63,6 +63,21 @@ def test_history_and_progress_bar(model, ranking, capsys):
     assert f"{MONITOR}: 0.2500" in capsys.readouterr().out
 
 
+def test_metrics_grades_and_eligible(model):
+    options = {"metrics": ["ndcg", "map"], "grades": [1, 3], "eligible": [0, 2, 3]}
+    callback = EvaluateRanking(model.embeddings, [[0, 0], [0, 2]], ks=[1], **options)
+    history = fit(model, callback, epochs=2).history
+    assert history == {"loss": [0, 0], "val_ndcg@1": [1, 1 / 3], "val_map@1": [1, 1]}
+    with pytest.raises(ValueError, match='needs `mode="max"`'):
+        fit(model, callback, callbacks.EarlyStopping("val_map@1"))
+
+
+@pytest.mark.parametrize("name", ["metrics", "grades", "eligible"])
+def test_options_are_checked_before_training(model, name):
+    with pytest.raises(ValueError, match=f"`{name}` must"):
+        EvaluateRanking(model.embeddings, [[0, 0]], **{name: []})
+
+
 def test_early_stopping(model, ranking):
     stop = callbacks.EarlyStopping(MONITOR, mode="max", patience=2, restore_best_weights=True)
     assert len(fit(model, ranking, stop).epoch) == 5

@@ -26,6 +26,15 @@ def test_hand_calculation():
     np.testing.assert_equal(result, expected)
 
 
+def test_eligible():
+    # Without row 3, the query sees rows 2 and 1.
+    counts = np.arange(4)
+    result = evaluate_by_popularity(
+        [[1]], counts[:, None], [[0, 1], [0, 3]], counts, k=2, num_buckets=2, eligible=[0, 1, 2]
+    )
+    assert result["recall"].tolist() == [1, 0] and result["exposure"].tolist() == [0.5, 0.5]
+
+
 @pytest.mark.filterwarnings("ignore:Every pair")
 @settings(derandomize=True, deadline=None, max_examples=80)
 @given(problems(), tilings, st.integers(1, 12), st.integers(1, 5))

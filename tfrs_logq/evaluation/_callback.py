@@ -6,8 +6,9 @@ from typing import Any
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrs_logq.evaluation._inputs import as_cutoffs, as_relevant_and_excluded
-from tfrs_logq.evaluation._metrics import evaluate, metric_names
+from tfrs_logq.evaluation._inputs import as_cutoffs, as_labels, as_selection
+from tfrs_logq.evaluation._measures import as_metrics, by_key
+from tfrs_logq.evaluation._metrics import evaluate
 from tfrs_logq.evaluation._neighbours import check_neighbours
 
 
@@ -23,6 +24,9 @@ class EvaluateRanking(tf.keras.callbacks.Callback):
         exclude: As in `evaluate`.
         ks: As in `evaluate`.
         prefix: Put before each metric's name.
+        metrics: As in `evaluate`.
+        grades: As in `evaluate`.
+        eligible: As in `evaluate`.
     """
 
     def __init__(
@@ -32,6 +36,10 @@ class EvaluateRanking(tf.keras.callbacks.Callback):
         exclude: ArrayLike | None = None,
         ks: Iterable[int] = (20,),
         prefix: str = "val_",
+        *,
+        metrics: Iterable[str] | None = None,
+        grades: ArrayLike | None = None,
+        eligible: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         if not callable(embeddings):
@@ -42,10 +50,12 @@ class EvaluateRanking(tf.keras.callbacks.Callback):
         if not isinstance(prefix, str):
             raise TypeError(f"`prefix` must be a string; received {prefix!r}.")
         self._embeddings = embeddings
-        self._relevant, self._exclude = as_relevant_and_excluded(relevant, exclude)
+        self._labels = as_labels(relevant, exclude, grades)
+        self._eligible = None if eligible is None else as_selection(eligible)
+        self._metrics = as_metrics(metrics)
         self._ks = as_cutoffs(ks)
         self._prefix = prefix
-        self._log_names = [prefix + name for name in metric_names(self._ks)]
+        self._log_names = [prefix + name for name in by_key(self._metrics, self._ks)]
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         check_neighbours(self, self._log_names)
@@ -66,6 +76,17 @@ class EvaluateRanking(tf.keras.callbacks.Callback):
                 "`embeddings` must return the pair (query_embeddings, candidate_embeddings); "
                 f"it returned {type(embeddings).__name__}{length}."
             )
-        metrics = evaluate(*embeddings, self._relevant, self._exclude, self._ks)
+        queries, candidates = embeddings
+        relevant, grades, exclude = self._labels
+        metrics = evaluate(
+            queries,
+            candidates,
+            relevant,
+            exclude,
+            self._ks,
+            metrics=self._metrics,
+            grades=grades,
+            eligible=self._eligible,
+        )
         # In place: both Keras versions hand this one dict to each callback in turn.
         logs.update({self._prefix + name: value for name, value in metrics.items()})

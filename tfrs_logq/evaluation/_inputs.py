@@ -2,35 +2,85 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
+class Labels(NamedTuple):
+    """Int64 pairs of (query row, candidate row). `grades` has one entry per pair of `relevant`."""
+
+    relevant: NDArray
+    grades: NDArray
+    exclude: NDArray
+
+
 def as_embeddings(
-    query_embeddings: ArrayLike, candidate_embeddings: ArrayLike
+    query_embeddings: ArrayLike,
+    candidate_embeddings: ArrayLike,
+    names: tuple[str, str] = ("query_embeddings", "candidate_embeddings"),
 ) -> tuple[NDArray, NDArray]:
     """Returns both matrices in the one dtype they are scored in: float32, or float64 if needed."""
-    queries = _as_matrix(query_embeddings, "query_embeddings")
-    candidates = _as_matrix(candidate_embeddings, "candidate_embeddings")
+    queries, candidates = map(_as_matrix, (query_embeddings, candidate_embeddings), names)
     if queries.shape[1] != candidates.shape[1]:
         raise ValueError(
-            "`query_embeddings` and `candidate_embeddings` must have the same width; "
+            f"`{names[0]}` and `{names[1]}` must have the same width; "
             f"received shapes {queries.shape} and {candidates.shape}."
         )
     dtype = np.float32 if np.result_type(queries, candidates, "f4") == np.float32 else np.float64
     return queries.astype(dtype, copy=False), candidates.astype(dtype, copy=False)
 
 
-def as_relevant_and_excluded(
-    relevant: ArrayLike, exclude: ArrayLike | None
-) -> tuple[NDArray, NDArray]:
-    """Returns both as int64 [N, 2] arrays."""
-    relevant_pairs = _as_pairs(relevant, "relevant")
-    if not len(relevant_pairs):
+def as_labels(relevant: ArrayLike, exclude: ArrayLike | None, grades: ArrayLike | None) -> Labels:
+    pairs = as_pairs(relevant, "relevant")
+    if not len(pairs):
         raise ValueError("`relevant` must hold at least one pair; received none.")
-    return relevant_pairs, _as_pairs([] if exclude is None else exclude, "exclude")
+    gains = np.ones(len(pairs))
+    if grades is not None:
+        gains = as_amounts(grades, "grades", len(pairs), "one per pair of `relevant`")
+    if not gains.any():
+        raise ValueError("`grades` must hold at least one value above 0; received only zeros.")
+    return Labels(pairs, gains.astype(np.float64), as_pairs(exclude, "exclude"))
+
+
+def as_selection(eligible: ArrayLike) -> NDArray:
+    """Checks as much of `eligible` as can be checked without the candidates."""
+    chosen = as_numbers(eligible, "eligible", kinds="biuf")
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind == "f"):
+        raise ValueError(
+            "`eligible` must be one boolean per candidate, or a list of candidate rows; received "
+            f"{chosen.dtype} of shape {chosen.shape}. What differs by query goes in `exclude`."
+        )
+    if not (chosen.any() if chosen.dtype == bool else chosen.size):
+        raise ValueError("`eligible` must select at least one candidate; received none.")
+    return chosen
+
+
+def as_eligible(eligible: ArrayLike | None, num_candidates: int) -> NDArray:
+    """Returns one boolean per candidate."""
+    if eligible is None:
+        return np.ones(num_candidates, bool)
+    chosen = as_selection(eligible)
+    if chosen.dtype == bool:
+        if len(chosen) != num_candidates:
+            raise ValueError(
+                f"`eligible` must have one boolean for each of the {num_candidates} candidates; "
+                f"received {len(chosen)}."
+            )
+        return chosen
+    missing = chosen[(chosen < 0) | (chosen >= num_candidates)]
+    if len(missing):
+        raise ValueError(
+            f"`eligible` must hold candidate rows from 0 to {num_candidates - 1}; "
+            f"received {missing[0]}."
+        )
+    if len(chosen) == num_candidates > 2 and chosen.max() <= 1:
+        raise ValueError(
+            "`eligible` must have dtype bool to be a mask, since integers are read as rows; "
+            f"received a 0 or 1 of {chosen.dtype} for each candidate."
+        )
+    return np.bincount(chosen.astype(np.int64), minlength=num_candidates) > 0
 
 
 def check_rows_exist(pairs: NDArray, name: str, num_queries: int, num_candidates: int) -> None:
@@ -41,21 +91,20 @@ def check_rows_exist(pairs: NDArray, name: str, num_queries: int, num_candidates
         if missing.any():
             raise ValueError(
                 f"`{name}` must hold (query row, candidate row) pairs, with {side} rows from 0 to "
-                f"{size - 1} as in `{side}_embeddings`; received {pairs[missing][0].tolist()}."
+                f"{size - 1} as in the embeddings; received {pairs[missing][0].tolist()}."
             )
 
 
-def as_popularity(popularity: ArrayLike, num_candidates: int) -> NDArray:
-    counts = _as_numbers(popularity, "popularity")
-    if counts.shape != (num_candidates,):
+def as_amounts(value: ArrayLike, name: str, length: int, meaning: str) -> NDArray:
+    amounts = as_numbers(value, name)
+    if amounts.shape != (length,):
         raise ValueError(
-            f"`popularity` must have shape ({num_candidates},), one count per candidate row; "
-            f"received shape {counts.shape}."
+            f"`{name}` must have shape ({length},), {meaning}; received shape {amounts.shape}."
         )
-    invalid = counts[~np.isfinite(counts) | (counts < 0)]
+    invalid = amounts[~np.isfinite(amounts) | (amounts < 0)]
     if len(invalid):
-        raise ValueError(f"`popularity` must be finite and at least 0; received {invalid[0]}.")
-    return counts
+        raise ValueError(f"`{name}` must be finite and at least 0; received {invalid[0]}.")
+    return amounts
 
 
 def as_cutoffs(ks: Iterable[int]) -> tuple[int, ...]:
@@ -78,7 +127,7 @@ def _is_positive_integer(value: Any) -> bool:
 
 
 def _as_matrix(value: ArrayLike, name: str) -> NDArray:
-    matrix = _as_numbers(value, name)
+    matrix = as_numbers(value, name)
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError(
             f"`{name}` must have shape [rows, width], neither 0; received shape {matrix.shape}."
@@ -86,8 +135,8 @@ def _as_matrix(value: ArrayLike, name: str) -> NDArray:
     return matrix
 
 
-def _as_pairs(value: ArrayLike, name: str) -> NDArray:
-    pairs = _as_numbers(value, name)
+def as_pairs(value: ArrayLike | None, name: str) -> NDArray:
+    pairs = as_numbers([] if value is None else value, name)
     if pairs.shape in ((0,), (0, 2)):
         return np.empty((0, 2), np.int64)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
@@ -98,7 +147,7 @@ def _as_pairs(value: ArrayLike, name: str) -> NDArray:
     return pairs.astype(np.int64, copy=False)
 
 
-def _as_numbers(value: Any, name: str) -> NDArray:
+def as_numbers(value: Any, name: str, kinds: str = "iuf") -> NDArray:
     expected = f"`{name}` must be a rectangular array, eager tensor or variable of real numbers"
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
@@ -106,6 +155,6 @@ def _as_numbers(value: Any, name: str) -> NDArray:
         raise ValueError(f"{expected}; received {type(value).__name__} ({error}).") from error
     if array.dtype.name == "bfloat16":  # NumPy does not count it among the floats.
         return array.astype(np.float32)
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in kinds:
         raise ValueError(f"{expected}; received {type(value).__name__} of dtype {array.dtype}.")
     return array

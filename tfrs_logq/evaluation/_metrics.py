@@ -1,12 +1,13 @@
-"""Recall, NDCG, hit rate, MRR and coverage."""
+"""Ranking metrics, as means and query by query."""
 
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings
-from tfrs_logq.evaluation._ranking import EMPTY, Ranking, rank
+from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels
+from tfrs_logq.evaluation._measures import as_metrics, by_key
+from tfrs_logq.evaluation._ranking import rank
 
 
 def evaluate(
@@ -15,6 +16,10 @@ def evaluate(
     relevant: ArrayLike,
     exclude: ArrayLike | None = None,
     ks: Iterable[int] = (20,),
+    *,
+    metrics: Iterable[str] | None = None,
+    grades: ArrayLike | None = None,
+    eligible: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Ranks every candidate for each query by dot product, and measures the top k exactly.
 
@@ -31,34 +36,48 @@ def evaluate(
         exclude: [M, 2] pairs that are never retrieved, usually the training set. One that is also
             relevant counts as a miss.
         ks: The cutoffs. They may exceed the number of candidates.
+        metrics: Names out of "recall", "ndcg", "hit_rate", "mrr", "coverage", "precision" and
+            "map". By default the first five.
+        grades: [N] numbers of at least 0, each pair's gain in NDCG. A pair of grade 0 is not
+            relevant, and a repeated one has its highest grade. By default all are 1.
+        eligible: The only candidates that may be retrieved: [candidates] booleans, or a list of
+            rows. A relevant candidate outside them counts as a miss.
 
     Returns:
-        For each k, `recall@k`, `ndcg@k`, `hit_rate@k` and `mrr@k`, averaged over queries, and
-        `coverage@k`, the share of the candidates that are in some query's top k.
+        For each k and metric, a key such as `recall@20`, with the mean over queries. `coverage@k`
+        is the share of the eligible candidates that are in some query's top k.
     """
-    ks = as_cutoffs(ks)
+    ks, metrics = as_cutoffs(ks), as_metrics(metrics)
     queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
-    ranking = rank(queries, candidates, relevant, exclude, max(ks))
-    values = [value for k in ks for value in _metrics_at(k, ranking, len(candidates))]
-    return dict(zip(metric_names(ks), values, strict=True))
+    ranking = rank(queries, candidates, as_labels(relevant, exclude, grades), eligible, max(ks))
+    measures = by_key(metrics, ks)
+    return {key: float(measure(ranking, k).mean()) for key, (measure, k) in measures.items()}
 
 
-def metric_names(ks: Iterable[int]) -> list[str]:
-    return [f"{name}@{k}" for k in ks for name in ("recall", "ndcg", "hit_rate", "mrr", "coverage")]
+def per_query(
+    query_embeddings: ArrayLike,
+    candidate_embeddings: ArrayLike,
+    relevant: ArrayLike,
+    exclude: ArrayLike | None = None,
+    ks: Iterable[int] = (20,),
+    *,
+    metrics: Iterable[str] | None = None,
+    grades: ArrayLike | None = None,
+    eligible: ArrayLike | None = None,
+) -> dict[str, NDArray]:
+    """Takes the arguments of `evaluate`, and returns its keys with one value per query row.
 
+    A query without a relevant candidate has NaN, so `np.nanmean` gives the result of `evaluate`.
+    Coverage belongs to all the queries together, and each has the same value.
 
-def _metrics_at(k: int, ranking: Ranking, num_candidates: int) -> list[float]:
-    is_hit = ranking.hits[:, :k] != EMPTY
-    served = ranking.served[:, :k]
-    num_relevant = np.bincount(ranking.relevant[:, 0])
-    ranks = np.arange(1, is_hit.shape[1] + 1)
-    discounts = 1 / np.log2(ranks + 1)
-    ideal_dcg = np.cumsum(discounts)[np.minimum(num_relevant, len(ranks)) - 1]
-
-    recall = is_hit.sum(axis=1) / num_relevant
-    # Summed in the same order as the ideal, so that a perfect ranking gives exactly 1.
-    ndcg = np.cumsum(is_hit * discounts, axis=1)[:, -1] / ideal_dcg
-    hit_rate = is_hit.any(axis=1)
-    mrr = (is_hit / ranks).max(axis=1)
-    coverage = np.bincount(served[served != EMPTY], minlength=num_candidates) > 0
-    return [float(np.mean(values)) for values in (recall, ndcg, hit_rate, mrr, coverage)]
+    >>> per_query([[1.0], [1.0]], [[3.0], [2.0]], relevant=[[1, 1]])["mrr@20"].tolist()
+    [nan, 0.5]
+    """
+    ks, metrics = as_cutoffs(ks), as_metrics(metrics)
+    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
+    ranking = rank(queries, candidates, as_labels(relevant, exclude, grades), eligible, max(ks))
+    results = {}
+    for key, (measure, k) in by_key(metrics, ks).items():
+        results[key] = np.full(len(queries), np.nan)
+        results[key][ranking.is_evaluated] = measure(ranking, k)
+    return results

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq.evaluation._inputs import as_embeddings, as_popularity, as_positive_integer
-from tfrs_logq.evaluation._ranking import EMPTY, rank
+from tfrs_logq.evaluation._inputs import as_amounts, as_embeddings, as_labels, as_positive_integer
+from tfrs_logq.evaluation._ranking import rank
+from tfrs_logq.evaluation._search import EMPTY
 
 
 def evaluate_by_popularity(
@@ -15,6 +16,8 @@ def evaluate_by_popularity(
     exclude: ArrayLike | None = None,
     k: int = 20,
     num_buckets: int = 5,
+    *,
+    eligible: ArrayLike | None = None,
 ) -> dict[str, NDArray]:
     """Ranks as `evaluate` does, and splits the results by how popular each candidate is.
 
@@ -27,6 +30,7 @@ def evaluate_by_popularity(
         k: The cutoff.
         num_buckets: The candidates are sorted by count, then by row, and cut into this many
             buckets, whose sizes differ by at most 1.
+        eligible: As in `evaluate`. The buckets still hold all the candidates.
 
     Returns:
         Arrays of shape [num_buckets], least popular first:
@@ -38,13 +42,14 @@ def evaluate_by_popularity(
     k = as_positive_integer(k, "k")
     num_buckets = as_positive_integer(num_buckets, "num_buckets")
     queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
-    bucket_of = _assign_buckets(as_popularity(popularity, len(candidates)), num_buckets)
-    ranking = rank(queries, candidates, relevant, exclude, k)
+    counts = as_amounts(popularity, "popularity", len(candidates), "one count per candidate row")
+    bucket_of = _assign_buckets(counts, num_buckets)
+    ranking = rank(queries, candidates, as_labels(relevant, exclude, None), eligible, k)
 
     def count_by_bucket(rows: NDArray) -> NDArray:
         return np.bincount(bucket_of[rows[rows != EMPTY]], minlength=num_buckets)
 
-    num_relevant = count_by_bucket(ranking.relevant[:, 1])
+    num_relevant = count_by_bucket(ranking.relevant)
     num_slots = count_by_bucket(ranking.served)
     return {
         "recall": count_by_bucket(ranking.hits) / np.where(num_relevant, num_relevant, np.nan),

@@ -6,10 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq.evaluation._inputs import as_relevant_and_excluded, check_rows_exist
-from tfrs_logq.evaluation._search import TopLists, search
-
-EMPTY = -1
+from tfrs_logq.evaluation._inputs import Labels, as_eligible, check_rows_exist
+from tfrs_logq.evaluation._search import EMPTY, TopLists, search
 
 
 class Ranking(NamedTuple):
@@ -20,26 +18,42 @@ class Ranking(NamedTuple):
             so that neither the labels nor chance spread a collapsed model over the catalogue.
         hits: [queries, k] rows of the relevant candidates, `EMPTY` at all other ranks. Here they
             lose every tie.
-        relevant: [N, 2] distinct pairs of (row of `hits`, candidate row).
+        gains: [queries, k] the grade of each hit, 0 at all other ranks.
+        ideal_gains: [queries, at most k] each query's grades, highest first.
+        relevant: [N] the candidate row of each distinct relevant pair.
+        num_relevant: [queries] how many of these each query has.
+        is_evaluated: For each row of the query embeddings, whether it is among these queries.
+        num_eligible: The number of candidates that were ranked.
     """
 
     served: NDArray
     hits: NDArray
+    gains: NDArray
+    ideal_gains: NDArray
     relevant: NDArray
+    num_relevant: NDArray
+    is_evaluated: NDArray
+    num_eligible: int
+
+    def is_hit(self, k: int) -> NDArray:
+        return self.hits[:, :k] != EMPTY
 
 
 def rank(
-    queries: NDArray, candidates: NDArray, relevant: ArrayLike, exclude: ArrayLike | None, k: int
+    queries: NDArray, candidates: NDArray, labels: Labels, eligible: ArrayLike | None, k: int
 ) -> Ranking:
     """Ranks to depth k, or to the end of a smaller catalogue."""
     num_candidates = len(candidates)
     k = min(k, num_candidates)
-    relevant, exclude = as_relevant_and_excluded(relevant, exclude)
-    check_rows_exist(relevant, "relevant", len(queries), num_candidates)
-    check_rows_exist(exclude, "exclude", len(queries), num_candidates)
+    check_rows_exist(labels.relevant, "relevant", len(queries), num_candidates)
+    check_rows_exist(labels.exclude, "exclude", len(queries), num_candidates)
+    is_eligible = as_eligible(eligible, num_candidates)
 
-    is_evaluated = np.bincount(relevant[:, 0], minlength=len(queries)) > 0
-    withheld, is_relevant, is_excluded = _unite(relevant, exclude, is_evaluated, num_candidates)
+    is_graded = labels.grades > 0
+    labels = Labels(labels.relevant[is_graded], labels.grades[is_graded], labels.exclude)
+    is_evaluated = np.bincount(labels.relevant[:, 0], minlength=len(queries)) > 0
+    withheld, grades, is_excluded = _unite(labels, is_evaluated, num_candidates)
+    is_relevant = grades > 0
     can_hit = is_relevant & ~is_excluded
     if not can_hit.any():
         warnings.warn(
@@ -47,24 +61,38 @@ def rank(
             "`exclude` should hold the training pairs only.",
             stacklevel=3,
         )
+    elif not is_eligible[withheld[can_hit, 1]].any():
+        warnings.warn(
+            "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
+            "retrieved. `eligible` should select the candidates to keep.",
+            stacklevel=3,
+        )
 
     # With the relevant candidates kept out of the search, they can be merged in by either rule.
-    others, scores = search(queries[is_evaluated], candidates, withheld, k)
-    is_contender = can_hit & (scores >= others.scores[:, -1][withheld[:, 0]])
-    merged = others.followed_by(
-        _as_lists(withheld[is_contender], scores[is_contender], len(others.scores), k)
+    others, scores = search(queries[is_evaluated], candidates, is_eligible, withheld, k)
+    is_contender = can_hit & (scores > -np.inf) & (scores >= others.scores[:, -1][withheld[:, 0]])
+    served, hits, gains = _merge(
+        others, withheld[is_contender], scores[is_contender], grades[is_contender]
     )
-    merged.candidates[merged.scores == -np.inf] = EMPTY
-    # The relevant ones are in the columns from k on, so a stable sort puts them last among equals.
-    order = np.argsort(-merged.scores, axis=1, kind="stable")[:, :k]
-    hits = np.where(order >= k, np.take_along_axis(merged.candidates, order, axis=1), EMPTY)
-    return Ranking(merged.best(k).candidates, hits, withheld[is_relevant])
+    query, relevant = withheld[is_relevant].T
+    grades = grades[is_relevant]
+    ideal_gains = _pick(grades, _lay_out(query, [-grades], len(served), k), 0)
+    return Ranking(
+        served,
+        hits,
+        gains,
+        ideal_gains,
+        relevant,
+        np.bincount(query),
+        is_evaluated,
+        int(is_eligible.sum()),
+    )
 
 
 def _unite(
-    relevant: NDArray, exclude: NDArray, is_evaluated: NDArray, num_candidates: int
+    labels: Labels, is_evaluated: NDArray, num_candidates: int
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """Returns the sorted distinct pairs of both sets, and which are relevant and which excluded.
+    """Returns the sorted distinct pairs of both sets, their grades, and which are excluded.
 
     Queries that are not evaluated are dropped, and the rest renumbered from 0.
     """
@@ -74,23 +102,47 @@ def _unite(
         query, candidate = pairs.T
         return (new_row[query] * num_candidates + candidate)[is_evaluated[query]]
 
+    relevant_keys = keys_of(labels.relevant)
     # The lowest bit says which set a pair is from: a plain sort is far quicker than `np.unique`.
-    tagged = np.sort(np.concatenate([keys_of(relevant) << 1, keys_of(exclude) << 1 | 1]))
+    tagged = np.sort(np.concatenate([relevant_keys << 1, keys_of(labels.exclude) << 1 | 1]))
     keys, from_exclude = tagged >> 1, (tagged & 1).astype(bool)
-    is_new = keys[1:] != keys[:-1]
-    is_first, is_last = np.append(True, is_new), np.append(is_new, True)
-    pairs = np.column_stack(np.divmod(keys[is_first], num_candidates))
-    return pairs, ~from_exclude[is_first], from_exclude[is_last]
+    is_last = np.append(keys[1:] != keys[:-1], True)
+    keys = keys[is_last]
+    grades = np.zeros(len(keys))
+    np.maximum.at(grades, np.searchsorted(keys, relevant_keys), labels.grades)
+    return np.column_stack(np.divmod(keys, num_candidates)), grades, from_exclude[is_last]
 
 
-def _as_lists(pairs: NDArray, scores: NDArray, num_queries: int, k: int) -> TopLists:
-    """Lays scored pairs out as one list per query, keeping its best k."""
-    order = np.lexsort((pairs[:, 1], -scores, pairs[:, 0]))
-    (query, candidate), scores = pairs[order].T, scores[order]
+def _merge(
+    others: TopLists, pairs: NDArray, scores: NDArray, grades: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Merges sorted relevant pairs into the lists. Returns `served`, `hits` and `gains`."""
+    num_queries, k = others.scores.shape
+    query, candidate = pairs.T
+
+    def merged(entries: NDArray) -> TopLists:
+        lists = TopLists(_pick(scores, entries, -np.inf), _pick(candidate, entries, EMPTY))
+        return others.followed_by(lists)
+
+    served = merged(_lay_out(query, [-scores], num_queries, k)).best(k).candidates
+    entries = _lay_out(query, [-scores, grades], num_queries, k)
+    # The relevant ones are in the columns from k on, so a stable sort puts them last among equals.
+    order = np.argsort(-merged(entries).scores, axis=1, kind="stable")[:, :k]
+    entries = np.pad(entries, [(0, 0), (k, 0)], constant_values=EMPTY)
+    ranked = np.take_along_axis(entries, order, axis=1)
+    return served, _pick(candidate, ranked, EMPTY), _pick(grades, ranked, 0)
+
+
+def _lay_out(query: NDArray, keys: list[NDArray], num_queries: int, k: int) -> NDArray:
+    """Positions in the sorted `query`, one list per query: its first k by `keys`, then `EMPTY`."""
+    order = np.lexsort([*reversed(keys), query])
     slot = np.arange(len(query)) - np.searchsorted(query, query)
     kept = slot < k
-    shape = (num_queries, slot[kept].max(initial=0) + 1)
-    lists = TopLists(np.full(shape, -np.inf, scores.dtype), np.full(shape, EMPTY))
-    lists.scores[query[kept], slot[kept]] = scores[kept]
-    lists.candidates[query[kept], slot[kept]] = candidate[kept]
-    return lists
+    entries = np.full((num_queries, slot[kept].max(initial=0) + 1), EMPTY)
+    entries[query[kept], slot[kept]] = order[kept]
+    return entries
+
+
+def _pick(values: NDArray, entries: NDArray, filler: float) -> NDArray:
+    """`EMPTY` is -1, so it picks the filler at the end."""
+    return np.append(values, values.dtype.type(filler))[entries]

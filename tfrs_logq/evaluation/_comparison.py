@@ -1,0 +1,92 @@
+"""Whether two models differ by more than the choice of queries explains."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tfrs_logq.evaluation._inputs import as_numbers
+from tfrs_logq.evaluation._measures import is_mean_over_queries
+
+
+class Difference(NamedTuple):
+    """The mean of `a - b` over queries, and the ends of its confidence interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def compare(
+    a: Mapping[str, ArrayLike], b: Mapping[str, ArrayLike], *, confidence: float = 0.95
+) -> dict[str, Difference]:
+    """Gives each metric's mean difference `a - b`, with a paired Student's t interval.
+
+    The interval covers the choice of queries, and not the randomness of training.
+
+    >>> difference = compare({"mrr@5": [1.0, 0.5, 0.5]}, {"mrr@5": [0.5, 0.25, 0.5]})["mrr@5"]
+    >>> difference.mean, difference.low < 0 < difference.high
+    (0.25, True)
+
+    Args:
+        a: A result of `per_query`.
+        b: Another, for the same queries, `relevant`, `ks` and `metrics`.
+        confidence: The level of each interval, between 0 and 1.
+
+    Returns:
+        For each key, a named tuple `(mean, low, high)`. Coverage is no mean over queries, so its
+        `low` and `high` are NaN.
+    """
+    # Importing it takes most of a second, which training should not pay.
+    from scipy import stats
+
+    if not isinstance(confidence, Real) or not 0 < confidence < 1:
+        raise ValueError(
+            f"`confidence` must be between 0 and 1, such as 0.95; received {confidence!r}."
+        )
+    first, second = _as_result(a, "a"), _as_result(b, "b")
+    if first.keys() != second.keys():
+        raise ValueError(
+            f"`a` and `b` must hold the same metrics; received {list(first)} and {list(second)}."
+        )
+    results = {}
+    for key in first:
+        differences = _paired_differences(first[key], second[key], key)
+        mean, margin = float(differences.mean()), math.nan
+        if is_mean_over_queries(key):
+            quantile = stats.t.ppf((1 + confidence) / 2, len(differences) - 1)
+            margin = float(quantile * differences.std(ddof=1) / math.sqrt(len(differences)))
+        results[key] = Difference(mean, mean - margin, mean + margin)
+    return results
+
+
+def _as_result(result: Mapping[str, ArrayLike], name: str) -> dict[str, NDArray]:
+    expected = f"`{name}` must be a result of `per_query`, a dict with one value per query"
+    if not isinstance(result, Mapping):
+        raise TypeError(f"{expected}; received {type(result).__name__}.")
+    arrays = {key: as_numbers(values, f"{name}[{key!r}]") for key, values in result.items()}
+    for key, values in arrays.items():
+        if values.ndim != 1:
+            raise ValueError(f"{expected}; received shape {values.shape} for {key!r}.")
+        if np.isinf(values).any():
+            raise ValueError(f"{expected}; received an infinite value for {key!r}.")
+    return {key: values.astype(np.float64) for key, values in arrays.items()}
+
+
+def _paired_differences(a: NDArray, b: NDArray, key: str) -> NDArray:
+    expected = "`a` and `b` must be for the same queries and the same `relevant`"
+    if len(a) != len(b):
+        raise ValueError(f"{expected}; received {len(a)} and {len(b)} queries for {key!r}.")
+    unpaired = np.flatnonzero(np.isnan(a) != np.isnan(b))
+    if len(unpaired):
+        raise ValueError(f"{expected}; {key!r} of query {unpaired[0]} is NaN in only one of them.")
+    differences = (a - b)[~np.isnan(a)]
+    if len(differences) < 2:
+        raise ValueError(
+            "`a` and `b` must hold at least 2 queries with a relevant candidate; "
+            f"received {len(differences)} for {key!r}."
+        )
+    return differences
