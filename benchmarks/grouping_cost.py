@@ -1,7 +1,8 @@
 """Measures the memory and time of `group_by_query`: python benchmarks/grouping_cost.py
 
 Each case runs in a fresh process. Memory is how far the process's peak, as Linux reports it, rises
-above what it held once the input existed and a small dataset had been grouped.
+above what it held once the input existed and a small dataset had been grouped. It is given after
+one epoch and after the last, because the allocator keeps some of what each epoch frees.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from tfrs_logq.sampling import group_by_query
 
 NUM_FEATURES = 8
 BATCH_SIZE = 1024
-EPOCHS = 3
+EPOCHS = 10
 
 
 def make_rows(num_rows: int) -> tf.data.Dataset:
@@ -36,14 +37,17 @@ def measure(num_rows: int, endless: bool, by_function: bool) -> str:
     if endless:
         return f"| {num_rows:,} rows under repeat() | {first:.2f} | | {rise():,.0f} | |"
 
+    peaks = []
     start = time.perf_counter()
     for _ in range(EPOCHS):
         for _ in batches:
             pass
+        peaks.append(rise())
     epoch = (time.perf_counter() - start) / EPOCHS
     own = num_rows * NUM_FEATURES * 8 / 2**20
     name = f"{num_rows:,} rows, by a {'function' if by_function else 'key'}"
-    return f"| {name} | {first:.2f} | {epoch:.2f} | {rise():,.0f} | {rise() / own:.1f} |"
+    memory = " | ".join(f"{peak:,.0f} ({peak / own:.1f}x)" for peak in (peaks[0], peaks[-1]))
+    return f"| {name} | {first:.2f} | {epoch:.2f} | {memory} |"
 
 
 def main() -> None:
@@ -52,7 +56,7 @@ def main() -> None:
     parser.add_argument("--function", action="store_true", help="pass `query_id` as a function")
     args = parser.parse_args()
 
-    print("| input | first batch, s | epoch, s | MiB | times the rows' bytes |")
+    print("| input | first batch, s | epoch, s | MiB (times the rows' bytes) | after the last |")
     for num_rows, endless in (args.rows, False), (64, True):
         print(in_fresh_process(measure, num_rows, endless, args.function), flush=True)
 

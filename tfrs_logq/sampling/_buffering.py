@@ -101,6 +101,7 @@ def buffers(rows: tf.data.Dataset, size: int, batch_size: int) -> tf.data.Datase
 
 
 def _joined(chunks: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    # Otherwise tf.data makes the map parallel, and it reads whole buffers ahead.
     return chunks.ragged_batch(count).map(
-        lambda *lists: tf.nest.map_structure(lambda column: column.values, lists)
+        lambda *lists: tf.nest.map_structure(lambda column: column.values, lists), synchronous=True
     )
