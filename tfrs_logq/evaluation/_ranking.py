@@ -50,7 +50,9 @@ def rank(
     is_eligible = as_eligible(eligible, num_candidates)
 
     is_graded = labels.grades > 0
-    labels = Labels(labels.relevant[is_graded], labels.grades[is_graded], labels.exclude)
+    labels = Labels(
+        labels.relevant.compress(is_graded, axis=0), labels.grades[is_graded], labels.exclude
+    )
     is_evaluated = np.bincount(labels.relevant[:, 0], minlength=len(queries)) > 0
     withheld, grades, is_excluded = _unite(labels, is_evaluated, num_candidates)
     is_relevant = grades > 0
@@ -61,7 +63,7 @@ def rank(
             "`exclude` should hold the training pairs only.",
             stacklevel=3,
         )
-    elif not is_eligible[withheld[can_hit, 1]].any():
+    elif not is_eligible[withheld[:, 1][can_hit]].any():
         warnings.warn(
             "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
             "retrieved. `eligible` should select the candidates to keep.",
@@ -72,9 +74,9 @@ def rank(
     others, scores = search(queries[is_evaluated], candidates, is_eligible, withheld, k)
     is_contender = can_hit & (scores > -np.inf) & (scores >= others.scores[:, -1][withheld[:, 0]])
     served, hits, gains = _merge(
-        others, withheld[is_contender], scores[is_contender], grades[is_contender]
+        others, withheld.compress(is_contender, axis=0), scores[is_contender], grades[is_contender]
     )
-    query, relevant = withheld[is_relevant].T
+    query, relevant = withheld.compress(is_relevant, axis=0).T
     grades = grades[is_relevant]
     ideal_gains = _pick(grades, _lay_out(query, [-grades], len(served), k), 0)
     return Ranking(

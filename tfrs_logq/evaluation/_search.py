@@ -57,6 +57,8 @@ def search(
     lists = None
     withheld_scores = np.full(len(withheld), -np.inf, queries.dtype)
     for shard in shards(candidates, eligible, TILE_CANDIDATES):
+        if len(shard.rows) == len(candidates):
+            return _search_shard(queries, shard, withheld, k)
         column_of = np.full(len(candidates), EMPTY)
         column_of[shard.rows] = np.arange(len(shard.rows))
         columns = column_of[withheld[:, 1]]
