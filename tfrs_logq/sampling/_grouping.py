@@ -87,7 +87,7 @@ def _packed(
         else:
             ids = _field(row, query_id)
         features = zip(packings, tf.nest.flatten(row), strict=True)
-        key = _keys(id_ops.as_ids("query_id", ids)[tf.newaxis])[0]
+        key = _keys(_as_ids(ids)[tf.newaxis])[0]
         return key, tuple([packing.pack(feature) for packing, feature in features])
 
     def unpack(rows: tuple[tf.Tensor, tuple]) -> Any:
@@ -106,8 +106,15 @@ def _field(row: Any, key: str | int) -> Any:
     return row[key]
 
 
+def _as_ids(value: Any) -> tf.Tensor:
+    # Layers accept whole floats for Keras's sake. Here a float column is more likely a rating.
+    if tf.is_tensor(value) and value.dtype.is_floating:
+        raise ValueError(f"`query_id` must hold integers or strings, got {value.dtype.name}.")
+    return id_ops.as_ids("query_id", value)
+
+
 def _keys(query_ids: Any) -> tf.Tensor:
-    ids = id_ops.as_ids("query_id", query_ids)
+    ids = _as_ids(query_ids)
     if ids.shape[1:].num_elements() != 1:
         raise ValueError(
             f"`query_id` must select one id per row, got shape {ids.shape[1:]}. Apply "
