@@ -20,7 +20,21 @@ FEATURES = (
     "negatives",
     "merge",
     "sampled_only",
+    "padding",
+    "exclude",
 )
+
+
+@tf.keras.utils.register_keras_serializable(package="tests")
+class Weighted(losses.RowLoss):
+    def row_loss(self, rows):
+        return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
+
+
+class Focal(losses.RowLoss):
+    def row_loss(self, rows):
+        margin = rows.log_sum + rows.log_q - rows.positive
+        return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
 
 
 def make_loss(name, **kwargs):
@@ -30,6 +44,8 @@ def make_loss(name, **kwargs):
         "logq": losses.LogQSoftmax,
         "no_positive": losses.NoPositiveSoftmax,
         "refined": losses.RefinedSoftmax,
+        "weighted": Weighted,
+        "focal": Focal,
     }
     return classes[name](**kwargs)
 
@@ -68,12 +84,27 @@ class Problem:
             "query_ids": "query_ids",
             "negative_q": "negative_sampling_probability",
             "negative_ids": "negative_ids",
+            "real": "candidate_mask",
+            "exclude": "exclude_ids",
         }
+        if "real" in given:
+            given = _with_junk(given)
         return {
             theirs: tf.constant(value.astype(dtype) if value.dtype.kind == "f" else value)
             for ours, theirs in names.items()
             if (value := given.get(ours)) is not None
         }
+
+
+def _with_junk(given):
+    """What a padded slot holds must never matter."""
+    junk = dict.fromkeys(("queries", "candidates", "negatives", "weights"), np.nan)
+    spoilt = dict(given)
+    for name, value in {**junk, "q": 0, "negative_q": 0}.items():
+        if name in given:
+            spoilt[name] = given[name].copy()
+            spoilt[name][~given["real"][: len(given[name])]] = value
+    return spoilt
 
 
 def problem(features=(), seed=0, rows=11, width=5):
@@ -91,6 +122,9 @@ def problem(features=(), seed=0, rows=11, width=5):
     options = {"ids": ids, "remove_hits": "hits" in features}
     if "q" in features:
         options["q"] = 10 ** random.uniform(-3, -0.5, columns)
+        if "merge" in features:
+            # Only columns with equal q can merge. The last one's stays its own.
+            options["q"][:-1] = options["q"][ids[:-1]]
     if "mask" in features:
         options["mask"] = random.random((rows, columns)) < 0.8
     if "hard" in features:
@@ -103,6 +137,10 @@ def problem(features=(), seed=0, rows=11, width=5):
         inputs["negatives"] = random.normal(size=(rows, 2, width))
         options["negative_q"] = random.uniform(0.01, 1, (rows, 2))
         options["negative_ids"] = random.integers(0, 4, (rows, 2))
+    if "padding" in features:
+        options["real"] = random.random(columns) < 0.7
+    if "exclude" in features:
+        options["exclude"] = random.integers(-1, columns // 2 + 2, (rows, 3))
     return Problem(inputs, options, random.uniform(0.2, 2, rows), "merge" in features)
 
 

@@ -12,6 +12,7 @@ from tfrs_logq.layers import RetrievalLoss
 Q = [0.4, 0.3, 0.2, 0.1]
 FREQUENCY = ItemFrequency.from_counts([1, 2], [80, 20])
 TWO = np.zeros((2, 3), np.float32)
+SEQUENCES = np.zeros((2, 4, 3), np.float32)
 THREE = np.zeros((3, 3), np.float32)
 
 
@@ -67,6 +68,7 @@ def test_a_tiny_q_is_not_clipped():
         ["4", "9", "4"],
         [2**53 + 1, 2**53, 2**53 + 1],
         np.uint8([4, 9, 4]),
+        [4.0, 9.0, 4.0],
     ],
 )
 @pytest.mark.parametrize("merge", [False, True])
@@ -75,10 +77,17 @@ def test_hits_are_found_for_every_kind_of_id(ids, merge):
     np.testing.assert_allclose(layer(THREE, THREE, candidate_ids=ids), 2.4849, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["candidate_ids", "query_ids"])
+@pytest.mark.parametrize("ids", [[1.5, 2.0], [2.0**24, 1.0], [np.nan, 1.0]])
+def test_floats_that_are_no_exact_ids_are_refused(name, ids):
+    with pytest.raises(ValueError, match=f"`{name}` must hold integers or strings"):
+        RetrievalLoss()(TWO, TWO, **{name: ids})
+
+
 @pytest.mark.keras2
 def test_string_ids_everywhere():
-    batch = problem(("q", "hits", "groups", "negatives"))
-    for name in ("ids", "query_ids", "negative_ids"):
+    batch = problem(("q", "hits", "groups", "negatives", "exclude", "padding"))
+    for name in ("ids", "query_ids", "negative_ids", "exclude"):
         batch.options[name] = batch.options[name].astype(str)
     assert_matches_reference(batch, "bilateral")
 
@@ -118,8 +127,15 @@ BAD_CALLS = [
     ({}, {"candidate_sampling_probability": [0.5]}, "probability` has 1 entries"),
     ({}, {"candidate_sampling_probability": np.full((2, 2), 0.5)}, r"\[N\] or \[N, 1\]"),
     ({}, {"candidate_ids": [1, 2, 3]}, "`candidate_ids` has 3 entries"),
-    ({}, {"candidate_ids": [1.0, 2.0]}, "`candidate_ids` must hold integers or strings"),
-    ({}, {"query_ids": [1.0, 2.0]}, "`query_ids` must hold integers or strings"),
+    ({}, {"candidate_ids": [True, False]}, "`candidate_ids` must hold integers or strings"),
+    ({}, {"query_ids": [True, False]}, "`query_ids` must hold integers or strings"),
+    ({}, {"candidate_mask": [True] * 3}, "`candidate_mask` has 3 entries"),
+    ({}, {"exclude_ids": [[1], [2]]}, "`exclude_ids` needs `candidate_ids`"),
+    ({}, {"exclude_ids": [1, 2], "candidate_ids": [1, 2]}, r"`exclude_ids` must have shape \[B, L"),
+    ({}, {"exclude_ids": [[1]], "candidate_ids": [1, 2]}, "`exclude_ids` has 1 rows for 2"),
+    ({}, {"exclude_ids": [["1"], ["2"]], "candidate_ids": [1, 2]}, "of the same kind"),
+    ({}, {"query_embeddings": SEQUENCES, "candidate_embeddings": SEQUENCES}, "SampledSoftmax"),
+    ({}, {"query_embeddings": SEQUENCES, "candidate_ids": np.ones((2, 4), int)}, "SampledSoftmax"),
     ({}, {"query_ids": [1]}, "`query_ids` has 1 entries"),
     ({}, {"score_mask": np.ones((2, 3), bool)}, r"`score_mask` has shape \[2, 3\]"),
     ({}, {"score_mask": np.ones((2, 2))}, "`score_mask` must be boolean"),

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests import reference
 from tests.problems import BILATERAL, make_loss, problem
-from tests.reference import LOSSES
+from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq import losses
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.layers import RetrievalLoss
@@ -69,6 +69,31 @@ def test_with_ids(loss, reduction):
     frequency = ItemFrequency.from_counts(range(5), counts, dtype="float64")
     function = make_loss(loss, frequency=frequency, reduction=reduction)
     assert_matches(batch, loss, reduction, lambda *e: function(ids, scores(*e), batch.weights))
+
+
+@each_loss
+@each_reduction
+@pytest.mark.parametrize("corrected", [True, False])
+def test_with_stacked_embeddings(loss, reduction, corrected):
+    batch = problem(("hits",))
+    ids, counts, frequency = batch.options["ids"], np.array([5, 1, 9, 2, 3]), None
+    if corrected:
+        batch.options["q"] = counts[ids] / 20
+        frequency = ItemFrequency.from_counts(range(5), counts, dtype="float64")
+    function = make_loss(loss, frequency=frequency, reduction=reduction, temperature=0.8)
+    assert_matches(batch, loss, reduction, lambda *e: function(ids, tf.stack(e, 1), batch.weights))
+
+
+def test_a_temperature_divides_a_score_matrix_too():
+    value = losses.LogQSoftmax(temperature=0.5)([[1, 0, 0]], [[1.0, 2.0, tf.float32.min / 100]])
+    np.testing.assert_allclose(value, np.log(1 + np.exp(2)), rtol=1e-6)
+
+
+def test_a_keras_mask_marks_padding_among_stacked_embeddings():
+    stacked = tf.zeros([3, 2, 4])
+    stacked._keras_mask = tf.constant([True, False, True])
+    value = losses.LogQSoftmax(reduction="sum_over_batch_size")([1, 2, 3], stacked)
+    np.testing.assert_allclose(value, np.log(2), rtol=1e-6)
 
 
 @each_loss
@@ -164,7 +189,9 @@ def test_bad_labels(y_true, y_pred, message):
 @pytest.mark.parametrize(
     ("y_true", "shape", "message"),
     [
-        ([1.0, 2.0], (2, 2), "integers or strings"),
+        ([1.5, 2.0], (2, 2), "integers or strings"),
+        ([1, 2], (2, 3, 4), r"\[B, 2, D\], got \[B, 3, D\]"),
+        ([1, 2, 1], (2, 2, 4), "`y_true` has 3 entries"),
         ([1, 2], (2, 3), r"\[B, B\]"),
         ([1, 2, 1], (2, 2), "`y_true` has 3 entries"),
     ],

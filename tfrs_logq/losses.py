@@ -4,30 +4,67 @@ Below, `s_ij` is row i's score for column j, column i is its positive, `q_j` is 
 one draw gives column j's item, `S_i = sum_j exp(s_ij - log q_j)` over the kept negatives, `n_i` is
 the number of negatives drawn, and `Z_i = S_i / n_i`.
 
-Each loss works in three places:
+Each loss works in four places:
 
-- In `tasks.Retrieval` and `layers.RetrievalLoss`, on the kernel.
+- In `tasks.Retrieval` and in both layers, on the kernel.
+- On `y_true` = the batch's item ids and `y_pred` = its queries and items stacked as [B, 2, D], as
+  in `model.compile(loss=...)`. That runs on the kernel too, and drops accidental hits.
 - On `y_true` = [B, C] labels and `y_pred` = logits, as in `tfrs.tasks.Retrieval(loss=...)`.
-- Built with `frequency=`, on `y_true` = the batch's item ids and `y_pred` = its [B, B] scores, as
-  in `model.compile(loss=...)`. The loss then corrects the scores and drops accidental hits.
+- Built with `frequency=`, on `y_true` = the batch's item ids and `y_pred` = its [B, B] scores. The
+  loss then corrects the scores and drops accidental hits.
 """
 
-from types import SimpleNamespace
-from typing import Any
+import dataclasses
+import re
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tfrs_logq._core import batch, dense, formulas, ids, reduction, replicas, tracing
 from tfrs_logq._core import checks as check
-from tfrs_logq._keras import base
+from tfrs_logq._core import dense, pool, reduction, replicas, tracing
+from tfrs_logq._core.batch import Options
+from tfrs_logq._core.checks import TensorLike
+from tfrs_logq._core.formula import Formula, Rows
+from tfrs_logq._core.inputs import common, embeddings, targets
+from tfrs_logq._core.step import Step
+from tfrs_logq._keras import base, internals, platform
+from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq.frequency import ItemFrequency
 
-__all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax"]
+__all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"]
+
+Subclass = TypeVar("Subclass", bound="RowLoss")
 
 
-class _SampledSoftmax(tf.keras.losses.Loss):
-    _formula: formulas.Formula
-    _default_name: str
+@dataclasses.dataclass
+class _ForCompile:
+    """Out of sight of Keras's weight files.
+
+    They store a layer once, under the first owner they find, and a model that owns the table must
+    get it back without this loss.
+    """
+
+    frequency: ItemFrequency | None
+    temperature: TensorLike | None
+
+
+class RowLoss(tf.keras.losses.Loss):
+    """A loss that is a formula on four numbers per row. Subclass it and define `row_loss`.
+
+    Args:
+        frequency: An `ItemFrequency`, for `model.compile`. `y_true` is then the item ids.
+        reduction: Any Keras reduction. The default is the sum, as in TFRS.
+        name: The loss's name.
+        temperature: Divides the scores, for `model.compile`. A positive number or a variable.
+
+    >>> class Hinge(RowLoss):
+    ...     def row_loss(self, rows):
+    ...         return tf.nn.relu(1 + rows.log_sum - rows.log_count - rows.positive)
+    >>> float(Hinge()([[1, 0, 0]], [[0.25, 0.0, 0.0]]))
+    0.75
+    """
+
+    _default_name: str | None = None
 
     def __init__(
         self,
@@ -35,139 +72,200 @@ class _SampledSoftmax(tf.keras.losses.Loss):
         frequency: ItemFrequency | None = None,
         reduction: str | None = "sum",
         name: str | None = None,
+        temperature: TensorLike | None = None,
     ) -> None:
-        super().__init__(reduction=reduction or "none", name=name or self._default_name)
+        platform.require_tensorflow_backend(self)
+        kind = type(self)
+        if kind.row_loss is RowLoss.row_loss:
+            raise TypeError(f"{kind.__name__} must define `row_loss(self, rows)`.")
+        snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).strip("_").lower()
+        super().__init__(
+            reduction=reduction or "none", name=name or self._default_name or snake_case
+        )
         if frequency is not None and not isinstance(frequency, ItemFrequency):
             raise ValueError(
                 f"`frequency` must be an ItemFrequency, got {frequency!r}. A loss is not told "
                 "whether it is training, so give a StreamingFrequency to `layers.RetrievalLoss` "
                 "or `tasks.Retrieval`."
             )
-        # Out of sight of Keras's weight files. They store a layer once, under the first owner they
-        # find, and a model that owns the table must get it back without this loss.
-        self._held = SimpleNamespace(frequency=frequency)
+        self._held = _ForCompile(frequency, temperatures.checked(temperature))
+
+    def row_loss(self, rows: Rows) -> tf.Tensor:
+        """The [B] losses. Entry i may depend only on entry i of each of these [B] tensors:
+
+        `rows.positive` is `s_ii`, `rows.log_sum` is `log S_i`, `rows.log_q` is the positive's
+        `log q`, and `rows.log_count` is `log n_i`. No row is empty. A step may call it repeatedly.
+        """
+        raise NotImplementedError
+
+    def as_formula(self) -> Formula:
+        """This loss as the core sees it."""
+        formula = self._described(Formula(type(self).__name__, self.row_loss))
+        # What a class knows of its own `row_loss` does not hold for an override.
+        is_ours = getattr(self.row_loss, "__module__", None) == __name__
+        return formula if is_ours else dataclasses.replace(formula, is_linear=False, rival=None)
+
+    def _described(self, formula: Formula) -> Formula:
+        return formula
+
+    def own_variables(self) -> list[tf.Variable]:
+        """The variables among this loss's attributes, for the layer that uses it to track."""
+        kinds = tf.Variable | getattr(tf.keras, "Variable", tf.Variable)
+        attributes = (value for _, value in sorted(vars(self).items()))
+        lists = (value if isinstance(value, list | tuple) else [value] for value in attributes)
+        return [part for parts in lists for part in parts if isinstance(part, kinds)]
+
+    def require_plain(self) -> None:
+        """Raises if a task or a layer, which use `row_loss` alone, would skip part of this loss."""
+        for name, value in vars(self._held).items():
+            if value is not None:
+                raise ValueError(
+                    f"`loss` was built with `{name}=`, which is the form for `model.compile`. "
+                    f"Here, pass `{name}=` to the task or layer."
+                )
+        kind = type(self)
+        if (kind.call, kind.__call__) != (RowLoss.call, RowLoss.__call__):
+            raise ValueError(
+                f"`loss` is a {kind.__name__}, which overrides `call` or `__call__`, but the "
+                "kernel runs neither. Override `row_loss`, or subclass `keras.losses.Loss`."
+            )
 
     @tracing.plain_python
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+    def __call__(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> tf.Tensor:
         # Keras 3's own `__call__` casts `y_true` to float32, which merges ids above 2**24.
-        losses = self.call(y_true, y_pred)
-        checks = check.Checks()
-        weights = batch.row_weights(checks, sample_weight, check.size(losses), losses.dtype)
-        mask = getattr(y_pred, "_keras_mask", None)
-        if mask is not None:
-            mask = batch.row_weights(checks, mask, check.size(losses), losses.dtype)
-        weights = reduction.scaled_weights(checks.or_nan(weights), self.reduction, mask)
-        if not reduction.is_summed(self.reduction):
-            return weights * losses
-        if self.reduction != "sum" and getattr(self, "_allow_sum_over_batch_size", False):
-            # Keras 2 sets this flag in `compile`, and then divides by the replicas itself.
-            weights *= replicas.count()
-        return tf.reduce_sum(weights * losses)
-
-    def call(self, y_true: Any, y_pred: Any) -> tf.Tensor:
-        """The [B] row losses."""
-        checks = check.Checks()
-        scores = check.ranked("y_pred", check.floating("y_pred", y_pred), (2,), "[B, C]")
-        scores = tf.cast(scores, check.working_dtype(scores))
-        read = self._read_labels if self._held.frequency is None else self._read_ids
-        inputs = read(checks, y_true, scores)
-        return checks.or_nan(dense.row_losses(self._formula, *checks.after((scores, *inputs))))
-
-    def _read_labels(self, checks: check.Checks, y_true: Any, scores: tf.Tensor) -> tuple[Any, ...]:
-        advice = "To pass item ids as `y_true`, build the loss with `frequency=`."
-        labels = tf.convert_to_tensor(y_true)
-        if labels.dtype == tf.string or labels.shape.rank not in (2, None):
-            raise ValueError(
-                f"`y_true` must be [B, C] labels, got {labels.dtype.name} of shape {labels.shape}. "
-                + advice
-            )
-        labels = tf.cast(tf.ensure_shape(labels, [None, None]), scores.dtype)
-        shapes = [check.size(matrix, axis) for matrix in (labels, scores) for axis in (0, 1)]
-        message = "`y_true` has shape [{}, {}], but `y_pred` has shape [{}, {}]. " + advice
-        checks.require((shapes[0] == shapes[2]) & (shapes[1] == shapes[3]), message, *shapes)
-        checks.require(
-            tf.reduce_all((labels == 0) | (labels == 1)),
-            "`y_true` must hold only 0 and 1, got values from {} to {}.",
-            tf.reduce_min(labels),
-            tf.reduce_max(labels),
+        mask, shape = internals.keras_mask(y_pred), tf.convert_to_tensor(y_pred).shape
+        if shape.rank == 3 and type(self).call is RowLoss.call:
+            value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
+        else:
+            losses, checks = self.call(y_true, y_pred), check.Checks()
+            weights = common.row_weights(checks, sample_weight, check.size(losses), losses.dtype)
+            if mask is not None:
+                mask = common.row_weights(checks, mask, check.size(losses), losses.dtype)
+            weights = reduction.scaled_weights(checks.or_nan(weights), self.reduction, mask)
+            value = reduction.reduced(losses, weights, self.reduction)
+        is_mean = self.reduction not in ("none", "sum")
+        return (
+            value * replicas.count()
+            if is_mean and internals.compile_divides_by_replicas(self)
+            else value
         )
-        if self._formula.positive_temperature is None:
-            most = tf.reduce_max(tf.reduce_sum(labels, 1))
-            message = "`y_true` has a row with {} positives. Only BilateralSoftmax takes several."
-            checks.require(most <= 1, message, most)
-        return labels == 1, tf.zeros([shapes[3]], scores.dtype), None
 
-    def _read_ids(self, checks: check.Checks, y_true: Any, scores: tf.Tensor) -> tuple[Any, ...]:
-        rows, columns = check.size(scores, 0), check.size(scores, 1)
-        message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
-        checks.require(rows == columns, message, rows, columns)
-        item_ids = checks.vector("y_true", ids.as_ids("y_true", y_true), rows, "rows in `y_pred`")
-        log_q = tf.math.log(tf.cast(self._held.frequency(item_ids), scores.dtype))
-        keys = ids.keys(item_ids)
-        return tf.eye(rows, dtype=tf.bool), log_q, keys[:, None] == keys
+    @tracing.plain_python
+    def call(self, y_true: TensorLike, y_pred: TensorLike) -> tf.Tensor:
+        """The [B] row losses."""
+        y_pred, checks, formula = targets.predictions(y_pred), check.Checks(), self.as_formula()
+        if y_pred.shape.rank == 3:
+            return self._on_embeddings(y_true, y_pred, None, None, "none")
+        given = targets.labelled(
+            checks,
+            y_true,
+            y_pred,
+            temperature=self._held.temperature,
+            frequency=self._held.frequency,
+            takes_several=formula.positive_temperature is not None,
+        )
+        return checks.or_nan(dense.row_losses(formula, given))
+
+    def _on_embeddings(
+        self,
+        y_true: TensorLike,
+        y_pred: TensorLike,
+        sample_weight: TensorLike | None,
+        mask: tf.Tensor | None,
+        kind: str,
+    ) -> tf.Tensor:
+        arguments = targets.stacked(y_true, targets.predictions(y_pred), sample_weight, mask)
+        options = Options()
+        batch = embeddings.read(
+            arguments, options, self._held.temperature, self._held.frequency
+        ).batch
+        return (
+            Step(self.as_formula(), batch, pool.gathered(batch, False), options).losses(kind).value
+        )
 
     def get_config(self) -> dict[str, Any]:
         frequency = base.serialize(self._held.frequency)
-        return {"name": self.name, "reduction": self.reduction, "frequency": frequency}
+        config = {"name": self.name, "reduction": self.reduction, "frequency": frequency}
+        if self._held.temperature is not None:
+            config["temperature"] = temperatures.to_config(self._held.temperature)
+        return config
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        return cls(**{**config, "frequency": base.deserialize(config.get("frequency"))})
+    def from_config(cls: type[Subclass], config: dict[str, Any]) -> Subclass:
+        arguments = {**config, "frequency": base.deserialize(config.get("frequency"))}
+        if isinstance(config.get("temperature"), dict):
+            arguments["temperature"] = temperatures.from_config(config["temperature"])
+        return cls(**arguments)
 
 
 @base.registered
-class LogQSoftmax(_SampledSoftmax):
+class LogQSoftmax(RowLoss):
     """`log(1 + S_i * q_i / exp(s_ii))`: the standard logQ correction (Yi et al. 2019).
 
     The positive is corrected like the negatives. It equals stock TFRS, in whose task it also works.
-
-    Args:
-        frequency: An `ItemFrequency`, for `model.compile`. `y_true` is then the item ids.
-        reduction: Any Keras reduction. The default is the sum, as in TFRS.
-        name: The loss's name.
+    The arguments are those of `RowLoss`.
 
     >>> round(float(LogQSoftmax()([[1, 0]], [[0.0, 0.0]])), 4)
     0.6931
     """
 
-    _formula = formulas.LogQ()
     _default_name = "log_q_softmax"
+
+    def row_loss(self, rows: Rows) -> tf.Tensor:
+        return tf.nn.softplus(rows.log_sum + rows.log_q - rows.positive)
+
+    def _described(self, formula: Formula) -> Formula:
+        return dataclasses.replace(formula, rival=lambda rows: rows.positive - rows.log_q)
 
 
 @base.registered
-class NoPositiveSoftmax(_SampledSoftmax):
+class NoPositiveSoftmax(RowLoss):
     """`log Z_i - s_ii`: the positive was not sampled, so it stays out of the denominator.
 
     The value can be negative. The stock task subtracts `log q` from the positive too, which shifts
-    this loss's value but not its gradients. The arguments are those of `LogQSoftmax`.
+    this loss's value but not its gradients. The arguments are those of `RowLoss`.
 
     >>> float(NoPositiveSoftmax()([[1, 0, 0]], [[2.0, 0.0, 0.0]]))
     -2.0
     """
 
-    _formula = formulas.NoPositive()
     _default_name = "no_positive_softmax"
+
+    def row_loss(self, rows: Rows) -> tf.Tensor:
+        return rows.log_sum - rows.log_count - rows.positive
+
+    def _described(self, formula: Formula) -> Formula:
+        return dataclasses.replace(formula, is_linear=True)
 
 
 @base.registered
-class RefinedSoftmax(_SampledSoftmax):
+class RefinedSoftmax(RowLoss):
     """`log(1 + Z_i / exp(s_ii))`: the positive counted exactly, and the rest estimated.
 
     Its value estimates the full softmax's cross-entropy ("Correcting the LogQ Correction", arXiv
     2507.09331). It always drops accidental hits, so our task needs `candidate_ids`. It is not right
     in the stock task with q, which corrects the positive too: use `tasks.Retrieval`. The arguments
-    are those of `LogQSoftmax`.
+    are those of `RowLoss`.
 
     >>> round(float(RefinedSoftmax()([[1, 0, 0]], [[0.0, 0.0, 0.0]])), 4)
     0.6931
     """
 
-    _formula = formulas.Refined()
     _default_name = "refined_softmax"
+
+    def row_loss(self, rows: Rows) -> tf.Tensor:
+        return tf.nn.softplus(rows.log_sum - rows.log_count - rows.positive)
+
+    def _described(self, formula: Formula) -> Formula:
+        return dataclasses.replace(
+            formula, always_drops_hits=True, rival=lambda rows: rows.positive + rows.log_count
+        )
 
 
 @base.registered
-class BilateralSoftmax(_SampledSoftmax):
+class BilateralSoftmax(RowLoss):
     """Bilateral softmax (Wu et al. 2024, arXiv 2312.12882), with the logQ correction.
 
     `-t1 * log mean_k exp(s_kk / t1) + w * t2 * log((1 / n_i) * sum_j exp(s_ij / t2 - log q_j))`,
@@ -179,9 +277,9 @@ class BilateralSoftmax(_SampledSoftmax):
     Args:
         positive_temperature: `t1`. A small one discounts positives that score low.
         negative_temperature: `t2`. A small one concentrates on the negatives that score high.
-        negative_weight: `w`. Other than 1, it needs bounded scores, such as cosines. Stay near 1
-            (the paper uses 1.06 to 1.10): at 1.3, training has collapsed on MovieLens.
-        **kwargs: The arguments of `LogQSoftmax`.
+        negative_weight: `w`. Other than 1, it needs bounded scores, such as cosines. Tune it on
+            validation data: training collapses not far beyond the best value.
+        **kwargs: The arguments of `RowLoss`.
 
     >>> float(BilateralSoftmax(negative_weight=2.0)([[1, 1, 0]], [[3.0, 3.0, 1.0]]))
     -1.0
@@ -197,13 +295,23 @@ class BilateralSoftmax(_SampledSoftmax):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        given = {
-            "positive_temperature": positive_temperature,
-            "negative_temperature": negative_temperature,
-            "negative_weight": negative_weight,
-        }
-        self._settings = {name: check.positive_number(name, value) for name, value in given.items()}
-        self._formula = formulas.Bilateral(*self._settings.values())
+        self._t1 = check.positive_number("positive_temperature", positive_temperature)
+        self._t2 = check.positive_number("negative_temperature", negative_temperature)
+        self._w = check.positive_number("negative_weight", negative_weight)
+
+    def row_loss(self, rows: Rows) -> tf.Tensor:
+        # Here `positive` is the soft mean under t1, and `log_sum` is over the scores divided by t2.
+        return self._w * self._t2 * (rows.log_sum - rows.log_count) - rows.positive
+
+    def _described(self, formula: Formula) -> Formula:
+        return dataclasses.replace(
+            formula, positive_temperature=self._t1, negative_temperature=self._t2, is_linear=True
+        )
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._settings}
+        return {
+            **super().get_config(),
+            "positive_temperature": self._t1,
+            "negative_temperature": self._t2,
+            "negative_weight": self._w,
+        }

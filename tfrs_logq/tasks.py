@@ -1,25 +1,21 @@
 """A drop-in for `tfrs.tasks.Retrieval`. This is the only module that needs TFRS and Keras 2."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from tfrs_logq import losses
-from tfrs_logq._core import checks
-from tfrs_logq._keras import base
+from tfrs_logq._core import checks, foreign
+from tfrs_logq._core.checks import TensorLike
+from tfrs_logq._core.inputs.embeddings import Arguments
+from tfrs_logq._keras import base, corpus_metrics, internals, platform
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers import RetrievalLoss
+from tfrs_logq.layers._head import revived
 
-if base.IS_KERAS_3:
-    raise ImportError(
-        "tfrs_logq.tasks needs TensorFlow Recommenders, which needs Keras 2, but `tf.keras` is "
-        'Keras 3. Put `os.environ["TF_USE_LEGACY_KERAS"] = "1"` before the first import of '
-        "TensorFlow, or use `tfrs_logq.layers.RetrievalLoss`, which works under both."
-    )
-
-import tensorflow_recommenders as tfrs
+tfrs: Any = platform.import_tfrs()
 
 __all__ = ["Retrieval"]
 
@@ -52,18 +48,18 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     def __init__(
         self,
-        loss: Callable[..., tf.Tensor] | None = None,
+        loss: foreign.AnyLoss | None = None,
         metrics: Any = None,
         batch_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
         loss_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
-        temperature: Any = None,
+        temperature: TensorLike | None = None,
         num_hard_negatives: int | None = None,
         remove_accidental_hits: bool = False,
         name: str | None = None,
         *,
         frequency: Frequency | None = None,
         in_batch_negatives: bool = True,
-        merge_duplicates: bool = False,
+        merge_duplicates: bool | Literal["auto"] = "auto",
         cross_replica: bool = False,
         match_metrics_by: str = "auto",
         dtype: Any = None,
@@ -71,7 +67,7 @@ class Retrieval(tfrs.tasks.Retrieval):
     ) -> None:
         # Stock's constructor cannot turn autocasting off, and sets up nothing else that we use.
         dtype = base.full_precision(dtype)
-        tf.keras.layers.Layer.__init__(self, trainable, name, dtype, autocast=False)
+        super(tfrs.tasks.Retrieval, self).__init__(trainable, name, dtype, autocast=False)
         choices = ("auto", "id", "score")
         self._match_metrics_by = checks.one_of("match_metrics_by", match_metrics_by, choices)
         self._factorized_metrics = base.metric_list("metrics", metrics)
@@ -98,12 +94,12 @@ class Retrieval(tfrs.tasks.Retrieval):
         settings = {name: getattr(self, f"_{name}", None) for name in _STOCK_SETTINGS}
         self._layer = self._make_layer(**{**settings, **changes})
         # The task lists the loss metrics, in stock's order, and Keras must not find them twice.
-        self._layer._metrics.clear()
+        internals.forget_metrics(self._layer)
         for name, value in changes.items():
             super().__setattr__(f"_{name}", value)
 
     @property
-    def factorized_metrics(self) -> Sequence[tfrs.metrics.Factorized]:
+    def factorized_metrics(self) -> Sequence[tf.keras.layers.Layer]:
         """The corpus metrics. Assign one, several or None."""
         return self._factorized_metrics
 
@@ -122,19 +118,21 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     def call(
         self,
-        query_embeddings: Any,
-        candidate_embeddings: Any,
-        sample_weight: Any = None,
-        candidate_sampling_probability: Any = None,
-        candidate_ids: Any = None,
+        query_embeddings: TensorLike,
+        candidate_embeddings: TensorLike,
+        sample_weight: TensorLike | None = None,
+        candidate_sampling_probability: TensorLike | None = None,
+        candidate_ids: TensorLike | None = None,
         compute_metrics: bool = True,
         compute_batch_metrics: bool = True,
-        score_mask: Any = None,
-        query_ids: Any = None,
-        negative_embeddings: Any = None,
-        negative_sampling_probability: Any = None,
-        negative_ids: Any = None,
+        score_mask: TensorLike | None = None,
+        query_ids: TensorLike | None = None,
+        negative_embeddings: TensorLike | None = None,
+        negative_sampling_probability: TensorLike | None = None,
+        negative_ids: TensorLike | None = None,
         training: bool | None = None,
+        candidate_mask: TensorLike | None = None,
+        exclude_ids: TensorLike | None = None,
     ) -> tf.Tensor:
         """Returns the loss and updates the metrics. See `layers.RetrievalLoss.call`.
 
@@ -143,68 +141,48 @@ class Retrieval(tfrs.tasks.Retrieval):
                 queries never do.
             compute_batch_metrics: Whether to update `batch_metrics`.
         """
-        step = self._layer._read(
-            query_embeddings,
-            candidate_embeddings,
-            sample_weight,
-            candidate_sampling_probability,
-            candidate_ids,
-            score_mask,
-            query_ids,
-            (negative_embeddings, negative_sampling_probability, negative_ids),
-            training,
+        arguments = Arguments(
+            query_embeddings=query_embeddings,
+            candidate_embeddings=candidate_embeddings,
+            sample_weight=sample_weight,
+            candidate_sampling_probability=candidate_sampling_probability,
+            candidate_ids=candidate_ids,
+            score_mask=score_mask,
+            query_ids=query_ids,
+            negative_embeddings=negative_embeddings,
+            negative_sampling_probability=negative_sampling_probability,
+            negative_ids=negative_ids,
+            training=training,
+            candidate_mask=candidate_mask,
+            exclude_ids=exclude_ids,
         )
-        loss = self._layer._evaluate(step)
-        weights = None if sample_weight is None else step.batch.weights
-        if step.batch.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
+        outcome = self._layer.run_step(arguments)
+        if outcome.reading.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
             # Nested, because `compute_metrics` may be a tensor, for AutoGraph to branch on.
             if compute_metrics:
-                self._update_corpus_metrics(query_embeddings, step.batch, candidate_ids, weights)
+                for metric in self._factorized_metrics:
+                    corpus_metrics.update(
+                        metric, outcome.reading, self._match_metrics_by, sample_weight is not None
+                    )
         if self._batch_metrics:  # noqa: SIM102
             if compute_batch_metrics:
-                labels, scores = self._layer._labels_and_scores(step)
+                matrix = outcome.matrix()
+                weights = None if sample_weight is None else matrix.weights
                 for metric in self._batch_metrics:
-                    metric.update_state(labels, scores, sample_weight=weights)
-        return loss
-
-    def _update_corpus_metrics(self, queries: Any, batch: Any, ids: Any, weights: Any) -> None:
-        num_queries = tf.shape(batch.queries)[0]
-        queries = tf.cast(tf.convert_to_tensor(queries), batch.queries.dtype)
-        for metric in self._factorized_metrics:
-            mode = self._match_metrics_by
-            if mode == "id" and ids is None:
-                raise ValueError('`match_metrics_by="id"` needs `candidate_ids`, got None.')
-            by_id = ids is not None and (mode == "id" or (mode == "auto" and _may_have_ids(metric)))
-            metric.update_state(
-                queries,
-                batch.candidates[:num_queries],
-                true_candidate_ids=tf.reshape(ids, [-1])[:num_queries] if by_id else None,
-                sample_weight=weights,
-            )
+                    metric.update_state(matrix.labels, matrix.scores, sample_weight=weights)
+        return outcome.value
 
     def get_config(self) -> dict[str, Any]:
         return {
+            **self._layer.get_config(),
             "name": self.name,
             "dtype": self.dtype,
             "trainable": self.trainable,
             "batch_metrics": [base.serialize(metric) for metric in self._batch_metrics],
             "match_metrics_by": self._match_metrics_by,
-            **self._layer._settings(),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
         batch_metrics = [base.deserialize(metric) for metric in config.get("batch_metrics", ())]
-        return cls(**{**RetrievalLoss._arguments(config), "batch_metrics": batch_metrics})
-
-
-def _may_have_ids(metric: tfrs.metrics.Factorized) -> bool:
-    """False where TFRS numbered the corpus itself, so that its ids are only row numbers."""
-    index = getattr(metric, "_candidates", None)
-    if isinstance(index, tfrs.layers.factorized_top_k.Streaming):
-        return index._candidates is None or isinstance(index._candidates.element_spec, tuple)
-    ids = getattr(index, "_identifiers", None)
-    if isinstance(index, tfrs.layers.factorized_top_k.BruteForce) and ids is not None:
-        with tf.init_scope():
-            return ids.dtype != tf.int32 or ids.numpy().tolist() != list(range(ids.shape[0]))
-    return True
+        return cls(**{**revived(config), "batch_metrics": batch_metrics})

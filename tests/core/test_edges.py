@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
-from tests.reference import LOSSES
+from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
 
 pytestmark = [pytest.mark.keras2, pytest.mark.parametrize("loss", LOSSES)]
@@ -29,6 +29,18 @@ def all_masked():
     return batch
 
 
+def all_padding():
+    batch = problem(("q", "padding", "groups", "negatives", "exclude"))
+    batch.options["real"][:] = False
+    return batch
+
+
+def all_excluded():
+    batch = problem(("q", "exclude"))
+    batch.options["exclude"] = np.tile(np.arange(5), (11, 1))
+    return batch
+
+
 def only_positives_unmasked():
     batch = problem(("q", "mask"))
     batch.options["mask"] = np.eye(11, dtype=bool)
@@ -44,7 +56,9 @@ def only_positives_unmasked():
         pytest.param(lambda: problem(("extra",), rows=0), id="only_extra"),
         one_item,
         zero_weights,
-        all_masked,
+        pytest.param(all_masked, marks=pytest.mark.filterwarnings("ignore:`score_mask` is false")),
+        all_padding,
+        all_excluded,
         only_positives_unmasked,
     ],
 )

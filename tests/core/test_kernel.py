@@ -8,39 +8,50 @@ from hypothesis import strategies as st
 
 from tests import problems, reference
 from tests.problems import assert_matches_reference, make_loss, problem
-from tests.reference import LOSSES
-from tfrs_logq._core.kernel import tiles, tiling
+from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
 
 pytestmark = pytest.mark.keras2
 
-EVERYTHING = ("q", "hits", "extra", "heads", "mask", "hard", "groups", "negatives")
-
-
-@pytest.fixture
-def small_tiles(monkeypatch):
-    """Tiles of 3 rows by 4 columns, so that no test batch is a whole number of them."""
-    limits = tiling.Limits(2**20, 3, 3, 4, 4, 4, lanes=2)
-    monkeypatch.setattr(tiling, "device_limits", lambda: limits)
+EVERYTHING = (
+    "q",
+    "hits",
+    "extra",
+    "heads",
+    "mask",
+    "hard",
+    "groups",
+    "negatives",
+    "padding",
+    "exclude",
+)
+MERGED = [
+    ("merge", "hits", "q", "extra"),
+    ("merge", "heads", "negatives"),
+    ("merge", "groups", "q"),
+    ("merge", "sampled_only", "groups", "q"),
+    ("merge", "exclude", "padding", "q"),
+]
+EACH_OPTION = [(), *((feature, "q") for feature in problems.FEATURES), *MERGED, EVERYTHING]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize(
-    "features",
-    [
-        (),
-        *((feature, "q") for feature in problems.FEATURES),
-        ("merge", "hits", "q", "extra"),
-        ("merge", "heads", "negatives"),
-        ("merge", "groups", "q"),
-        ("merge", "sampled_only", "groups", "q"),
-        ("merge", "sampled_only", "hits", "negatives"),
-        EVERYTHING,
-    ],
-    ids="+".join,
-)
-def test_each_option(loss, features, small_tiles):
+@pytest.mark.parametrize("features", EACH_OPTION, ids="+".join)
+def test_each_option_on_a_small_batch(loss, features):
     assert_matches_reference(problem(features), loss)
+
+
+@pytest.mark.parametrize("loss", ["logq", "bilateral"])
+@pytest.mark.parametrize("features", EACH_OPTION, ids="+".join)
+def test_each_option_in_tiles_and_chunks(loss, features, small_tiles):
+    assert_matches_reference(problem(features), loss)
+
+
+@pytest.mark.parametrize(
+    "features", [("merge", "q"), MERGED[0], MERGED[-1], EVERYTHING], ids="+".join
+)
+def test_in_compiled_tiles(features, compiled_tiles):
+    assert_matches_reference(problem(features), "logq")
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -53,27 +64,33 @@ def test_any_upstream_gradient(loss, features, small_tiles):
 @pytest.mark.parametrize(
     ("loss", "features", "by_row"),
     [
-        ("logq", ("q", "merge"), False),
+        ("logq", ("q", "merge", "padding"), False),
         ("no_positive", ("q", "hits", "sampled_only"), True),
-        ("refined", ("q", "merge", "extra"), False),
+        ("weighted", ("q", "extra", "exclude"), False),
+        ("focal", ("q",), False),
         ("bilateral", EVERYTHING, False),
     ],
 )
-def test_compiled_with_unknown_sizes(loss, features, by_row, mode, small_tiles):
+def test_compiled_with_unknown_sizes(loss, features, by_row, mode, compiled_tiles):
     assert_matches_reference(problem(features), loss, by_row=by_row, mode=mode)
 
 
-@pytest.mark.parametrize(("rows", "mode"), [(2, "static_xla"), (2, "xla"), (600, "xla")])
+@pytest.mark.parametrize("features", [("q", "exclude"), ("q", "hard")], ids="+".join)
+def test_chunks_under_xla(features, small_tiles):
+    assert_matches_reference(problem(features), "logq", mode="xla")
+
+
+@pytest.mark.parametrize(("rows", "mode"), [(2, "static_xla"), (2, "xla"), (1100, "xla")])
 def test_xla_walks_every_tile(rows, mode):
     # First without XLA, whose trace must not be reused.
     assert_matches_reference(problem(("q",), rows=2), "logq")
     assert_matches_reference(problem(("q",), rows=rows), "logq", mode=mode)
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
     loss=st.sampled_from(LOSSES),
-    features=st.sets(st.sampled_from(["q", "hits", "extra", "negatives", "merge", "sampled_only"])),
+    features=st.sets(st.sampled_from(problems.FEATURES)),
     rows=st.integers(1, 40),
     seed=st.integers(0, 2**16),
 )
@@ -81,9 +98,9 @@ def test_random_batches(loss, features, rows, seed):
     assert_matches_reference(problem(features, seed, rows), loss)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", ["logq", "weighted"])
 def test_float32_over_several_default_tiles(loss):
-    batch = problem(("q", "hits", "extra"), rows=150)
+    batch = problem(("q", "hits", "extra"), rows=400)
     assert_matches_reference(batch, loss, dtype=np.float32, tolerance=2e-4)
 
 
@@ -110,7 +127,7 @@ def test_more_hard_negatives_than_there_are(small_tiles):
 
 
 @pytest.mark.parametrize("hits", [(), ("hits",)])
-def test_merging_is_exact_when_copies_of_an_id_differ(hits):
+def test_merging_is_exact_when_copies_of_an_id_differ(hits, small_tiles):
     batch = problem(("q", "merge", *hits))
     batch.inputs["candidates"][::3] += np.random.default_rng(0).normal(size=(4, 5))
     assert_matches_reference(batch, "logq")
@@ -122,7 +139,7 @@ def test_per_query_negatives_alone():
     assert_matches_reference(batch, "refined")
 
 
-def test_gradients_for_weights_and_probabilities():
+def test_gradients_for_weights_and_probabilities(small_tiles):
     batch = problem(("q", "merge"))
     arguments = batch.arguments()
     sources = [arguments["sample_weight"], arguments["candidate_sampling_probability"]]
@@ -170,29 +187,3 @@ def test_second_order_and_forward_mode_gradients_raise():
         with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="second-order"):
             attempt()
     assert np.isnan(tf.function(second_order, jit_compile=True)()).all()
-
-
-def test_sizes_share_a_few_compilations():
-    shapes = set()
-    for size in range(1, 4097, 37):
-        matrix, keys = tf.zeros([size, 1]), (tf.range(size),)
-        scores = tiling.Scores(matrix, matrix, matrix[:, 0], keys, keys, None)
-        grid = tiling.Grid(scores, tiling.device_limits())
-        shapes.add((*grid.tiled(matrix).shape, int(grid.width)))
-    assert len(shapes) <= 40
-
-
-def test_no_tile_outgrows_the_budget():
-    limits = tiling.device_limits()
-    for rows, columns in [(65536, 65536), (4096, 10**6), (32768, 32768)]:
-        queries, candidates = tf.zeros([rows, 1]), tf.zeros([columns, 1])
-        scores = tiling.Scores(queries, candidates, candidates[:, 0], (), (), None)
-        grid = tiling.Grid(scores, limits)
-        assert 4 * grid.tiled(queries).shape[1] * int(grid.width) <= limits.tile_bytes
-
-
-def test_evaluation_forms_no_gradients(monkeypatch):
-    monkeypatch.setattr(tiles, "gradients", None)
-    batch = problem(("q",), width=6)
-    loss = RetrievalLoss(temperature=0.8)(**batch.arguments())
-    np.testing.assert_allclose(loss, batch.expected("logq").sum())

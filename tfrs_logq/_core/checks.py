@@ -2,14 +2,19 @@
 
 import math
 import numbers
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfrs_logq._core import tracing
 
 Nest = TypeVar("Nest")
+# What a caller may pass for a tensor.
+TensorLike: TypeAlias = tf.Tensor | tf.RaggedTensor | ArrayLike
+# A Python integer where it is known at trace time.
+Size: TypeAlias = int | tf.Tensor
 
 
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:
@@ -31,6 +36,25 @@ def flag(name: str, value: Any) -> bool:
     if value not in (True, False, None):
         raise ValueError(f"`{name}` must be True or False, got {value!r}.")
     return bool(value)
+
+
+def flag_or_auto(name: str, value: Any) -> bool | Literal["auto"]:
+    if value not in (True, False, None, "auto"):
+        raise ValueError(f'`{name}` must be True, False or "auto", got {value!r}.')
+    return "auto" if value == "auto" else bool(value)
+
+
+def limit(name: str, value: Any) -> int | None:
+    """A positive integer, or None for no limit, as 0 and less also mean."""
+    return None if value is None else max(integer(name, value, None), 0) or None
+
+
+def optional_id(name: str, value: Any) -> int | str | None:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    if not isinstance(value, str | bytes | None):
+        raise ValueError(f"`{name}` must be an integer, a string or None, got {value!r}.")
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
@@ -61,8 +85,7 @@ def working_dtype(*tensors: tf.Tensor) -> tf.DType:
     return tf.float64 if any(tensor.dtype == tf.float64 for tensor in tensors) else tf.float32
 
 
-def size(tensor: tf.Tensor, axis: int = 0) -> Any:
-    """A Python integer where the size is known at trace time, otherwise a tensor."""
+def size(tensor: tf.Tensor, axis: int = 0) -> Size:
     known = tensor.shape[axis]
     return tf.shape(tensor)[axis] if known is None else known
 
@@ -101,7 +124,7 @@ class Checks:
         if not self._assertions:
             return tensors
         with tf.control_dependencies(self._assertions):
-            return tf.nest.map_structure(lambda t: t if t is None else tf.identity(t), tensors)
+            return tracing.map_tensors(tf.identity, tensors)
 
     def or_else(self, tensor: tf.Tensor, fallback: Any) -> tf.Tensor:
         """`tensor` once the checks pass, or `fallback` where a failure could not raise."""

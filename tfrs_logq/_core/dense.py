@@ -1,59 +1,71 @@
-"""The score matrix in full, for losses and metrics that are given one."""
+"""The score matrix in full: made for losses and metrics that need it, or given to one of ours."""
 
 import math
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrs_logq._core import formulas
-from tfrs_logq._core.batch import Batch, negative_scores
-from tfrs_logq._core.objective import Options
+from tfrs_logq._core import logspace, scoring, selection
+from tfrs_logq._core.batch import Batch, Options
+from tfrs_logq._core.formula import Formula, Rows
+from tfrs_logq._core.inputs.targets import Labelled
 from tfrs_logq._core.pool import Pool
 
 # How TFRS marks a dropped score. Other losses and metrics expect a finite number.
 DROPPED = tf.float32.min / 100
 
 
-def labels_and_scores(batch: Batch, pool: Pool, options: Options) -> tuple[tf.Tensor, tf.Tensor]:
-    """What `tfrs.tasks.Retrieval` gives its loss. Per-query negatives are the last columns."""
-    if batch.queries.shape.rank == 2:
-        scores = tf.matmul(batch.queries, pool.candidates, transpose_b=True)
-    else:
-        scores = tf.reduce_max(tf.einsum("bhd,cd->bhc", batch.queries, pool.candidates), 1)
-    scores -= pool.log_q
-    positions = tf.range(tf.shape(scores)[1])
-    labels = pool.own_columns[:, None] == positions
-    if options.drop_hits:
-        hits = tf.gather(pool.keys, pool.own_columns)[:, None] == pool.keys
-        scores = formulas.without(scores, hits & ~labels)
-    if not options.in_batch_negatives:
-        scores = formulas.without(scores, (positions < pool.num_positives) & ~labels)
-    if batch.mask is not None:
-        scores = formulas.without(scores, ~batch.mask)
+class Matrix(NamedTuple):
+    """What `tfrs.tasks.Retrieval` gives its loss, with any padding cut out."""
+
+    labels: tf.Tensor  # [B, C], 0 or 1
+    scores: tf.Tensor  # [B, C], corrected
+    is_kept: tf.Tensor  # [B, C]
+    weights: tf.Tensor  # [B]
+    rows: tf.Tensor | None  # where these rows stand among the padded ones
+
+
+def matrix(batch: Batch, pool: Pool, options: Options) -> Matrix:
+    """Per-query negatives are the last columns."""
+    candidates, weights = pool.candidates, batch.weights
+    scores = scoring.best_head(scoring.shared_products(batch.queries, candidates.embeddings()))
+    labels = pool.own_columns[:, None] == tf.range(tf.shape(scores)[1])
+    as_positive = scores - candidates.log_q
+    has_positive = selection.has_positive(batch, pool)
+    if has_positive is not None:
+        as_positive = logspace.without(as_positive, ~has_positive[:, None])
+    scores = tf.where(labels, as_positive, selection.select(batch, pool, options).logits(scores))
+    if batch.is_real is not None:
+        drawn = _positions(candidates.log_q != math.inf)
+        scores, labels = (tf.gather(part, drawn, axis=1) for part in (scores, labels))
     if options.num_hardest is not None:
         positive_first = tf.where(labels, tf.constant(math.inf, scores.dtype), scores)
-        count = tf.minimum(options.num_hardest + 1, tf.shape(scores)[1])
-        kept = tf.math.top_k(positive_first, count, sorted=False).indices
-        scores, labels = (tf.gather(matrix, kept, batch_dims=1) for matrix in (scores, labels))
+        _, kept = selection.hardest(positive_first, options.num_hardest + 1)
+        scores, labels = (tf.gather(part, kept, batch_dims=1) for part in (scores, labels))
     if batch.negatives is not None:
-        private, bias = negative_scores(batch, options.drop_hits)
-        scores = tf.concat([scores, private + bias], 1)
-        labels = tf.concat([labels, tf.zeros_like(private, tf.bool)], 1)
-    scores = tf.where(scores == -math.inf, tf.constant(DROPPED, scores.dtype), scores)
-    return tf.cast(labels, scores.dtype), scores
+        own = scoring.best_head(scoring.own_products(batch.queries, batch.negatives.embeddings))
+        scores = tf.concat([scores, own + selection.own_negative_bias(batch, options)], 1)
+        labels = tf.concat([labels, tf.zeros_like(own, tf.bool)], 1)
+    rows = None if batch.is_real is None else _positions(batch.is_real)
+    if rows is not None:
+        scores, weights = scoring.dense_gather(scores, rows), scoring.dense_gather(weights, rows)
+        labels = tf.gather(labels, rows)
+    is_kept = scores != -math.inf
+    scores = tf.where(is_kept, scores, tf.constant(DROPPED, scores.dtype))
+    return Matrix(tf.cast(labels, scores.dtype), scores, is_kept, weights, rows)
 
 
-def row_losses(
-    formula: formulas.Formula,
-    scores: tf.Tensor,
-    labels: tf.Tensor,
-    log_q: tf.Tensor,
-    hits: tf.Tensor | None,
-) -> tf.Tensor:
-    """`formula` on [B, C] `scores` and boolean `labels`, with `log_q` not yet subtracted."""
-    dropped = scores < DROPPED / 2
-    broken = tf.reduce_any(tf.math.is_nan(scores), 1)
-    scores = tf.where(dropped, tf.zeros_like(scores), scores)
-    positives = labels & ~dropped
+def _positions(flags: tf.Tensor) -> tf.Tensor:
+    return tf.where(flags)[:, 0]
+
+
+def row_losses(formula: Formula, given: Labelled) -> tf.Tensor:
+    """`formula` on a given score matrix."""
+    scores, labels, rules = given.scores, given.labels, given.selection
+    is_dropped = given.untempered < DROPPED / 2
+    is_broken = tf.reduce_any(tf.math.is_nan(scores), 1)
+    scores = logspace.or_zero(~is_dropped, scores)
+    positives = labels & ~is_dropped
 
     def row_sum(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(values, 1, keepdims=True)
@@ -62,17 +74,16 @@ def row_losses(
         return tf.reduce_max(values, 1, keepdims=True)
 
     if formula.positive_temperature is None:
-        positive = row_sum(tf.where(positives, scores, tf.zeros_like(scores)))
+        positive = row_sum(logspace.or_zero(positives, scores))
     else:
         temperature = formula.positive_temperature
-        positive = formulas.soft_mean(scores, positives, temperature, row_max, row_sum)
-    rows = formulas.Rows(
-        positive[:, 0],
-        tf.linalg.matvec(tf.cast(labels, scores.dtype), log_q),
-        formulas.log_count(tf.reduce_sum(tf.cast(~labels, tf.int32), 1), scores.dtype),
+        positive = logspace.soft_mean(scores, positives, temperature, row_max, row_sum)
+    logits = rules.logits(scoring.tempered(scores, formula.negative_temperature))
+    rows = Rows(
+        positive=positive[:, 0],
+        log_sum=logspace.log_sum_exp(logspace.without(logits, labels | is_dropped)),
+        log_q=tf.linalg.matvec(tf.cast(labels, scores.dtype), -rules.columns.bias),
+        log_count=logspace.log_count(tf.reduce_sum(tf.cast(~labels, tf.int32), 1), scores.dtype),
     )
-    not_negative = labels | dropped if hits is None else labels | dropped | hits
-    logits = formulas.without(scores / formula.negative_temperature - log_q, not_negative)
-    log_sum = formulas.without(formulas.log_sum_exp(logits), ~tf.reduce_any(positives, 1))
-    losses = formula.link.losses(formula.terms(rows), log_sum)
-    return tf.where(broken, tf.constant(math.nan, losses.dtype), losses)
+    losses = formula.losses(rows, tf.reduce_any(positives, 1))
+    return tf.where(is_broken, tf.constant(math.nan, losses.dtype), losses)

@@ -11,6 +11,13 @@ from tfrs_logq._core.checks import Checks
 WORD_BYTES = 8
 
 
+def as_tensor(name: str, value: Any) -> tf.Tensor:
+    try:
+        return tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` must hold only integers or only strings: {error}") from error
+
+
 def as_ids(
     name: str, value: Any, checks: Checks | None = None, valid: tf.Tensor | None = None
 ) -> tf.Tensor:
@@ -19,10 +26,7 @@ def as_ids(
     Floats pass where they are whole and exact, because Keras rebuilds and exports a model by
     calling it on float32 inputs.
     """
-    try:
-        ids = tf.convert_to_tensor(value)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"`{name}` must hold only integers or only strings: {error}") from error
+    ids = as_tensor(name, value)
     if ids.dtype.is_floating:
         own = checks or Checks()
         ids = _whole_numbers(own, name, ids, valid)
@@ -76,10 +80,21 @@ def codes(keys: tf.Tensor) -> tf.Tensor:
     if not tracing.under_xla():
         return tf.unique(keys).idx
     # `tf.unique` has a data-dependent shape; sorting has not.
-    ordered, order = tf.math.top_k(keys, tf.size(keys))
-    previous = tf.concat([ordered[:1], ordered[:-1]], 0)
-    ranks = tf.cumsum(tf.cast(ordered != previous, tf.int32))
+    falling, order = tf.math.top_k(keys, tf.size(keys))
+    previous = tf.concat([falling[:1], falling[:-1]], 0)
+    ranks = tf.cumsum(tf.cast(falling != previous, tf.int32))
     return tf.math.unsorted_segment_sum(ranks, order, tf.size(keys))
+
+
+def first_equal(keys: tf.Tensor) -> tf.Tensor:
+    """For each of the N `keys`, where its value first stands."""
+    groups, count = codes(keys), tf.size(keys)
+    return tf.gather(tf.math.unsorted_segment_min(tf.range(count), groups, count), groups)
+
+
+def ordered(keys: tf.Tensor) -> tf.Tensor:
+    """Sorted along the last axis. `tf.sort` negates, which overflows."""
+    return tf.reverse(tf.math.top_k(keys, tf.shape(keys)[-1]).values, [-1])
 
 
 def position(sorted_keys: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

@@ -5,54 +5,38 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrs_logq._core import replicas
-from tfrs_logq._core.batch import Batch
-from tfrs_logq._core.checks import Checks, size
+from tfrs_logq._core.batch import Batch, Candidates
+from tfrs_logq._core.checks import Size, size
 
 
 class Pool(NamedTuple):
     """The positives of the whole batch, in replica order, and then the extra candidates."""
 
-    candidates: tf.Tensor
-    log_q: tf.Tensor
-    keys: tf.Tensor | None
-    num_positives: tf.Tensor
+    candidates: Candidates
+    num_positives: Size
     own_columns: tf.Tensor  # [B]: where this replica's positives are
+    is_shared: bool = False
+
+    def of_all_rows(self, per_row: tf.Tensor) -> tf.Tensor:
+        """[B] values as one for each of the pool's positives."""
+        return replicas.gather(per_row) if self.is_shared else per_row
+
+    def at_own(self, per_column: tf.Tensor) -> tf.Tensor:
+        return tf.gather(per_column, self.own_columns)
 
 
-def local(batch: Batch) -> Pool:
-    num_queries = tf.shape(batch.queries)[0]
-    return Pool(batch.candidates, batch.log_q, batch.keys, num_queries, tf.range(num_queries))
+def gathered(batch: Batch, cross_replica: bool) -> Pool:
+    num_rows = size(batch.weights)
+    if not cross_replica or replicas.count() == 1:
+        return Pool(batch.candidates, num_rows, tf.range(num_rows))
+    local = batch.candidates._replace(table=batch.candidates.embeddings(), table_rows=None)
+    sizes = replicas.gather(tf.reshape(num_rows, [1]))
+    is_extra = replicas.gather(tf.cast(tf.range(size(local.log_q)) >= num_rows, tf.int32))
 
-
-def of_all_replicas(batch: Batch) -> Pool:
-    num_queries = tf.shape(batch.queries)[0]
-    sizes = replicas.gather(num_queries[None])
-    is_extra = replicas.gather(tf.cast(tf.range(size(batch.candidates)) >= num_queries, tf.int32))
-
-    def joined(tensor: tf.Tensor) -> tf.Tensor:
+    def joined(tensor: tf.Tensor | None) -> tf.Tensor | None:
+        if tensor is None:
+            return None
         return tf.concat(tf.dynamic_partition(replicas.gather(tensor), is_extra, 2), 0)
 
-    return Pool(
-        joined(batch.candidates),
-        joined(batch.log_q),
-        None if batch.keys is None else joined(batch.keys),
-        tf.reduce_sum(sizes),
-        tf.reduce_sum(sizes[: replicas.index()]) + tf.range(num_queries),
-    )
-
-
-def checked_mask(checks: Checks, batch: Batch, cross_replica: bool) -> tf.Tensor:
-    """The score mask as [B, C], or as [1, C] or [B, 1] if it is known to be that."""
-    assert batch.mask is not None
-    given = [size(batch.mask, 0), size(batch.mask, 1)]
-    full = [size(batch.queries), size(batch.candidates)]
-    if cross_replica:
-        full[1] = replicas.total(tf.convert_to_tensor(full[1]))
-    fits = [(a == 1) | (a == b) for a, b in zip(given, full, strict=True)]
-    message = "`score_mask` has shape [{}, {}], but the scores have shape [{}, {}]."
-    checks.require(fits[0] & fits[1], message, *given, *full)
-    is_one = [length == 1 for length in batch.mask.shape]
-    if all(is_one):
-        return tf.broadcast_to(checks.after(batch.mask), [full[0], 1])
-    shape = [1 if one else length for one, length in zip(is_one, full, strict=True)]
-    return tf.broadcast_to(checks.after(batch.mask), shape)
+    own_columns = tf.reduce_sum(sizes[: replicas.index()]) + tf.range(num_rows)
+    return Pool(Candidates(*map(joined, local)), tf.reduce_sum(sizes), own_columns, is_shared=True)

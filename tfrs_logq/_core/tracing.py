@@ -1,13 +1,12 @@
-"""What TensorFlow is doing with the code that calls us, and control over retracing."""
+"""What TensorFlow is doing with the code that calls us, and control flow on typed records."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
-from tensorflow.python.eager import record
 
-Result = TypeVar("Result")
+Record = TypeVar("Record")
 
 # Our code never branches on a tensor, and AutoGraph would take seconds to find that out.
 plain_python = tf.autograph.experimental.do_not_convert
@@ -18,32 +17,112 @@ def under_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def is_taped(*tensors: tf.Tensor) -> bool:
-    """Whether a gradient tape watches any of `tensors`. Only speed may depend on the answer."""
-    return bool(record.should_record_backprop(list(tensors)))
+def map_tensors(function: Callable[..., tf.Tensor], *records: Record) -> Record:
+    """`function` on each tensor of `records`. Their other fields are left as they are."""
+
+    def apply(*parts: object) -> object:
+        return function(*parts) if tf.is_tensor(parts[0]) else parts[0]
+
+    return tf.nest.map_structure(apply, *records)
 
 
-def traced_once(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Runs `function` as a graph that serves tensors of every size.
+def constant(record: Record) -> Record:
+    """`record` without gradients."""
+    return map_tensors(lambda t: tf.stop_gradient(t) if t.dtype.is_floating else t, record)
 
-    Positional arguments are nests of tensors and `None`. Keyword arguments are hashable settings.
+
+def opaque(record: Record) -> Record:
+    """`record`, with values that XLA will not try to work out while it compiles.
+
+    It tries for all inputs of a branch, in an interpreter that needs minutes for a running sum, but
+    stops at a tensor of over a million numbers. The broadcast itself is optimised away.
     """
 
-    @functools.cache
-    def graph_for(for_xla: bool, **settings: Any) -> Any:
-        def call(*tensors: Any) -> Result:
-            return function(*tensors, **settings)
+    def hidden(tensor: tf.Tensor) -> tf.Tensor:
+        copies = 2**20 // tf.maximum(tf.size(tensor), 1) + 1
+        return tf.broadcast_to(tensor, tf.concat([[copies], tf.shape(tensor)], 0))[0]
 
-        call.__name__ = function.__name__
-        return tf.function(call, autograph=False)
+    def shaped(tensor: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(hidden(tensor), tensor.shape)
 
-    def any_size(tensor: tf.Tensor | None) -> tf.TensorSpec | None:
-        return None if tensor is None else tf.TensorSpec([None] * tensor.shape.rank, tensor.dtype)
+    return map_tensors(shaped, record) if under_xla() else record
+
+
+def _tensors(record: object) -> list[tf.Tensor]:
+    return [part for part in tf.nest.flatten(record) if part is not None]
+
+
+def _refilled(record: Record, tensors: Sequence[tf.Tensor]) -> Record:
+    given = iter(tensors)
+    parts = [None if part is None else next(given) for part in tf.nest.flatten(record)]
+    return tf.nest.pack_sequence_as(record, parts)
+
+
+def traced_once(
+    function: Callable[..., Record], jit_compile: bool = False
+) -> Callable[..., Record]:
+    """Runs `function` as a graph that serves tensors of every size.
+
+    Positional arguments are records of tensors and `None`. Keyword arguments are hashable settings.
+    """
+    graphs: dict[Hashable, Any] = {}
 
     @functools.wraps(function)
-    def run(*tensors: Any, **settings: Any) -> Result:
-        specs = tf.nest.map_structure(any_size, tensors)
+    def run(*records: object, **settings: Hashable) -> Record:
+        parts = tf.nest.flatten(records)
+        kinds = tuple(part if part is None else (part.dtype, part.shape.rank) for part in parts)
         # XLA cannot compile loops that were traced outside it.
-        return graph_for(under_xla(), **settings).get_concrete_function(*specs)(*tensors)
+        key = (kinds, tuple(settings.items()), under_xla())
+        tensors = _tensors(parts)
+        if key not in graphs:
+            outline = map_tensors(lambda _: True, records)
+
+            def call(*tensors: tf.Tensor) -> Record:
+                return function(*_refilled(outline, tensors), **settings)
+
+            call.__name__ = function.__name__
+            if under_xla():
+                # Left to be inlined: a call that feeds a branch can abort XLA's compiler.
+                graph = tf.function(call, autograph=False)
+            elif jit_compile:
+                graph = tf.function(call, autograph=False, jit_compile=True)
+            else:
+                # Inlined, a branch that is not taken would still cost time for each operation.
+                graph = tf.function(
+                    call, autograph=False, experimental_attributes={"_noinline": True}
+                )
+            specs = [tf.TensorSpec([None] * t.shape.rank, t.dtype) for t in tensors]
+            graphs[key] = graph.get_concrete_function(*specs)
+        return graphs[key](*tensors)
 
     return run
+
+
+def switch(index: tf.Tensor, branches: Sequence[Callable[[], Record]]) -> Record:
+    """`branches[index]()`. XLA compiles only that branch if `index` follows from shapes."""
+    if tf.executing_eagerly():
+        return branches[int(index)]()
+    results: list[Record] = []
+
+    def flat(branch: Callable[[], Record]) -> list[tf.Tensor]:
+        results.append(branch())
+        return _tensors(results[-1])
+
+    chosen = tf.switch_case(index, [functools.partial(flat, branch) for branch in branches])
+    return _refilled(results[0], tf.nest.flatten(chosen))
+
+
+def loop(step: Callable[[tf.Tensor, Record], Record], state: Record, count: tf.Tensor) -> Record:
+    """`state = step(i, state)`, `count` times.
+
+    It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).
+    """
+    start = (tf.constant(0), _tensors(state))
+    _, tensors = tf.while_loop(
+        lambda i, _: i < count,
+        lambda i, tensors: (i + 1, _tensors(step(i, _refilled(state, tensors)))),
+        start,
+        shape_invariants=map_tensors(lambda t: tf.TensorShape([None] * t.shape.rank), start),
+        parallel_iterations=1,
+    )
+    return _refilled(state, tensors)

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.eager import record
 from tensorflow.python.saved_model import save_context
 
@@ -23,6 +24,13 @@ def is_taped(*tensors: tf.Tensor) -> bool:
 
 def tape_is_recording() -> bool:
     return bool(record.could_possibly_record())
+
+
+def without_dynamic_size(tensor: tf.Tensor, axis: int) -> tf.Tensor:
+    """Under XLA: `tensor` at the bound of a size that depends on data, with junk beyond its end."""
+    full = gen_xla_ops.xla_remove_dynamic_dimension_size(tensor, axis)
+    full.set_shape(tensor.shape)
+    return full
 
 
 def _graph_name() -> str:
@@ -86,6 +94,20 @@ def callbacks_running_with(source: tf.keras.callbacks.Callback) -> list[Any]:
         if isinstance(caller, tf.keras.callbacks.CallbackList):
             return caller.callbacks if source in caller.callbacks else []
     return []
+
+
+def corpus_lacks_ids(metric: tf.keras.layers.Layer) -> bool:
+    """True where TFRS numbered a metric's corpus itself, so that its ids are only row numbers."""
+    index = getattr(metric, "_candidates", None)
+    kinds = {kind.__name__ for kind in type(index).__mro__}
+    if "Streaming" in kinds:
+        corpus = getattr(index, "_candidates", None)
+        return corpus is not None and not isinstance(corpus.element_spec, tuple)
+    ids = getattr(index, "_identifiers", None)
+    if "BruteForce" not in kinds or ids is None or ids.dtype != tf.int32:
+        return False
+    with tf.init_scope():
+        return ids.numpy().tolist() == list(range(ids.shape[0]))
 
 
 def keras_mask(tensor: Any) -> tf.Tensor | None:

@@ -70,6 +70,9 @@ class Frequency(state.TableLayer):
     def _estimate(self, checks: Checks, name: str, ids: tf.Tensor, training: Any) -> tf.Tensor:
         return self.estimate(checks, name, ids, training)
 
+    def warn_if_counted(self, padding_id: int | str | None) -> None:
+        """For a caller that leaves padding out, and so expects the table to have done the same."""
+
     def _read(
         self, checks: Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
     ) -> Reading:

@@ -90,6 +90,17 @@ class ItemFrequency(Frequency):
             self._corrects_batches = True
             self._check_spread()
 
+    def warn_if_counted(self, padding_id: int | str | None) -> None:
+        if padding_id is None or not tf.compat.v1.executing_eagerly_outside_functions():
+            return
+        with tf.init_scope():
+            is_counted = bool(self.look_up(tf.constant([padding_id])).counts[0] > 0)
+        self._notices.warn(
+            is_counted,
+            f"ItemFrequency {self.name!r} has counted the padding id {padding_id!r}, which makes "
+            "every item's probability too small. Call `adapt` on the ids without their padding.",
+        )
+
     def _check_spread(self) -> None:
         with tf.init_scope():
             counts = self._counts.numpy()

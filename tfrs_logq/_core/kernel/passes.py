@@ -1,191 +1,145 @@
-"""Whole passes over the score matrix. None of them is differentiable by itself."""
+"""Passes over all the scores, in tiles of rows and, where those are too wide, chunks of columns."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import tensorflow as tf
 
-from tfrs_logq._core import formulas, tracing
-from tfrs_logq._core.kernel import tiles
-from tfrs_logq._core.kernel.tiling import Grid, Limits, Scores, Tensors
+from tfrs_logq._core import logspace, tracing
+from tfrs_logq._core.kernel import tile, tiling
+from tfrs_logq._core.kernel.limits import Limits
+from tfrs_logq._core.kernel.records import Aim, Problem, Solution, Sums, Want, zero_sums
+from tfrs_logq._core.selection import ColumnMarks, RowMarks, Selection
 
-# Within this distance of the shift, exponentials and their sums stay well inside float32.
-_SAFE_REACH = 45.0
-
-
-class Sums(NamedTuple):
-    """Each row's `log S = shift + log_sum`, kept in two parts so that large scores lose nothing."""
-
-    shift: tf.Tensor
-    log_sum: tf.Tensor
-    hardest: tf.Tensor | None
+Extra = TypeVar("Extra")
+Found = TypeVar("Found")
 
 
-class Gradients(NamedTuple):
+class RowSide(NamedTuple):
     queries: tf.Tensor
-    columns: tf.Tensor
-    bias: tf.Tensor
+    marks: RowMarks
+    aim: Aim | None
+
+
+class ColumnSide(NamedTuple):
+    embeddings: tf.Tensor
+    marks: ColumnMarks
+    lists: tf.Tensor | None
+    slots: tf.Tensor | None  # as many as there are hardest columns to find
+
+    def against(self, rows: RowSide) -> Problem:
+        return Problem(rows.queries, self.embeddings, Selection(rows.marks, self.marks, self.lists))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Solve:
+    want: Want
+
+    def zeros(self, tiled: RowSide, shared: ColumnSide) -> tuple[Sums, tf.Tensor | None]:
+        sums = zero_sums(tiled.queries, self.want, row_axes=2)
+        count, width = tf.unstack(tf.shape(shared.embeddings), 2)
+        return sums, None if tiled.aim is None else tf.zeros([width + 1, count], sums.log_sum.dtype)
+
+    def tile(self, rows: RowSide, shared: ColumnSide, total: tf.Tensor) -> tuple[Sums, tf.Tensor]:
+        sums, by_column = tile.shared(shared.against(rows), rows.aim, self.want)
+        return sums, None if by_column is None else total + by_column
 
 
 @tracing.traced_once
-def sums(scores: Scores, private: tf.Tensor, *, num_hardest: int | None, limits: Limits) -> Sums:
-    """`private` is each row's log-sum over negatives that are no column of `scores`."""
-    grid = Grid(scores, limits)
-    rows = _prepare(grid, num_hardest)
-    return _untiled(grid, rows, _log_sum(grid, rows, private, first=0))
-
-
-@tracing.traced_once
-def sums_and_gradients(
-    scores: Scores,
-    private: tf.Tensor,
-    offset: tf.Tensor,
-    weight: tf.Tensor,
-    *,
-    link: formulas.Link,
-    num_hardest: int | None,
-    limits: Limits,
-) -> tuple[Sums, Gradients]:
-    grid = Grid(scores, limits)
-    rows = _prepare(grid, num_hardest)
-    # The first chunk, usually the only one, is summed as its gradients are formed.
-    log_sum = _log_sum(grid, rows, private, first=1)
-    log_sum, result = _gradients(grid, rows, log_sum, offset, weight, link, complete_from=1)
-    return _untiled(grid, rows, log_sum), result
-
-
-@tracing.traced_once
-def gradients(
-    scores: Scores,
-    known: Sums,
-    offset: tf.Tensor,
-    weight: tf.Tensor,
-    *,
-    link: formulas.Link,
-    limits: Limits,
-) -> Gradients:
-    grid = Grid(scores, limits)
-    rows = {name: grid.tiled(value) for name, value in known._asdict().items() if value is not None}
-    log_sum = rows.pop("log_sum")
-    return _gradients(grid, rows, log_sum, offset, weight, link, complete_from=0)[1]
-
-
-@tracing.traced_once
-def moments(
-    scores: Scores, *, num_hardest: int | None, limits: Limits
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Per row: `log S`, the mean score under the softmax weights, and `log sum(1 / q)`."""
-    grid = Grid(scores, limits)
-    rows = _prepare(grid, num_hardest)
-    top_bias = _bias_range(scores.bias)[1]
-
-    def add(chunk: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
-        return total + grid.sweep(tiles.MOMENTS, chunk, rows, top_bias=top_bias)[0]["moments"]
-
-    totals = grid.fold(add, tf.stack([tf.zeros_like(rows["shift"])] * 3, -1))
-    total, weighted, base = tf.unstack(grid.untiled(totals), 3, axis=1)
-    shift = grid.untiled(rows["shift"])
-    mean = shift + tf.math.divide_no_nan(weighted, total)
-    return shift + tf.math.log(total), mean, top_bias + tf.math.log(base)
-
-
-def _prepare(grid: Grid, num_hardest: int | None) -> Tensors:
-    """The tiled `shift` that keeps each row's exponentials in range, and its `hardest` columns."""
-    scores = grid.scores
-    zeros = grid.tiled(tf.zeros([grid.num_rows], scores.bias.dtype))
-
-    def finite(maximum: tf.Tensor) -> tf.Tensor:
-        return tf.where(maximum == -math.inf, zeros, maximum)
-
-    if num_hardest is not None:
-        values, indices = _largest(grid, num_hardest, zeros)
-        return {"shift": finite(values[..., 0]), "hardest": indices}
-
-    def row_maximum() -> tf.Tensor:
-        def widen(chunk: tf.Tensor, maximum: tf.Tensor) -> tf.Tensor:
-            return tf.maximum(maximum, grid.sweep(tiles.MAXIMUM, chunk, {})[0]["maximum"])
-
-        return finite(grid.fold(widen, zeros - math.inf))
-
-    # Norms bound the scores. If the bound is small, no pass is needed to find the maximum.
-    low, high = _bias_range(scores.bias)
-    reach = _largest_norm(scores.queries) * _largest_norm(scores.columns) + (high - low) / 2
-    return {"shift": tf.cond(reach < _SAFE_REACH, lambda: zeros + (high + low) / 2, row_maximum)}
-
-
-def _largest(grid: Grid, k: int, zeros: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    def merge(chunk: tf.Tensor, best: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        found = grid.sweep(tiles.largest(k), chunk, {})[0]
-        values = tf.concat([best[0], found["values"]], -1)
-        values, order = tf.math.top_k(values, tf.shape(best[0])[-1])
-        indices = tf.concat([best[1], found["indices"]], -1)
-        return values, tf.gather(indices, order, batch_dims=2)
-
-    width = tf.minimum(k, grid.num_chunks * grid.width)
-    none_yet = tf.tile(zeros[..., None] - math.inf, [1, 1, width])
-    return grid.fold(merge, (none_yet, tf.fill(tf.shape(none_yet), -1)))
-
-
-def _largest_norm(vectors: tf.Tensor) -> tf.Tensor:
-    return tf.sqrt(tf.maximum(tf.reduce_max(tf.reduce_sum(tf.square(vectors), -1)), 0))
-
-
-def _bias_range(bias: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Of the columns that count; (0, 0) if none does."""
-    high = tf.reduce_max(bias)
-    high = tf.where(high == -math.inf, tf.zeros_like(high), high)
-    return tf.minimum(tf.reduce_min(tf.where(bias == -math.inf, high, bias)), high), high
-
-
-def _log_sum(grid: Grid, rows: Tensors, private: tf.Tensor, first: int) -> tf.Tensor:
-    def add(chunk: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
-        return total + grid.sweep(tiles.SUM, chunk, rows)[0]["sum"]
-
-    total = grid.fold(add, tf.zeros_like(rows["shift"]), first)
-    return formulas.log_add_exp(tf.math.log(total), grid.tiled(private) - rows["shift"])
-
-
-def _gradients(
-    grid: Grid,
-    rows: Tensors,
-    log_sum: tf.Tensor,
-    offset: tf.Tensor,
-    weight: tf.Tensor,
-    link: formulas.Link,
-    complete_from: int,
-) -> tuple[tf.Tensor, Gradients]:
-    rows = {**rows, "offset": grid.tiled(offset) + rows["shift"], "weight": grid.tiled(weight)}
-    dtype = weight.dtype
-
-    def step(chunk: tf.Tensor, state: Any) -> Any:
-        log_sum, queries, columns, bias = state
-        per_row, per_column = grid.sweep(
-            tiles.gradients(link),
-            chunk,
-            {**rows, "log_sum": log_sum},
-            complete=chunk >= complete_from,
-        )
-        return (
-            per_row["log_sum"],
-            queries + per_row["queries"],
-            columns.write(chunk, per_column["columns"]),
-            bias.write(chunk, per_column["bias"]),
-        )
-
-    start = (
-        log_sum,
-        tf.zeros_like(grid.tiled(grid.scores.queries)),
-        tf.TensorArray(dtype, grid.num_chunks, infer_shape=False),
-        tf.TensorArray(dtype, grid.num_chunks, infer_shape=False),
+def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
+    is_wide = tf.shape(problem.columns)[0] > limits.widths[-1]
+    ways = (_in_one_chunk, _in_chunks)
+    return tracing.switch(
+        tf.cast(is_wide, tf.int32),
+        [lambda way=way: way(problem, aim, want=want, limits=limits) for way in ways],
     )
-    log_sum, queries, columns, bias = grid.fold(step, start)
-    padded = grid.num_chunks * grid.width
-    columns = tf.reshape(columns.stack(), [padded, tf.shape(grid.scores.columns)[1]])
-    bias = tf.reshape(bias.stack(), [padded])
-    kept = grid.num_columns
-    return log_sum, Gradients(grid.untiled(queries), columns[:kept], bias[:kept])
 
 
-def _untiled(grid: Grid, rows: Tensors, log_sum: tf.Tensor) -> Sums:
-    hardest = grid.untiled(rows["hardest"]) if "hardest" in rows else None
-    return Sums(grid.untiled(rows["shift"]), grid.untiled(log_sum), hardest)
+@tracing.traced_once
+def _in_one_chunk(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
+    sums, total = sweep(_Solve(want), problem, limits, aim=aim)
+    count = tf.shape(problem.columns)[0]
+    return Solution(sums, None if total is None else tf.transpose(total[:, :count]))
+
+
+@tracing.traced_once
+def _in_chunks(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
+    """A chunk's gradients depend on the sums of all the others, so those take a pass first."""
+    count = num_chunks(problem, limits)
+    zeros = zero_sums(problem.queries, want)
+    nothing = zeros.log_sum - math.inf
+
+    def with_log_sum(index: tf.Tensor, later: tf.Tensor) -> tf.Tensor:
+        """Row i of `later` is the log-sum over the chunks after i."""
+        index = count - 1 - index
+        part = _in_one_chunk(
+            chunk(problem, index, limits)[0], None, want=Want.NOTHING, limits=limits
+        )
+        total = logspace.log_add_exp(later[index], part.sums.log_sum)
+        return tf.tensor_scatter_nd_update(later, [[index - 1]], total[None])
+
+    def with_chunk(index: tf.Tensor, so_far: Solution) -> Solution:
+        part, positions = chunk(problem, index, limits)
+        beside = None if aim is None else aim.beside(so_far.sums.log_sum).beside(later[index])
+        found = _in_one_chunk(part, beside, want=want, limits=limits)
+        total = so_far.by_column
+        if total is not None:
+            total = tf.tensor_scatter_nd_add(total, positions[:, None], found.by_column)
+        return Solution(so_far.sums.joined(found.sums), total)
+
+    start = Solution(zeros._replace(log_sum=nothing))
+    if want is Want.MOMENTS:
+        start = Solution(start.sums._replace(log_base=nothing))
+    if aim is not None:
+        later = tracing.loop(with_log_sum, tf.tile(nothing[None], [count, 1]), count - 1)
+        shape = tf.shape(problem.columns)
+        start = start._replace(by_column=tf.zeros([shape[0], shape[1] + 1], nothing.dtype))
+    return tracing.loop(with_chunk, start, count)
+
+
+def num_chunks(problem: Problem, limits: Limits) -> tf.Tensor:
+    return tiling.ceil_divide(tf.shape(problem.columns)[0], limits.chunk_columns)
+
+
+def chunk(problem: Problem, index: tf.Tensor, limits: Limits) -> tuple[Problem, tf.Tensor]:
+    """One chunk, and its columns' positions. The last one reaches back, to have the same width."""
+    width = tf.minimum(limits.chunk_columns, tf.shape(problem.columns)[0])
+    first = tf.minimum(index * width, tf.shape(problem.columns)[0] - width)
+    positions = first + tf.range(width)
+    part = problem._replace(
+        columns=tf.gather(problem.columns, positions),
+        selection=problem.selection.window(first, width),
+    )
+    return part.with_bias(logspace.without(part.bias, positions < index * width)), positions
+
+
+def sweep(
+    work: tiling.Work[RowSide, ColumnSide, Found],
+    problem: Problem,
+    limits: Limits,
+    *,
+    aim: Aim | None = None,
+    slots: tf.Tensor | None = None,
+) -> tuple[Found, tf.Tensor | None]:
+    """Runs `work` on tiles that span all the columns, padded to a width that XLA has seen."""
+    width = tiling.width_for(tf.shape(problem.columns)[0], limits)
+    rows, marks, lists = problem.selection
+    marks = tracing.map_tensors(lambda mark: tiling.padded(mark, width), marks._replace(bias=None))
+    marks = marks._replace(bias=tiling.padded(problem.bias, width, -math.inf))
+    if rows.mask is not None:
+        rows = rows._replace(mask=tiling.padded(rows.mask, width, axis=1))
+    if lists is not None:
+        for axis in (0, 1):
+            length = tf.maximum(tf.shape(lists)[axis], 1)
+            length = (
+                length if tracing.under_xla() else tiling.round_up(length, tiling.doublings(32))
+            )
+            lists = tiling.padded(lists, length, -1, axis)
+    shared = ColumnSide(tiling.padded(problem.columns, width), marks, lists, slots)
+    row_size = width * num_heads(problem.queries)
+    return tiling.sweep(work, RowSide(problem.queries, rows, aim), shared, row_size, limits)
+
+
+def num_heads(queries: tf.Tensor) -> tf.Tensor | int:
+    return tf.shape(queries)[1] if queries.shape.rank == 3 else 1

@@ -1,0 +1,30 @@
+import pytest
+
+TINY = {
+    "small_scores": 0,
+    "min_rows": 3,
+    "max_rows": 3,
+    "min_capacity": 24,
+    "min_merged": 0,
+    "min_hardest": 4,
+    "lanes": 2,
+    "chunk_columns": 4,
+}
+
+
+def _use_limits(monkeypatch, **changes):
+    from tfrs_logq._core.kernel import limits
+
+    monkeypatch.setattr(limits, "for_device", lambda: limits.Limits(**{**TINY, **changes}))
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Tiles of 3 rows by 4 columns, so that no test batch is a whole number of them."""
+    _use_limits(monkeypatch, widths=(4,), compiles=False)
+
+
+@pytest.fixture
+def compiled_tiles(monkeypatch):
+    """Tiles of 3 rows that span all the columns, under the kernel's own XLA."""
+    _use_limits(monkeypatch, widths=(10, 32))

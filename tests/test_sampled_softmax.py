@@ -1,0 +1,407 @@
+"""`SampledSoftmax` against worked values, its definition and the reference."""
+
+import warnings
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tests import reference
+from tests.problems import BILATERAL, make_loss
+from tests.workflows import toy
+from tfrs_logq import losses, metrics
+from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
+from tfrs_logq.layers import RetrievalLoss, SampledSoftmax
+from tfrs_logq.sampling import MixedNegatives
+
+keras = tf.keras
+_random = np.random.default_rng(0)
+TABLE = _random.normal(size=(8, 3))
+ITEMS, COUNTS = np.arange(1, 8), np.array([9, 7, 5, 4, 3, 1, 1])
+HISTORY = np.array([[2, 0], [7, 1], [0, 0], [4, 5]])
+# Row 2 is nothing but padding.
+PADDED = np.array([[1, 2, 0], [0, 3, 1], [0, 0, 0], [5, 5, 6]])
+LAYOUTS = {
+    "flat": (np.array([1, 2, 0, 1]), (4, 3), (4,)),
+    "heads": (np.array([1, 2, 0, 1]), (4, 2, 3), (4,)),
+    "sequence": (PADDED, (4, 3, 3), (4, 3)),
+    "several": (PADDED, (4, 3), (4,)),
+}
+NEGATIVES = {"batch": None, "mixed": 5, "uniform": 5, "all": None}
+
+
+def frequency(ids=ITEMS):
+    return ItemFrequency.from_counts(ids, COUNTS, dtype="float64")
+
+
+def build(negatives="batch", loss=None, tower=None, **settings):
+    settings = {"padding_id": 0, "temperature": 0.8, "seed": 3, "dtype": "float64", **settings}
+    return SampledSoftmax(
+        tower or toy.embedding(TABLE, dtype="float64"),
+        settings.pop("frequency") if "frequency" in settings else frequency(),
+        loss,
+        negatives=negatives,
+        num_uniform=NEGATIVES[negatives],
+        **settings,
+    )
+
+
+class Case:
+    """A layout's arguments, and the flat rows that they stand for."""
+
+    def __init__(self, layout, negatives):
+        self.ids, query_shape, weight_shape = LAYOUTS[layout]
+        random = np.random.default_rng(1)
+        self.queries, self.weights = (
+            random.normal(size=query_shape),
+            random.uniform(1, 2, weight_shape),
+        )
+        self.places = np.nonzero(self.ids)
+        self.owners, self.is_sequence = self.places[0], layout == "sequence"
+        self.row_weights = self.weights[self.places if self.is_sequence else self.owners]
+        self.exclude = HISTORY[self.owners]
+        self.query_ids = self.owners if layout == "several" else None
+        if layout == "several":
+            self.exclude = np.hstack([self.exclude, self.ids[self.owners]])
+        self.in_batch, items = negatives in ("batch", "mixed"), self.ids[self.places]
+        self.drawn, self.q = items, COUNTS[items - 1] / COUNTS.sum()
+        if negatives != "batch":
+            sampler = MixedNegatives(
+                frequency(), NEGATIVES[negatives], 3, mode=negatives, dtype="float64"
+            )
+            self.drawn, self.q = (part.numpy() for part in sampler(items))
+
+    def flat(self, queries):
+        return queries[self.places if self.is_sequence else self.owners]
+
+    def expected(self, loss, queries=None, table=TABLE):
+        rows = reference.row_losses(
+            loss,
+            self.flat(self.queries if queries is None else queries),
+            table[self.drawn],
+            temperature=0.8,
+            q=self.q,
+            ids=self.drawn,
+            remove_hits=True,
+            query_ids=self.query_ids,
+            exclude=self.exclude,
+            in_batch=self.in_batch,
+            **BILATERAL,
+        )
+        result = np.zeros(self.ids.shape)
+        result[self.places] = self.row_weights * rows
+        return result
+
+    def run(self, layer, jit_compile=None):
+        """The result and its gradients, with NaN in the queries of padding."""
+        queries = self.queries.copy()
+        unused = self.ids == 0 if self.is_sequence or self.ids.ndim == 1 else ~self.ids.any(1)
+        queries[unused] = np.nan
+
+        def step(queries, ids, weights, exclude):
+            with tf.GradientTape() as tape:
+                tape.watch(queries)
+                value = layer(queries, ids, sample_weight=weights, exclude_ids=exclude)
+            return value, *tape.gradient(value, [queries, *layer.trainable_weights])
+
+        step = step if jit_compile is None else tf.function(step, jit_compile=jit_compile)
+        return step(*map(tf.constant, (queries, self.ids, self.weights, HISTORY)))
+
+    def check(self, loss, results):
+        value, by_query, by_table = map(tf.convert_to_tensor, results)
+        expected = self.expected(loss)
+        assert_allclose(value, expected if value.ndim else expected.sum(), atol=1e-9)
+        for name, point, gradient in (
+            ("queries", self.queries, by_query),
+            ("table", TABLE, by_table),
+        ):
+            direction = np.random.default_rng(2).normal(size=point.shape)
+            slope = reference.slope(
+                lambda x, name=name: self.expected(loss, **{name: x}).sum(), point, direction
+            )
+            assert_allclose(np.sum(gradient * direction), slope, rtol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("ids", "queries", "negatives", "loss", "rows"),
+    [
+        ([10, 20, 30], [[1, 0], [1, 0], [0, 1]], "batch", None, [0.56598, 1.27830, 0.27225]),
+        (
+            [[10, 20], [0, 30]],
+            [[[1, 0], [1, 0]], [[9, 9], [0, 1]]],
+            "batch",
+            None,
+            [[0.56598, 1.27830], [0, 0.27225]],
+        ),
+        ([10, 20, 30], [[1, 0], [1, 0], [0, 1]], "all", None, [0.41972, 1.41972, 0.49381]),
+        ([[10, 20], [30, 0]], [[1, 0], [0, 1]], "batch", None, [[0.23954, 0.43943], [0.27225, 0]]),
+        ([[10, 20], [30, 0]], [[1, 0], [0, 1]], "all", None, [[0.14293, 0.34901], [0.49381, 0]]),
+        (
+            [[10, 20], [30, 0]],
+            [[1, 0], [0, 1]],
+            "all",
+            (0.25, 0.5),
+            [[-0.79498, -0.79498], [-0.22428, 0]],
+        ),
+    ],
+)
+def test_worked_values(ids, queries, negatives, loss, rows):
+    table = np.zeros((41, 2))
+    table[[10, 20, 30, 40]] = [[1, 0], [0.5, 0.5], [0, 1], [-1, 0]]
+    layer = SampledSoftmax(
+        toy.embedding(table),
+        ItemFrequency.from_counts([10, 20, 30, 40], [4, 3, 2, 1]),
+        losses.BilateralSoftmax(*loss, reduction="none")
+        if loss
+        else losses.LogQSoftmax(reduction="none"),
+        negatives=negatives,
+        padding_id=0,
+        temperature=None if loss else 0.5,
+    )
+    assert_allclose(layer(np.float32(queries), ids), rows, atol=1e-5)
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize("loss", ["logq", "refined", "bilateral", "weighted"])
+@pytest.mark.parametrize("negatives", NEGATIVES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_values_and_gradients_match_the_reference(layout, negatives, loss):
+    case = Case(layout, negatives)
+    case.check(loss, case.run(build(negatives, make_loss(loss))))
+
+
+@pytest.mark.parametrize("negatives", NEGATIVES)
+@pytest.mark.parametrize("layout", ["sequence", "several"])
+def test_it_equals_the_parts_composed_by_hand(layout, negatives):
+    case, loss = Case(layout, negatives), make_loss("bilateral", reduction="sum_over_batch_size")
+    by_hand = RetrievalLoss(
+        loss, temperature=0.8, remove_accidental_hits=True, in_batch_negatives=case.in_batch
+    )(
+        case.flat(case.queries),
+        TABLE[case.drawn],
+        case.row_weights,
+        case.q,
+        case.drawn,
+        query_ids=case.query_ids,
+        exclude_ids=case.exclude,
+    )
+    assert_allclose(case.run(build(negatives, loss))[0], by_hand)
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(("layout", "negatives"), [("sequence", "mixed"), ("several", "batch")])
+def test_in_tiles(layout, negatives, small_tiles):
+    case = Case(layout, negatives)
+    case.check("bilateral", case.run(build(negatives, make_loss("bilateral"))))
+
+
+@pytest.mark.parametrize(
+    ("layout", "negatives", "loss", "jit_compile"),
+    [
+        pytest.param("several", "mixed", "logq", False, marks=pytest.mark.keras2),
+        pytest.param("several", "all", "bilateral", True, marks=pytest.mark.keras2),
+        pytest.param("sequence", "mixed", "refined", True, marks=pytest.mark.keras3),
+        pytest.param("heads", "batch", "no_positive", True, marks=pytest.mark.keras3),
+    ],
+)
+def test_compiled_and_by_row(layout, negatives, loss, jit_compile):
+    case = Case(layout, negatives)
+    case.check(loss, case.run(build(negatives, make_loss(loss, reduction="none")), jit_compile))
+
+
+@pytest.mark.parametrize("layout", ["sequence", "several"])
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_ragged_strings(layout, as_lists):
+    case, names = Case(layout, "all"), np.array(list("-abcdefg"))
+    lookup = keras.layers.StringLookup(vocabulary=list(names[1:]))
+    table = toy.embedding(TABLE, dtype="float64")
+    layer = build(
+        "all",
+        make_loss("logq", reduction="none"),
+        lambda ids: table(lookup(ids)),
+        frequency=frequency(names[1:]),
+        padding_id=None,
+    )
+
+    def ragged(values, real=PADDED > 0):
+        return tf.ragged.boolean_mask(values, real)
+
+    queries, weights = case.queries, case.weights
+    if layout == "sequence":
+        queries, weights = ragged(queries), ragged(weights)
+    ids, history = ragged(names[PADDED]), ragged(names[HISTORY], HISTORY > 0)
+    if as_lists:
+        ids, history = ids.to_list(), history.to_list()
+    value = layer(queries, ids, sample_weight=weights, exclude_ids=history)
+    assert value.row_lengths().numpy().tolist() == [2, 2, 0, 3]
+    assert_allclose(value.values, case.expected("logq")[case.places])
+
+
+@pytest.mark.parametrize("negatives", NEGATIVES)
+def test_the_tower_sees_each_id_once_and_no_padding(negatives):
+    seen = []
+
+    def tower(ids):
+        seen.append(ids.numpy().tolist())
+        return tf.gather(TABLE, ids)
+
+    catalogue = None if negatives == "batch" else np.arange(8)
+    build(negatives, tower=tower, catalogue=catalogue)(np.ones((4, 3, 3)), PADDED)
+    (ids,) = seen
+    assert 0 not in ids and len(ids) == len(set(ids)) and {1, 2, 3, 5, 6} <= set(ids)
+
+
+@pytest.mark.parametrize("loss", ["logq", "refined"])
+def test_a_catalogue_that_lists_the_padding_id_still_gives_the_exact_softmax(loss):
+    queries, ids = np.ones((2, 3)), [1, 4]
+    layer = build("all", make_loss(loss), catalogue=range(8), frequency=None, temperature=None)
+    exact = tf.nn.sparse_softmax_cross_entropy_with_logits([0, 3], queries @ TABLE[1:].T)
+    assert_allclose(layer(queries, ids), np.sum(exact))
+
+
+def test_no_frequency_means_no_correction():
+    queries, ids = np.ones((3, 3)), np.array([1, 4, 1])
+    expected = reference.row_losses("logq", queries, TABLE[ids], ids=ids, remove_hits=True)
+    assert_allclose(build(frequency=None, temperature=None)(queries, ids), expected.sum())
+
+
+@pytest.mark.parametrize("negatives", ["batch", "mixed", "uniform"])
+def test_the_towers_gradient_is_sparse(negatives):
+    gradient = Case("sequence", negatives).run(build(negatives))[2]
+    assert isinstance(gradient, tf.IndexedSlices)
+    assert len(gradient.indices) == len(set(gradient.indices.numpy()))
+
+
+@pytest.mark.parametrize("negatives", NEGATIVES)
+@pytest.mark.parametrize("layout", ["sequence", "several"])
+@pytest.mark.parametrize("reduction", ["sum", "sum_over_batch_size"])
+def test_nothing_but_padding_gives_zeros(layout, negatives, reduction):
+    case = Case(layout, negatives)
+    case.ids = 0 * case.ids
+    for result in case.run(build(negatives, make_loss("bilateral", reduction=reduction))):
+        np.testing.assert_array_equal(tf.convert_to_tensor(result), 0)
+
+
+@pytest.mark.parametrize("jit_compile", [False, pytest.param(True, marks=pytest.mark.keras3)])
+def test_a_streaming_table_counts_real_items_in_training_only(jit_compile):
+    counts = StreamingFrequency(num_buckets=64, half_life=1e12)
+    layer = build(frequency=counts)
+    call = tf.function(layer, jit_compile=True) if jit_compile else layer
+    call(tf.ones([4, 3, 3], tf.float64), tf.constant(PADDED), training=True)
+    layer(np.ones((2, 3)), [7, 7], training=False)
+    assert_allclose(counts([1, 2, 3, 5, 6], training=False), np.array([2, 1, 1, 2, 1]) / 7, 1e-6)
+
+
+def test_metrics_see_only_real_rows():
+    case, mean = Case("several", "batch"), metrics.MeanLoss(dtype="float64")
+    radius, by_hand = (metrics.RobustnessRadius(dtype="float64") for _ in range(2))
+    case.run(build(loss_metrics=[mean, radius]))
+    assert_allclose(mean.result(), case.expected("logq").sum() / case.row_weights.sum())
+    RetrievalLoss(temperature=0.8, remove_accidental_hits=True, loss_metrics=[by_hand])(
+        case.flat(case.queries),
+        TABLE[case.drawn],
+        case.row_weights,
+        case.q,
+        case.drawn,
+        exclude_ids=case.exclude,
+    )
+    assert_allclose(radius.result(), by_hand.result())
+
+
+class NextItem(keras.Model):
+    """Shares its masked embedding with a feature tower that has dropout and a regulariser."""
+
+    def __init__(self, rate=0.0):
+        super().__init__()
+        self.items = toy.embedding(TABLE, mask_zero=True)
+        self.dense = keras.layers.Dense(
+            3,
+            use_bias=False,
+            kernel_initializer="identity",
+            kernel_regularizer=keras.regularizers.L2(0.5),
+        )
+        tower = keras.Sequential([self.items, self.dense, keras.layers.Dropout(rate)])
+        self.softmax = SampledSoftmax(tower, frequency(), padding_id=0, temperature=0.8)
+
+    def call(self, batch, training=None):
+        queries = self.items(batch["seen"])
+        self.add_loss(self.softmax(queries, batch["next"], training=training))
+        return queries
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_fit_with_a_shared_masked_tower(jit_compile):
+    seen, real = np.roll(PADDED, 1, 0) + (np.roll(PADDED, 1, 0) == 0) * (PADDED > 0), PADDED > 0
+    model, ids = NextItem(), PADDED[real]
+    model.compile(keras.optimizers.SGD(0.1), jit_compile=jit_compile)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        history = model.fit(
+            tf.data.Dataset.from_tensors({"seen": seen, "next": PADDED}), shuffle=False, verbose=0
+        )
+
+    def loss(table):
+        options = {"q": COUNTS[ids - 1] / 30, "ids": ids, "remove_hits": True, "temperature": 0.8}
+        return reference.row_losses("logq", table[seen[real]], table[ids], **options).sum()
+
+    assert len(model.trainable_weights) == 2
+    assert_allclose(history.history["loss"], [loss(TABLE) + 0.5 * 3], rtol=1e-5)
+    assert_allclose(
+        model.items.get_weights()[0], TABLE - 0.1 * toy.gradient(loss, TABLE), atol=1e-5
+    )
+
+
+def test_training_reaches_the_towers_dropout():
+    layer = NextItem(rate=0.5).softmax
+    values = [float(layer(tf.ones([7, 3]), ITEMS, training=t)) for t in (False, False, True)]
+    assert values[0] == values[1] != values[2]
+
+
+def test_a_table_that_counted_the_padding_gets_a_warning():
+    counts = ItemFrequency()
+    counts.adapt(PADDED)
+    with pytest.warns(UserWarning, match="has counted the padding id 0"):
+        build(frequency=counts)(np.ones((4, 3)), PADDED)
+
+
+@pytest.mark.parametrize(
+    ("queries", "ids", "others", "message"),
+    [
+        ((2, 3), np.ones((2, 2, 2), int), {}, "`item_ids` must have shape"),
+        ((2, 3), 1, {}, "`item_ids` must have shape"),
+        ((2, 3), [1, 2, 3], {}, "`item_ids` has 3 entries, but there are 2 queries"),
+        ((2, 4, 3), [[1, 2], [3, 4]], {}, r"sizes \[2, 4\], but `item_ids` has shape \[2, 2\]"),
+        ((2, 2, 3), [[1, 2], [3]], {}, "both must be dense or both ragged"),
+        ((2, 4), [1, 2], {}, "`item_tower` has width 3, but `query_embeddings` has width 4"),
+        ((2, 3), ["1", "2"], {}, "`padding_id` is 0, but `item_ids` holds string"),
+        ((2, 3), [1, 2], {"sample_weight": [1.0] * 3}, "`sample_weight` has 3 entries"),
+        ((2, 3), [[1, 2]] * 2, {"sample_weight": np.ones((2, 3))}, "`sample_weight` starts with"),
+        ((2, 3), [1, 2], {"exclude_ids": [[1]]}, "`exclude_ids` has 1 rows for 2 queries"),
+    ],
+)
+def test_bad_calls(queries, ids, others, message):
+    with pytest.raises(ValueError, match=message):
+        build()(np.ones(queries), ids, **others)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"negatives": "full"}, "`negatives` must be one of"),
+        ({"negatives": "uniform"}, "`num_uniform` must be a positive integer"),
+        ({"num_uniform": 4}, "`num_uniform` must be None"),
+        ({"negatives": "all", "frequency": None}, "`catalogue` is None"),
+        (
+            {"negatives": "uniform", "num_uniform": 4, "frequency": StreamingFrequency(8)},
+            "`catalogue` is None",
+        ),
+        ({"negatives": "mixed", "num_uniform": 4, "frequency": None}, "`frequency` is None"),
+        ({"loss": keras.losses.Hinge()}, "`loss` must be an instance"),
+        ({"padding_id": 0.5}, "`padding_id` must be"),
+        ({"item_tower": TABLE}, "`item_tower` must be"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        SampledSoftmax(**{"item_tower": toy.embedding(TABLE), "frequency": frequency(), **settings})

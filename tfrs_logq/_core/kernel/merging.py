@@ -1,0 +1,143 @@
+"""Scores each distinct column once, weighted by its copies.
+
+Columns are copies only if embedding, q and marks are all equal, and each copy gets its own share of
+the gradient. So merging changes no result, also where dropout makes equal ids differ.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrs_logq._core import ids, logspace, scoring, tracing
+from tfrs_logq._core.kernel import passes, tile, tiling
+from tfrs_logq._core.kernel.limits import Limits
+from tfrs_logq._core.kernel.records import Aim, Problem, Solution, Want
+
+# Under the caller's XLA, shapes are fixed in advance: each of these fractions is compiled.
+_DIVISORS = (8, 4, 2)
+
+
+class _Copies(NamedTuple):
+    """Per column."""
+
+    is_first: tf.Tensor
+    slot: tf.Tensor  # where its first copy goes; -1 for a column that is nobody's negative
+
+
+@tracing.traced_once
+def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
+    count = tf.shape(problem.columns)[0]
+    is_live = problem.bias != -math.inf
+    first = _first_lookalike(problem)
+
+    def plain() -> Solution:
+        return passes.solve(problem, aim, want=want, limits=limits)
+
+    def merged() -> Solution:
+        copies = tracing.opaque(_verified(problem, first, is_live))
+        distinct = tf.maximum(_count(copies.is_first), 1)
+        packed = functools.partial(_packed, problem, aim, copies, want=want, limits=limits)
+        if not tracing.under_xla():
+            return packed(distinct)
+
+        def room(divisor: int) -> tf.Tensor:
+            return tiling.ceil_divide(tf.shape(problem.columns)[0], divisor)
+
+        branches = [lambda divisor=divisor: packed(room(divisor)) for divisor in _DIVISORS]
+        too_small = distinct > tf.stack([room(divisor) for divisor in _DIVISORS])
+        return tracing.switch(_count(too_small), [*branches, plain])
+
+    if tracing.under_xla():
+        return merged()
+    fewest = _count(is_live & (first == tf.range(count)))
+    saves = tiling.width_for(fewest, limits) < tiling.width_for(count, limits)
+    return tracing.switch(tf.cast(saves & (10 * fewest <= 9 * count), tf.int32), [plain, merged])
+
+
+def _count(flags: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(flags, tf.int32))
+
+
+def _traits(problem: Problem) -> list[tf.Tensor]:
+    """What copies have in common, each as [C, ...]."""
+    marks = problem.selection.columns._replace(position=None)
+    return [problem.columns, *(mark for mark in marks if mark is not None)]
+
+
+def _first_lookalike(problem: Problem) -> tf.Tensor:
+    """For each column, the first one with the same checksum."""
+    checksum = tf.constant(0, tf.int64)
+    for trait in _traits(problem):
+        if trait.dtype.is_floating:
+            bits = tf.bitcast(trait, tf.int32)
+            trait = tf.reduce_sum(bits, list(range(1, bits.shape.rank)))
+        checksum = checksum * 0x5851F42D4C957F2D + tf.cast(trait, tf.int64)
+    return ids.first_equal(checksum)
+
+
+def _verified(problem: Problem, first: tf.Tensor, is_live: tf.Tensor) -> _Copies:
+    positions = tf.range(tf.size(first))
+    for trait in _traits(problem):
+        is_equal = tf.reduce_all(trait == tf.gather(trait, first), list(range(1, trait.shape.rank)))
+        first = tf.where(is_equal, first, positions)
+    is_first = is_live & (first == positions)
+    slots = tf.cumsum(tf.cast(is_first, tf.int32), exclusive=True)
+    return _Copies(is_first, tf.where(is_live, tf.gather(slots, first), -1))
+
+
+@tracing.traced_once
+def _packed(
+    problem: Problem,
+    aim: Aim | None,
+    copies: _Copies,
+    room: tf.Tensor,
+    *,
+    want: Want,
+    limits: Limits,
+) -> Solution:
+    """Solves with the distinct columns packed into `room` columns."""
+    slot, dtype = copies.slot, problem.bias.dtype
+    positions = tf.range(tf.size(slot))
+    originals = tf.math.unsorted_segment_sum(
+        logspace.or_zero(copies.is_first, positions), slot, room
+    )
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(slot, dtype), slot, room)
+    selection = problem.selection.at(originals)
+    packed = Problem(problem.queries, tf.gather(problem.columns, originals), selection)
+    packed = packed.with_bias(packed.bias + tf.math.log(counts))
+    num_copies = logspace.or_zero(slot >= 0, tf.gather(counts, tf.maximum(slot, 0)))
+
+    def for_each_copy(totals: tf.Tensor) -> tf.Tensor:
+        return tf.gather(totals, tf.maximum(slot, 0))
+
+    own = selection.rows.own_column
+    if own is None:
+        sums, by_column = passes.solve(packed, aim, want=want, limits=limits)
+        if by_column is not None:
+            by_column = for_each_copy(by_column) * tf.math.reciprocal_no_nan(num_copies)[:, None]
+        return Solution(sums, by_column)
+
+    # With hits kept, a row leaves its own merged column out, and scores the other copies apart.
+    own_slot = tf.gather(slot, own)
+    rows = selection.rows._replace(own_column=own_slot)
+    columns = packed.selection.columns._replace(position=tf.range(room))
+    packed = packed._replace(selection=selection._replace(rows=rows, columns=columns))
+    others = tf.maximum(tf.gather(num_copies, own) - 1, 0)
+    if selection.lists is not None:
+        others = logspace.or_zero(~problem.selection.excludes_own_item(), others)
+    embeddings, bias = tf.gather(problem.columns, own), tf.gather(problem.bias, own)
+    bias += tf.math.log(others)
+    log_others = scoring.paired(problem.queries, embeddings) + bias
+    sums, by_column = passes.solve(packed, aim and aim.beside(log_others), want=want, limits=limits)
+    rest, by_others = tile.own(
+        problem.queries, embeddings[:, None], bias[:, None], aim and aim.beside(sums.log_sum), want
+    )
+    if by_others is not None:
+        each = by_others[:, 0] * tf.math.reciprocal_no_nan(others)[:, None]
+        by_column *= tf.math.reciprocal_no_nan(counts)[:, None]
+        by_column = for_each_copy(by_column + tf.math.unsorted_segment_sum(each, own_slot, room))
+        by_column = tf.tensor_scatter_nd_sub(by_column, own[:, None], each)
+        by_column = logspace.or_zero(slot >= 0, by_column)
+    return Solution(sums.joined(rest), by_column)

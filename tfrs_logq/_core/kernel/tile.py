@@ -1,0 +1,69 @@
+"""The arithmetic on scores that are held whole: a tile, or all of a small batch."""
+
+import math
+
+import tensorflow as tf
+
+from tfrs_logq._core import logspace, scoring
+from tfrs_logq._core.kernel.records import Aim, Problem, Sums, Want
+
+
+def shared(problem: Problem, aim: Aim | None, want: Want) -> tuple[Sums, tf.Tensor | None]:
+    """One exponential and up to three matrix products. The columns' gradient is [D + 1, C]."""
+    queries = problem.queries
+    products = scoring.shared_products(queries, problem.columns)
+    scores = scoring.best_head(products)
+    sums, weights, inverse = _softmax(scores, problem.bias, problem.selection.logits(scores), want)
+    if aim is None:
+        return sums, None
+    weights = scoring.flat_heads(scoring.to_best_head(weights, products))
+    by_query = tf.reshape(tf.matmul(weights, problem.columns), tf.shape(queries))
+    # Normalising scales the small factors, which saves a pass over the tile. And transposing the
+    # small factor, not the tile, is three times as fast under XLA.
+    factor = _scaled(_with_ones(queries), aim.slope(sums.log_sum) * inverse)
+    by_column = tf.matmul(tf.transpose(scoring.flat_heads(factor)), weights)
+    return sums._replace(by_query=_scaled(by_query, inverse)), by_column
+
+
+def own(
+    queries: tf.Tensor, embeddings: tf.Tensor, bias: tf.Tensor, aim: Aim | None, want: Want
+) -> tuple[Sums, tf.Tensor | None]:
+    """The same for [B, K, D] `embeddings`, K for each row. Their gradient is [B, K, D + 1]."""
+    products = scoring.own_products(queries, embeddings)
+    scores = scoring.best_head(products)
+    sums, weights, inverse = _softmax(scores, bias, scores + bias, want)
+    if aim is None:
+        return sums, None
+    weights = scoring.to_best_head(_scaled(weights, inverse), products)
+    factor = _scaled(_with_ones(queries), aim.slope(sums.log_sum))
+    if queries.shape.rank == 2:
+        by_query = tf.einsum("bk,bkd->bd", weights, embeddings)
+        return sums._replace(by_query=by_query), weights[:, :, None] * factor[:, None]
+    by_query = tf.matmul(weights, embeddings)
+    return sums._replace(by_query=by_query), tf.matmul(weights, factor, transpose_a=True)
+
+
+def _softmax(
+    scores: tf.Tensor, bias: tf.Tensor, logits: tf.Tensor, want: Want
+) -> tuple[Sums, tf.Tensor, tf.Tensor]:
+    """The sums, the softmax's weights before normalising, and each row's factor for that."""
+    top, is_dropped = logspace.top(logits), logits == -math.inf
+    # The shift comes before the bias, whose digits a large score would round away.
+    weights = tf.exp(logspace.without(scores - tf.expand_dims(top, 1) + bias, is_dropped))
+    total = tf.reduce_sum(weights, 1)
+    sums, inverse = Sums(top + tf.math.log(total)), tf.math.reciprocal_no_nan(total)
+    if want is Want.MOMENTS:
+        sums = sums._replace(
+            mean_score=tf.reduce_sum(weights * scores, 1) * inverse,
+            log_base=logspace.log_sum_exp(logspace.without(bias, is_dropped)),
+        )
+    return sums, weights, inverse
+
+
+def _scaled(per_row: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    return per_row * tf.reshape(factor, [-1, *[1] * (per_row.shape.rank - 1)])
+
+
+def _with_ones(queries: tf.Tensor) -> tf.Tensor:
+    """The bias acts as one more dimension of a column, which meets a 1 in every query."""
+    return tf.pad(queries, [*[[0, 0]] * (queries.shape.rank - 1), [0, 1]], constant_values=1)

@@ -1,0 +1,192 @@
+"""Ids in, loss out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfrs_logq import losses
+from tfrs_logq._core import checks as check
+from tfrs_logq._core import pool as pools
+from tfrs_logq._core import reduction, tracing
+from tfrs_logq._core.batch import Options
+from tfrs_logq._core.checks import TensorLike
+from tfrs_logq._core.inputs import items
+from tfrs_logq._keras import base
+from tfrs_logq.frequency import ItemFrequency
+from tfrs_logq.frequency._base import Frequency
+from tfrs_logq.layers._head import Head, revived
+from tfrs_logq.sampling import MixedNegatives
+
+_NEGATIVES = ("batch", "mixed", "uniform", "all")
+
+
+@base.registered
+class SampledSoftmax(Head):
+    """Computes a retrieval loss from query embeddings and the ids of their items.
+
+    It drops the padding, draws the negatives, runs the item tower, corrects the scores, and removes
+    accidental hits and histories. It equals `MixedNegatives`, then the tower, then `RetrievalLoss`.
+
+    Args:
+        item_tower: Maps [U] ids to [U, D] embeddings: an `Embedding`, or a model that looks
+            features up by id. It may be shared with the query side.
+        frequency: The items' frequency in the training rows. None leaves in-batch negatives
+            uncorrected; "uniform" and "all" need it only as a catalogue.
+        loss: Any `losses.RowLoss`. The default is `LogQSoftmax()`.
+        negatives: "batch" for the batch's other items, or a mode of `MixedNegatives`: "mixed",
+            "uniform" or "all".
+        num_uniform: The number of uniform draws, for "mixed" and "uniform".
+        catalogue: The ids to draw from, if not those of `frequency`.
+        padding_id: Entries of `item_ids` with this id make no row.
+        temperature: As in `RetrievalLoss`.
+        loss_metrics: As in `RetrievalLoss`.
+        cross_replica: As in `RetrievalLoss`.
+        seed: Fixes the uniform draws.
+
+    >>> tower = tf.keras.layers.Embedding(5, 8, embeddings_initializer="zeros")
+    >>> frequency = ItemFrequency.from_counts([1, 2, 3, 4], [4, 3, 2, 1])
+    >>> layer = SampledSoftmax(tower, frequency, negatives="all", padding_id=0)
+    >>> round(float(layer(tf.zeros([2, 2, 8]), [[1, 2], [0, 3]])), 4)  # 3 * log(4)
+    4.1589
+    """
+
+    def __init__(
+        self,
+        item_tower: Callable[..., tf.Tensor],
+        frequency: Frequency | None,
+        loss: losses.RowLoss | None = None,
+        *,
+        negatives: str = "batch",
+        num_uniform: int | None = None,
+        catalogue: Any = None,
+        padding_id: int | str | None = None,
+        temperature: TensorLike | None = None,
+        loss_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
+        cross_replica: bool = False,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(item_tower) or isinstance(item_tower, type):
+            raise ValueError(f"`item_tower` must be a layer or a model, got {item_tower!r}.")
+        if not isinstance(loss, losses.RowLoss | None):
+            raise ValueError(
+                f"`loss` must be an instance of a `tfrs_logq.losses.RowLoss`, got {loss!r}. Other "
+                "losses work in `RetrievalLoss`."
+            )
+        _check_source(
+            check.one_of("negatives", negatives, _NEGATIVES), frequency, num_uniform, catalogue
+        )
+        options = Options(
+            in_batch_negatives=negatives in ("batch", "mixed"),
+            cross_replica=check.flag("cross_replica", cross_replica),
+        )
+        held = {"loss_metrics": loss_metrics, "temperature": temperature, "frequency": frequency}
+        super().__init__(loss, options=options, **held, **kwargs)
+        self._item_tower, self._negatives = item_tower, negatives
+        self._padding_id = check.optional_id("padding_id", padding_id)
+        self._sampler = None
+        if negatives != "batch":
+            if frequency is None and not isinstance(catalogue, ItemFrequency):
+                catalogue = ItemFrequency.of_catalogue(catalogue, f"{self.name}_catalogue")
+            self._sampler = MixedNegatives(
+                catalogue if frequency is None else frequency,
+                num_uniform,
+                seed,
+                mode=negatives,
+                catalogue=catalogue,
+                cross_replica=cross_replica,
+                name=f"{self.name}_sampler",
+                dtype=self.dtype,
+            )
+
+    @tracing.plain_python
+    def call(
+        self,
+        query_embeddings: TensorLike,
+        item_ids: TensorLike,
+        sample_weight: TensorLike | None = None,
+        exclude_ids: TensorLike | None = None,
+        training: bool | None = None,
+    ) -> tf.Tensor:
+        """Returns the loss, and updates `loss_metrics`. Unreduced, it is shaped like `item_ids`.
+
+        Args:
+            query_embeddings: [B, D] or [B, H, D] for [B] ids. [B, T, D] for a sequence of [B, T]
+                ids. [B, D] for [B, P] ids, dense or ragged: several positives for each query, none
+                of which is then among its negatives.
+            item_ids: The positives, as integers or strings.
+            sample_weight: [B], or shaped like `item_ids`.
+            exclude_ids: [B, L], dense or ragged: items that are never negatives for this query or
+                sequence, such as its user's history.
+            training: Passed on to the tower. Needed with a `StreamingFrequency`.
+        """
+        checks = check.Checks()
+        rows = items.rows(
+            checks,
+            query_embeddings,
+            item_ids,
+            sample_weight=sample_weight,
+            exclude_ids=exclude_ids,
+            padding_id=self._padding_id,
+        )
+        is_layer = isinstance(self._item_tower, tf.keras.layers.Layer)
+        mode = {"training": training} if is_layer and training is not None else {}
+        batch = items.embedded(
+            checks,
+            rows,
+            self._draw(checks, rows, training),
+            tower=lambda ids: self._item_tower(ids, **mode),
+            padding_id=self._padding_id,
+            temperature=self._temperature,
+        )
+        value = self._evaluate(batch, pools.gathered(batch, self._options.cross_replica))
+        return value if reduction.is_summed(self._loss.reduction) else rows.shaped_like_ids(value)
+
+    def _draw(
+        self, checks: check.Checks, rows: items.ItemRows, training: bool | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ids and q of the rows' items, and of any further negatives."""
+        ids, frequency = rows.item_ids, self._frequency
+        if frequency is not None and self._options.in_batch_negatives:
+            frequency.warn_if_flat()
+            frequency.warn_if_counted(self._padding_id)
+        if self._sampler is not None:
+            return self._sampler.draw(checks, "item_ids", ids, training, rows.is_real)
+        if frequency is None:
+            return ids, tf.ones_like(ids, tf.float32)
+        return ids, frequency.estimate(checks, "item_ids", ids, training, rows.is_real)
+
+    def get_config(self) -> dict[str, Any]:
+        sampler = {} if self._sampler is None else self._sampler.get_config()
+        return {
+            **super().get_config(),
+            **{name: sampler.get(name) for name in ("num_uniform", "catalogue", "seed")},
+            "item_tower": base.serialize(self._item_tower),
+            "negatives": self._negatives,
+            "padding_id": self._padding_id,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "SampledSoftmax":
+        layers = {name: base.deserialize(config[name]) for name in ("item_tower", "catalogue")}
+        return cls(**{**revived(config), **layers})
+
+
+def _check_source(
+    negatives: str, frequency: Frequency | None, num_uniform: int | None, catalogue: object
+) -> None:
+    if (num_uniform is None) == (negatives in ("mixed", "uniform")):
+        expected = "a positive integer" if num_uniform is None else "None"
+        raise ValueError(
+            f"`num_uniform` must be {expected} with negatives={negatives!r}, got {num_uniform!r}."
+        )
+    if negatives == "mixed" and frequency is None:
+        raise ValueError(
+            '`frequency` is None, but negatives="mixed" needs it for the batch\'s items.'
+        )
+    if negatives != "batch" and catalogue is None and not isinstance(frequency, ItemFrequency):
+        raise ValueError(
+            f"`catalogue` is None, but negatives={negatives!r} needs the ids to draw from, and "
+            "only an ItemFrequency lists them."
+        )
