@@ -7,8 +7,6 @@ from tfrs_logq._keras.row_metrics import RowMean
 
 __all__ = ["MeanLoss", "RobustnessRadius"]
 
-_RowMean = RowMean
-
 
 @base.registered
 class MeanLoss(RowMean):

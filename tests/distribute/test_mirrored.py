@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.distribute import problem, sources
 from tests.distribute.problem import Case, distributed, on_replicas
+from tests.workflows import sampled
 from tfrs_logq import frequency, layers, sampling
 
 KERAS_2_CASES = (
@@ -76,3 +77,44 @@ def test_adapt_reaches_every_replica(strategy):
     np.testing.assert_allclose(run(), [[1, 0.5]] * 2)
     layer.adapt([1, 2, 2, 3])
     np.testing.assert_allclose(run(), [[0.25, 0.5]] * 2)
+
+
+def test_replicas_that_xla_compiles_apart_each_keep_their_own_state(strategy):
+    with strategy.scope():
+        streaming = frequency.StreamingFrequency(64, half_life=8)
+        sampler = sampling.MixedNegatives(streaming, 16, catalogue=range(9), seed=0)
+        queue = sampling.CandidateQueue(4, 1)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def compiled(ids):
+        drawn, _ = sampler(ids, training=True)
+        q = streaming(ids, training=False)
+        return drawn[4:], q, queue(tf.ones([4, 1]), ids, q, training=True)[1][4:]
+
+    @tf.function(autograph=False)
+    def step(shards):
+        return strategy.experimental_local_results(strategy.run(lambda x: compiled(x), (shards,)))
+
+    steps = [[1, 1, 1, 2], [3, 3, 4, 4]], [[1, 2, 2, 2], [3, 3, 3, 3]]
+    results = [step(distributed(strategy, lambda r, s=s: tf.constant(s[r]))) for s in steps]
+    assert len({tuple(drawn.numpy()) for result in results for drawn, _, _ in result}) == 4
+    # A global batch is one half-life, so the first step's draws count half.
+    shares = np.array([[2.5, 3.5, 3.5, 3.5], [5, 5, 5, 5]]) / 6
+    for (_, q, queued), share, first in zip(results[1], shares, steps[0], strict=True):
+        np.testing.assert_allclose(q, share, 1e-6)
+        assert queued.numpy().tolist() == first
+
+
+def test_sampled_softmax_and_a_variable_of_its_loss(strategy):
+    with strategy.scope():
+        model = sampled.filled(cross_replica=True)
+
+    def step(shard):
+        with tf.GradientTape() as tape:
+            outputs = model(shard)
+        return {**outputs, "slope": tape.gradient(outputs["featured"], model.featured._loss.scale)}
+
+    shards = distributed(strategy, lambda replica: sampled.batch([slice(5), slice(5, 9)][replica]))
+    results, expected = on_replicas(strategy, step)(shards), sampled.expected()
+    for name, value in {**expected, "slope": expected["featured"] / sampled.SCALE}.items():
+        np.testing.assert_allclose(sum(r[name] for r in results), value, 1e-5, err_msg=name)

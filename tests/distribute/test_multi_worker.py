@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
 import pickle
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,20 +10,14 @@ from pathlib import Path
 import pytest
 
 from tests.distribute import problem, sources, worker
+from tests.distribute.loopback import free_addresses, without_proxies
 
 pytestmark = pytest.mark.keras2
 
 
-def free_addresses():
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]
-
-
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    folder, cluster = tmp_path_factory.mktemp("workers"), {"worker": free_addresses()}
-    # gRPC would send even loopback traffic through a proxy.
-    plain = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    folder, cluster = tmp_path_factory.mktemp("workers"), {"worker": free_addresses(2)}
     with contextlib.ExitStack() as stack:
         processes = []
         for index in range(2):
@@ -33,7 +25,7 @@ def results(tmp_path_factory):
             process = subprocess.Popen(
                 [sys.executable, "-m", worker.__name__, folder / f"{index}.pickle"],
                 cwd=Path(__file__).parents[2],
-                env={**plain, "TF_CONFIG": json.dumps(config)},
+                env={**without_proxies(), "TF_CONFIG": json.dumps(config)},
             )
             stack.enter_context(process)
             stack.callback(process.kill)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.distribute.ps_values import CachingVariable
 
 from tests.workflows.toy import IS_KERAS_3, keras
 from tfrs_logq._keras import base, internals
@@ -100,6 +101,33 @@ def test_a_dataset_function_is_on_the_stack():
     model = built(internals.traces_dataset_function)
     tf.data.Dataset.from_tensors(X).map(model)
     assert model.answers() == {True}
+
+
+@pytest.mark.keras3
+def test_the_state_tree_methods_are_on_the_stack_when_they_list_variables():
+    class Listed(keras.layers.Layer):
+        @property
+        def variables(self):
+            answers.append(internals.serves_state_tree())
+            return []
+
+    answers, model = [], Probe(bool)
+    model.listed = Listed()
+    model.compile("sgd")
+    assert not model.variables and not any(answers)
+    answers.clear()
+    model.set_state_tree(model.get_state_tree())
+    assert set(answers) == {True}
+
+
+def test_a_variable_takes_a_copy_of_its_handle():
+    """`tests/distribute/test_parameter_server.py` shows that workers then survive."""
+    variable = tf.Variable([1], shape=[None])
+    before = variable.handle
+    internals.hide_shape_from_workers(CachingVariable(variable))
+    variable.assign([1, 2])
+    assert variable.handle is not before
+    assert tf.function(lambda: variable + 0, autograph=False)().numpy().tolist() == [1, 2]
 
 
 def test_the_running_model_is_on_the_stack():

@@ -10,8 +10,8 @@ from tests.workflows.processes import run_python
 
 SURFACE = {
     "frequency": ["ItemFrequency", "StreamingFrequency"],
-    "layers": ["RetrievalLoss"],
-    "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax"],
+    "layers": ["RetrievalLoss", "SampledSoftmax"],
+    "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"],
     "metrics": ["MeanLoss", "RobustnessRadius"],
     "sampling": ["CandidateQueue", "MixedNegatives", "group_by_query"],
     **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),

@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrs_logq._core import tracing
+
 
 def count() -> int:
     """How many replicas run the calling code in step."""
@@ -31,6 +33,20 @@ def gather(tensor: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(joined, [None, *tensor.shape[1:]])
 
 
+def _are_cut_off() -> bool:
+    """Whether each replica is compiled by itself, and so can exchange nothing with the others."""
+    is_tpu = isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
+    return tracing.under_xla() and not is_tpu
+
+
+def pooled(tensor: tf.Tensor) -> tuple[tf.Tensor, int]:
+    """The rows to update state with, and how many rows of the global batch each stands for.
+
+    These are all replicas' rows or, where they are out of reach, this replica's own.
+    """
+    return (tensor, count()) if _are_cut_off() else (gather(tensor), 1)
+
+
 def total(tensor: tf.Tensor) -> tf.Tensor:
     if count() == 1:
         return tensor
@@ -40,11 +56,10 @@ def total(tensor: tf.Tensor) -> tf.Tensor:
 def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tensor) -> None:
     """Calls `change(copy, *tensors)` on each copy of `variable`.
 
-    `tensors` must be the same on all replicas. A scatter straight from a replica would reach only
-    that replica's copy.
+    `tensors` must come from `pooled` rows. A scatter straight from a replica reaches only that
+    replica's copy.
     """
-    context = tf.distribute.get_replica_context()
-    if context is None or not tf.distribute.has_strategy():
+    if count() == 1 or _are_cut_off():
         change(variable, *tensors)
         return
 
@@ -55,7 +70,7 @@ def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tens
         else:
             change(variable, *firsts)
 
-    context.merge_call(on_each_copy, args=tensors)
+    tf.distribute.get_replica_context().merge_call(on_each_copy, args=tensors)
 
 
 def assign(variable: tf.Variable, value: tf.Tensor) -> None:

@@ -77,6 +77,11 @@ def traces_dataset_function() -> bool:
     return _is_called_from(r"tensorflow\.python\.data\.ops\.structured_function")
 
 
+def serves_state_tree() -> bool:
+    """Whether Keras 3's `get_state_tree` or `set_state_tree` is asking."""
+    return any(frame.f_code.co_name in ("get_state_tree", "set_state_tree") for frame in _callers())
+
+
 def metrics_of_running_model() -> list[Any]:
     """Keras tells a layer nothing of its model, so look for a train or test step among callers."""
     for frame in _callers():
@@ -133,3 +138,17 @@ def pass_arguments_unchanged(layer: tf.keras.layers.Layer) -> None:
     if IS_KERAS_3:
         layer._convert_input_args = False
         layer._allow_non_tensor_positional_args = True
+
+
+def hide_shape_from_workers(variable: tf.Variable) -> None:
+    """For a resizable variable on a parameter server.
+
+    A remote handle is sent along with its variable's shape, and an unknown size in that aborts the
+    worker that receives it. A copy of the handle is sent without.
+    """
+    while hasattr(variable, "_v"):
+        variable = variable._v
+    with tf.init_scope(), tf.device(variable.device):
+        copy = tf.raw_ops.Identity(input=variable.handle)
+    copy._handle_data = variable.handle._handle_data
+    variable._handle = copy

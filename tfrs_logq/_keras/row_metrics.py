@@ -44,5 +44,3 @@ class RowMean(tf.keras.metrics.Mean):
             taken = {metric.name for metric in everyone}
             names = (f"{self.name}_{number}" for number in itertools.count(1))
             internals.rename_metric(self, next(name for name in names if name not in taken))
-
-    _claim_name = claim_name

@@ -6,6 +6,8 @@ and unlike hash tables and strings they work under XLA and across workers. The n
 """
 
 import base64
+import contextlib
+import dataclasses
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +15,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrs_logq._core import replicas
 from tfrs_logq._core.checks import Checks
+from tfrs_logq._keras import internals, lock
 from tfrs_logq._keras.base import Layer, variable_scope
 
 FORMAT_VERSION = 1
@@ -34,17 +38,75 @@ def require_id_kind(checks: Checks, name: str, ids: tf.Tensor, held: tf.Variable
     )
 
 
+@dataclasses.dataclass
+class _Leaf:
+    """As much of a Keras 3 variable as a state tree asks for."""
+
+    path: str
+    value: tf.Variable
+    trainable: bool = False
+
+    def numpy(self) -> np.ndarray:
+        return self.value.numpy()
+
+    def assign(self, value: Any) -> None:
+        self.value.assign(value)
+
+
+@dataclasses.dataclass
+class _Leaves:
+    """Out of sight of Keras's tracking."""
+
+    items: list[_Leaf] = dataclasses.field(default_factory=list)
+
+
 class StatefulLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._state_names: tuple[str, ...] = ()
+        self._leaves = _Leaves()
+        self._server: str | None = None
         self._format_version = self._add_state("format_version", np.int64(FORMAT_VERSION))
+        if replicas.on_parameter_servers():
+            self._server = self._format_version.device
 
     def _add_state(self, name: str, value: Any, resizable: bool = False) -> tf.Variable:
         """A variable, which the caller must store as the attribute `_<name>`."""
         self._state_names = (*self._state_names, name)
-        name = f"{variable_scope(self.name)}/{name}"
-        return tf.Variable(value, trainable=False, name=name, shape=[None] if resizable else None)
+        path = f"{variable_scope(self.name)}/{name}"
+        with contextlib.ExitStack() as stack:
+            if self._server is not None:
+                # This also keeps a partitioner from splitting it.
+                strategy = tf.distribute.get_strategy()
+                stack.enter_context(strategy.extended.colocate_vars_with(self._format_version))
+            shape = [None] if resizable else None
+            variable = tf.Variable(value, trainable=False, name=path, shape=shape)
+        if resizable and self._server is not None:
+            internals.hide_shape_from_workers(variable)
+        self._leaves.items.append(_Leaf(path, variable))
+        return variable
+
+    @property
+    def variables(self) -> list[Any]:
+        # Keras's other uses of this list take the shapes for fixed, and updates for its own.
+        return super().variables + (self._leaves.items if internals.serves_state_tree() else [])
+
+    def _exclusive(self, *inputs: tf.Tensor) -> contextlib.AbstractContextManager[object]:
+        """For a block that reads the state and `inputs`, and then writes the state."""
+        return lock.exclusive(f"{type(self).__name__}/{self.name}", self._server, *inputs)
+
+    def _beside_state(self) -> contextlib.AbstractContextManager[object]:
+        """For work on a whole variable, which should not travel to a worker in each step."""
+        is_remote = self._server is not None and not internals.is_exporting()
+        return tf.device(self._server) if is_remote else contextlib.nullcontext()
+
+    def _require_usable_state(self) -> None:
+        if self._server is None and not tf.executing_eagerly() and replicas.on_parameter_servers():
+            raise ValueError(
+                f"{type(self).__name__} {self.name!r} was made outside `strategy.scope()`, so the "
+                "workers of a ParameterServerStrategy cannot reach its state. Make it inside."
+            )
+        self._check_restored_format()
 
     def _check_restored_format(self) -> None:
         """A checkpoint writes straight into the variables, so it can be refused only on use."""

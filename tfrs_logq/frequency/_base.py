@@ -51,7 +51,7 @@ class Frequency(state.TableLayer):
         `ids` are integers or strings, which errors call `name`. Where `valid` is false, an id is
         only looked up: it is not counted, and causes no warning.
         """
-        self._check_restored_format()
+        self._require_usable_state()
         self._require_kind(checks, name, ids)
         valid = None if valid is None else tf.reshape(valid, [-1])
         reading = self._read(checks, tf.reshape(ids, [-1]), training, valid)
@@ -66,12 +66,6 @@ class Frequency(state.TableLayer):
 
     def warn_if_flat(self) -> None:
         """For a caller that corrects in-batch negatives, which equal counts would not do."""
-
-    def _estimate(self, checks: Checks, name: str, ids: tf.Tensor, training: Any) -> tf.Tensor:
-        return self.estimate(checks, name, ids, training)
-
-    def warn_if_counted(self, padding_id: int | str | None) -> None:
-        """For a caller that leaves padding out, and so expects the table to have done the same."""
 
     def _read(
         self, checks: Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None

@@ -120,26 +120,30 @@ class ItemFrequency(Frequency):
 
     def look_up(self, ids: tf.Tensor) -> Reading:
         """For [N] `ids`. An id that is listed with a count of 0 is known."""
-        wanted, keys = id_ops.keys(ids), self._keys.value()
-        rows = id_ops.position(keys, wanted)
-        listed = tf.gather(keys, rows) == wanted
-        counts = tf.gather(self._counts.value(), rows) * tf.cast(listed, tf.int64)
+        wanted = id_ops.keys(ids)
+        with self._beside_state():
+            keys = self._keys.value()
+            rows = id_ops.position(keys, wanted)
+            listed = tf.gather(keys, rows) == wanted
+            counts = tf.gather(self._counts.value(), rows) * tf.cast(listed, tf.int64)
         return Reading(counts, self._total, listed)
 
     def num_items(self, checks: Checks, name: str, ids: tf.Tensor) -> tf.Tensor:
         """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
-        self._check_restored_format()
+        self._require_usable_state()
         self._require_counts(checks, self._total)
         state.require_id_kind(checks, name, ids, self._id_kind)
-        return checks.after(tf.size(self._keys.value()))
+        with self._beside_state():
+            return checks.after(tf.size(self._keys.value()))
 
     def ids_at(self, checks: Checks, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         """The listed ids with these numbers, which are below `num_items`."""
-        if dtype == tf.string:
+        with self._beside_state():
+            if dtype != tf.string:
+                return id_ops.narrowed(checks, tf.gather(self._keys.value(), rows), dtype)
             offsets = self._offsets.value()
             starts = tf.gather(offsets, rows)
             return id_ops.unpack_strings(self._words, starts, tf.gather(offsets, rows + 1) - starts)
-        return id_ops.narrowed(checks, tf.gather(self._keys.value(), rows), dtype)
 
 
 def _table(name: str, ids: tf.Tensor, counts: tf.Tensor) -> dict[str, Any]:

@@ -59,17 +59,23 @@ class StreamingFrequency(Frequency):
     ) -> Reading:
         learns = base.explicit_training(self, training)
         keys = checks.after(id_ops.keys(ids))
-        if learns:
-            draws = tf.ones_like(keys) if valid is None else tf.cast(valid, tf.int64)
-            self._count(checks, replicas.gather(tf.stack([keys, draws], 1)), state.id_kind(ids))
-        else:
+        if not learns:
             self._require_counts(checks, self._total)
-        counts = tf.reduce_min(self._decayed(self._cells(keys), self._draws), 1)
-        return Reading(counts, self._total.value(), None if learns else counts > 0)
+            counts = self._smallest_counts(keys)
+            return Reading(counts, self._total, counts > 0)
+        draws = tf.ones_like(keys) if valid is None else tf.cast(valid, tf.int64)
+        rows, weight = replicas.pooled(tf.stack([keys, draws], 1))
+        with self._exclusive(rows):
+            self._count(checks, rows[:, 0], weight * rows[:, 1], state.id_kind(ids))
+            return Reading(self._smallest_counts(keys), self._total.value(), None)
 
-    def _count(self, checks: check.Checks, rows: tf.Tensor, id_kind: tf.Tensor) -> None:
-        """`rows` is [N, 2]: a key, and how many draws it stands for."""
-        keys, draws = tf.unstack(rows, 2, 1)
+    def _smallest_counts(self, keys: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(self._decayed(self._cells(keys), self._draws), 1)
+
+    def _count(
+        self, checks: check.Checks, keys: tf.Tensor, draws: tf.Tensor, id_kind: tf.Tensor
+    ) -> None:
+        """Each of `keys` stands for its number of `draws`."""
         draws = checks.or_else(draws, tf.constant(0, tf.int64))
         added = tf.reduce_sum(draws)
         now = self._draws + added

@@ -91,19 +91,20 @@ class MixedNegatives(state.StatefulLayer):
         valid: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """`call` for another layer. Where `valid` is false, a slot is padding and not among B."""
-        self._check_restored_format()
+        self._require_usable_state()
         batch = checks.vector(name, id_ops.as_ids(name, ids, checks, valid))
         num_items = self._listing().num_items(checks, name, batch)
-        drawn = self._listing().ids_at(checks, self._rows(num_items), batch.dtype)
-        ids = tf.concat([checks.after(batch), drawn], 0)
-        uniform = 1 / tf.cast(num_items, tf.float64)
-        if self._mode == "mixed":
-            valid = tf.ones_like(batch, tf.bool) if valid is None else tf.reshape(valid, [-1])
-            from_batch = tf.concat([valid, tf.zeros_like(drawn, tf.bool)], 0)
-            q = self._mixture(checks, name, ids, from_batch, uniform, training)
-        else:
-            q = tf.fill(tf.shape(ids), uniform)
-        replicas.assign(self._calls, checks.or_else(self._calls + 1, self._calls.value()))
+        batch, uniform = checks.after(batch), 1 / tf.cast(num_items, tf.float64)
+        valid = tf.ones_like(batch, tf.bool) if valid is None else tf.reshape(valid, [-1])
+        with self._exclusive(batch, valid):
+            drawn = self._listing().ids_at(checks, self._rows(num_items), batch.dtype)
+            ids = tf.concat([batch, drawn], 0)
+            if self._mode == "mixed":
+                from_batch = tf.concat([valid, tf.zeros_like(drawn, tf.bool)], 0)
+                q = self._mixture(checks, name, ids, from_batch, uniform, training)
+            else:
+                q = tf.fill(tf.shape(ids), uniform)
+            replicas.assign(self._calls, checks.or_else(self._calls + 1, self._calls.value()))
         q = checks.or_nan(tf.cast(q, self.dtype))
         for tensor in (ids, q):
             setattr(tensor, _MODE_MARK, self._mode)

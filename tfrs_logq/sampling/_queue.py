@@ -68,7 +68,7 @@ class CandidateQueue(state.StatefulLayer):
     def call(
         self, embeddings: Any, ids: Any, probabilities: Any, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        self._check_restored_format()
+        self._require_usable_state()
         learns = base.explicit_training(self, training)
         checks = check.Checks()
         embeddings = check.floating("embeddings", embeddings)
@@ -84,14 +84,15 @@ class CandidateQueue(state.StatefulLayer):
         packed = self._packed(checks, ids)
         embeddings, q = checks.after((embeddings, q))
 
-        old_embeddings, old_ids, old_q = self._negatives()
-        joined = (
-            tf.concat([embeddings, tf.cast(old_embeddings, embeddings.dtype)], 0),
-            tf.concat([ids, self._unpacked(checks, old_ids, ids.dtype)], 0),
-            checks.or_nan(tf.concat([q, tf.cast(old_q, q.dtype)], 0)),
-        )
-        if learns:
-            self._store(checks, tf.stop_gradient(embeddings), packed, q, state.id_kind(ids))
+        with self._exclusive(embeddings, ids, packed, q):
+            old_embeddings, old_ids, old_q = self._negatives()
+            joined = (
+                tf.concat([embeddings, tf.cast(old_embeddings, embeddings.dtype)], 0),
+                tf.concat([ids, self._unpacked(checks, old_ids, ids.dtype)], 0),
+                checks.or_nan(tf.concat([q, tf.cast(old_q, q.dtype)], 0)),
+            )
+            if learns:
+                self._store(checks, tf.stop_gradient(embeddings), packed, q, state.id_kind(ids))
         return joined
 
     def _negatives(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -119,7 +120,7 @@ class CandidateQueue(state.StatefulLayer):
     ) -> None:
         variables = (self._embeddings, self._ids, self._probabilities)
         rows = [
-            replicas.gather(tf.cast(tensor, variable.dtype))
+            replicas.pooled(tf.cast(tensor, variable.dtype))[0]
             for tensor, variable in zip(checks.after((embeddings, ids, q)), variables, strict=True)
         ]
         # One overflow in float16 must not spoil every step until it has left the queue.
