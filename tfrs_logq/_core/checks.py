@@ -163,9 +163,12 @@ class Checks:
         """`q` in float32 or better, with every entry but the `exempt` ones in (0, 1]."""
         q = tf.cast(q, working_dtype(q))
         checked = q if exempt is None else tf.where(exempt, tf.ones_like(q), q)
+        is_sound = tf.reduce_all((checked > 0) & (checked <= 1))
+        if not tf.is_symbolic_tensor(is_sound) and is_sound:
+            return q
         smallest, largest = tf.reduce_min(checked), tf.reduce_max(checked)
         self.require(
-            tf.reduce_all((checked > 0) & (checked <= 1)),
+            is_sound,
             f"`{name}` must hold probabilities in (0, 1] and no NaN, got values from {{}} to {{}}. "
             "If these are counts, divide them by their total, or use "
             "`tfrs_logq.frequency.ItemFrequency`.",

@@ -42,8 +42,8 @@ class Formula:
         counts = rows.log_sum != -math.inf
         if has_positive is not None:
             counts &= has_positive
-        rows = rows._replace(log_sum=logspace.or_zero(counts, rows.log_sum))
         if self.is_known:
+            # These have a finite slope even at -inf, so no NaN comes back from the rows left out.
             return logspace.or_zero(counts, self.row_loss(rows))
         return logspace.or_zero(counts, self.checked(_with_stand_ins(rows, counts)))
 

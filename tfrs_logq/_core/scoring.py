@@ -5,6 +5,8 @@ Queries are [B, D] or [B, H, D]. Their `products` with K embeddings are [B, K] o
 
 import tensorflow as tf
 
+from tfrs_logq._core.checks import size
+
 
 def tempered(values: tf.Tensor, temperature: tf.Tensor | float | None) -> tf.Tensor:
     """Scores, or the queries that will make them, divided by `temperature`."""
@@ -16,8 +18,7 @@ def flat_heads(per_head: tf.Tensor) -> tf.Tensor:
     """[B, H, K] as [B * H, K]."""
     if per_head.shape.rank == 2:
         return per_head
-    rows, heads, width = tf.unstack(tf.shape(per_head), 3)
-    return tf.reshape(per_head, [rows * heads, width])
+    return tf.reshape(per_head, [size(per_head) * size(per_head, 1), size(per_head, 2)])
 
 
 def shared_products(queries: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
@@ -25,7 +26,7 @@ def shared_products(queries: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
     products = tf.matmul(flat_heads(queries), columns, transpose_b=True)
     if queries.shape.rank == 2:
         return products
-    return tf.reshape(products, [tf.shape(queries)[0], tf.shape(queries)[1], tf.shape(columns)[0]])
+    return tf.reshape(products, [size(queries), size(queries, 1), size(columns)])
 
 
 def own_products(queries: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:

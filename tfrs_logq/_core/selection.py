@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrs_logq._core import ids, logspace
+from tfrs_logq._core import ids, logspace, tracing
 from tfrs_logq._core.batch import Batch, IdLists, Options
 from tfrs_logq._core.checks import size
 from tfrs_logq._core.pool import Pool
@@ -38,7 +38,7 @@ class ColumnMarks(NamedTuple):
 class Selection(NamedTuple):
     rows: RowMarks
     columns: ColumnMarks
-    lists: tf.Tensor | None = None  # [N, L] excluded codes; a negative one is no column's
+    lists: tf.Tensor | None = None  # [N, L] excluded codes; -1 and C are no column's
 
     def logits(self, scores: tf.Tensor) -> tf.Tensor:
         """The [B, C] `scores` corrected by `log q`, with -inf for all but the kept negatives."""
@@ -61,7 +61,8 @@ class Selection(NamedTuple):
         """[B, C], by a table of codes: comparing each column with a list would take L passes."""
         lists = tf.gather(self.lists, self.rows.list)
         height, width = tf.shape(lists)[0], tf.shape(self.columns.code)[0]
-        cells = tf.where(lists < 0, -1, lists + width * tf.range(height)[:, None])
+        is_column = (lists >= 0) & (lists < width)
+        cells = tf.where(is_column, lists + width * tf.range(height)[:, None], -1)
         table = tf.math.unsorted_segment_max(tf.ones_like(cells, tf.uint8), cells, height * width)
         return tf.gather(tf.reshape(table, [height, width]), self.columns.code, axis=1) > 0
 
@@ -123,8 +124,9 @@ def select(
     # A query that stands once has all its positives on its list, which implies these rules.
     if batch.query_of_row is None:
         if options.drop_hits:
-            own = pool.at_own(candidates.keys)
-            rows, columns, _ = Selection(rows, columns).without_hits(own, candidates.keys)
+            # Codes compare faster, but under XLA it would take a sort to find them.
+            items = candidates.keys if tracing.under_xla() else ids.codes(candidates.keys)
+            rows, columns, _ = Selection(rows, columns).without_hits(pool.at_own(items), items)
         if options.in_batch_negatives and groups is not None:
             extras = [[0, num_columns - pool.num_positives]]
             rows = rows._replace(group=pool.at_own(groups))
@@ -152,11 +154,10 @@ def _coded(keys: tf.Tensor, excluded: tuple[IdLists, ...]) -> tuple[tf.Tensor, t
     def codes(wanted: tf.Tensor) -> tf.Tensor:
         found = ids.position(ordered, tf.reshape(wanted, [-1]))
         found = tf.reshape(found, tf.shape(wanted))
-        is_column = (tf.gather(ordered, found) == wanted) & (found < tf.size(keys))
-        return tf.where(is_column, found, -1)
+        return tf.where(tf.gather(ordered, found) == wanted, found, -1)
 
     lists = [_dense(tf.ragged.map_flat_values(codes, part), -1) for part in excluded]
-    return tf.maximum(codes(keys), 0), tf.concat(lists, 1)
+    return codes(keys), tf.concat(lists, 1)
 
 
 def _dense(lists: IdLists, filler: int) -> tf.Tensor:

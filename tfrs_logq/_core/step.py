@@ -141,10 +141,8 @@ class Step:
     def _one_or_nan(self) -> tf.Tensor:
         """NaN for a row with a broken embedding, even a dropped one: its gradients are NaN too."""
         batch = self._batch
-        queries, table, negatives = tracing.constant(
-            (batch.queries, self._pool.candidates.table, batch.negatives)
-        )
-        checksum = self._per_row(tf.reduce_sum(queries, list(range(1, queries.shape.rank))))
+        queries, table, negatives = batch.queries, self._pool.candidates.table, batch.negatives
+        checksum = self._per_row(tf.reduce_sum(queries, 1 if queries.shape.rank == 2 else [1, 2]))
         checksum += tf.reduce_sum(table)
         if negatives is not None:
             checksum += tf.reduce_sum(negatives.embeddings, [1, 2])

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 Record = TypeVar("Record")
+Given = TypeVar("Given")
 
 # Our code never branches on a tensor, and AutoGraph would take seconds to find that out.
 plain_python = tf.autograph.experimental.do_not_convert
@@ -59,11 +60,12 @@ def _refilled(record: Record, tensors: Sequence[tf.Tensor]) -> Record:
 
 
 def traced_once(
-    function: Callable[..., Record], jit_compile: bool = False
+    function: Callable[..., Record], *, jit_compile: bool = False, inline: bool = False
 ) -> Callable[..., Record]:
     """Runs `function` as a graph that serves tensors of every size.
 
     Positional arguments are records of tensors and `None`. Keyword arguments are hashable settings.
+    Unless `inline`, a call stays one operation, which costs nothing in a branch that is not taken.
     """
     graphs: dict[Hashable, Any] = {}
 
@@ -81,13 +83,12 @@ def traced_once(
                 return function(*_refilled(outline, tensors), **settings)
 
             call.__name__ = function.__name__
-            if under_xla():
-                # Left to be inlined: a call that feeds a branch can abort XLA's compiler.
+            # Under XLA, a call that stays one and feeds a branch can abort the compiler.
+            if under_xla() or inline:
                 graph = tf.function(call, autograph=False)
             elif jit_compile:
                 graph = tf.function(call, autograph=False, jit_compile=True)
             else:
-                # Inlined, a branch that is not taken would still cost time for each operation.
                 graph = tf.function(
                     call, autograph=False, experimental_attributes={"_noinline": True}
                 )
@@ -96,6 +97,9 @@ def traced_once(
         return graphs[key](*tensors)
 
     return run
+
+
+traced_inline = functools.partial(traced_once, inline=True)
 
 
 def switch(index: tf.Tensor, branches: Sequence[Callable[[], Record]]) -> Record:
@@ -110,6 +114,21 @@ def switch(index: tf.Tensor, branches: Sequence[Callable[[], Record]]) -> Record
 
     chosen = tf.switch_case(index, [functools.partial(flat, branch) for branch in branches])
     return _refilled(results[0], tf.nest.flatten(chosen))
+
+
+def instead_if(
+    condition: tf.Tensor, function: Callable[[Given], Record], given: Given, otherwise: Record
+) -> Record:
+    """`function(given)` if `condition` holds, for one that depends on data."""
+    if not under_xla():
+        return switch(tf.cast(condition, tf.int32), [lambda: otherwise, lambda: function(given)])
+
+    # XLA runs a branch on one core, but a loop of one turn on all.
+    def turn(number: tf.Tensor, _: Record) -> Record:
+        # Work that does not depend on the turn would be moved out of the loop, and always be done.
+        return function(map_tensors(lambda t: tf.where(number > 0, tf.zeros_like(t), t), given))
+
+    return loop(turn, otherwise, tf.cast(condition, tf.int32))
 
 
 def loop(step: Callable[[tf.Tensor, Record], Record], state: Record, count: tf.Tensor) -> Record:

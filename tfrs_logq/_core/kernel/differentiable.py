@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrs_logq._core import logspace, tracing
 from tfrs_logq._core.checks import Checks
 from tfrs_logq._core.kernel import solving
-from tfrs_logq._core.kernel.records import Aim, Forecast, Problem, Solution, Want, zero_sums
+from tfrs_logq._core.kernel.records import Aim, Forecast, Problem, Solution, Want, zero_solution
 
 Gradients = Sequence[tf.Tensor]
 
@@ -41,52 +41,73 @@ def log_sum(problem: Problem, forecast: Forecast | None, merges: bool) -> tf.Ten
 
 
 def _forward(problem: Problem, forecast: Forecast | None, merges: bool) -> Solution:
+    def with_gradients(given: tuple[Problem, Aim]) -> Solution:
+        return solving.solve(*given, Want.GRADIENTS, merges)
+
+    def sums_alone(given: Problem) -> Solution:
+        return solving.solve(given, None, Want.NOTHING, merges)
+
+    def with_zeros(given: Problem) -> Solution:
+        zeros = zero_solution(given, Want.GRADIENTS)
+        return zeros._replace(sums=zeros.sums._replace(log_sum=sums_alone(given).sums.log_sum))
+
     if forecast is None:
-        return solving.solve(problem, None, Want.NOTHING, merges)
-
-    def with_gradients() -> Solution:
-        return solving.solve(problem, forecast.aim, Want.GRADIENTS, merges)
-
-    def with_zeros() -> Solution:
-        sums = zero_sums(problem.queries, Want.GRADIENTS)
-        sums = sums._replace(log_sum=_forward(problem, None, merges).sums.log_sum)
-        return Solution(sums, tf.pad(tf.zeros_like(problem.columns), [[0, 0], [0, 1]]))
-
+        return sums_alone(problem)
     if forecast.is_promising is None:
-        return with_gradients()
-    return tracing.switch(tf.cast(forecast.is_promising, tf.int32), [with_zeros, with_gradients])
+        return with_gradients((problem, forecast.aim))
+    result = zero_solution(problem, Want.GRADIENTS)
+    result = tracing.instead_if(~forecast.is_promising, with_zeros, problem, result)
+    return tracing.instead_if(
+        forecast.is_promising, with_gradients, (problem, forecast.aim), result
+    )
 
 
 def _backward(
     problem: Problem, forecast: Forecast | None, merges: bool, early: Solution, upstream: tf.Tensor
 ) -> Gradients:
-    def split(by_query: tf.Tensor, by_column: tf.Tensor) -> Gradients:
-        by_query *= tf.reshape(upstream, [-1, *[1] * (by_query.shape.rank - 1)])
-        return [by_query, by_column[:, :-1], by_column[:, -1]]
-
-    def anew() -> Gradients:
-        aim = Aim(upstream, tf.zeros_like(upstream) - math.inf)
-        sums, by_column = solving.solve(problem, aim, Want.GRADIENTS, merges)
-        return split(sums.by_query, by_column)
+    def anew(given: tuple[Problem, tf.Tensor]) -> Gradients:
+        aim = Aim(given[1], tf.zeros_like(given[1]) - math.inf)
+        return _split(solving.solve(given[0], aim, Want.GRADIENTS, merges), given[1], 1.0)
 
     if forecast is None:
-        return anew()
-    expected = forecast.aim.slope(early.sums.log_sum)
-    factor = tf.math.divide_no_nan(
-        tf.reduce_sum(upstream * tf.sign(expected)), tf.reduce_sum(tf.abs(expected))
-    )
-
-    def scaled() -> Gradients:
-        return split(early.sums.by_query, factor * early.by_column)
-
+        return anew((problem, upstream))
     if forecast.is_promising is None:
-        return scaled()
+        return _scaled_quickly(early, forecast.aim, upstream)
     # A slope is only as exact as the log-sum that it is taken at.
-    size = tf.abs(logspace.or_zero(early.sums.log_sum != -math.inf, early.sums.log_sum))
+    log_sums = early.sums.log_sum
+    size = tf.abs(logspace.or_zero(log_sums != -math.inf, log_sums))
     rounding = 4 * np.finfo(upstream.dtype.as_numpy_dtype).eps * (16 + size)
-    is_close = tf.abs(upstream - factor * expected) <= rounding * tf.abs(upstream)
+    expected = forecast.aim.slope(log_sums)
+    is_close = tf.abs(upstream - _ratio(upstream, expected) * expected) <= rounding * tf.abs(
+        upstream
+    )
     came_true = forecast.is_promising & tf.reduce_all(is_close)
-    return tracing.switch(tf.cast(came_true, tf.int32), [anew, scaled])
+    scaled = _scaled(early, forecast.aim, upstream)
+    return tracing.instead_if(~came_true, anew, (problem, upstream), scaled)
+
+
+def _ratio(upstream: tf.Tensor, expected: tf.Tensor) -> tf.Tensor:
+    """The one number by which they differ, such as a loss scale."""
+    signed = tf.reduce_sum(upstream * tf.sign(expected))
+    return tf.math.divide_no_nan(signed, tf.reduce_sum(tf.abs(expected)))
+
+
+def _scaled(early: Solution, aim: Aim, upstream: tf.Tensor) -> Gradients:
+    return _split(early, upstream, _ratio(upstream, aim.slope(early.sums.log_sum)))
+
+
+def _scaled_quickly(early: Solution, aim: Aim, upstream: tf.Tensor) -> Gradients:
+    return (_scaled_at_once if tf.executing_eagerly() else _scaled)(early, aim, upstream)
+
+
+_scaled_at_once = tracing.traced_once(_scaled)
+
+
+def _split(found: Solution, upstream: tf.Tensor, factor: tf.Tensor | float) -> Gradients:
+    """By the queries, the columns and the bias."""
+    by_query, by_column = found.sums.by_query, found.by_column
+    by_query *= tf.reshape(upstream, [-1, *[1] * (by_query.shape.rank - 1)])
+    return [by_query, factor * by_column[:, :-1], factor * by_column[:, -1]]
 
 
 def _last_derivative(gradients: Gradients, sources: Gradients) -> Gradients:

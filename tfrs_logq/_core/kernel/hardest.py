@@ -105,7 +105,9 @@ def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> S
 
     count, width = tf.unstack(tf.shape(problem.columns), 2)
     best = tracing.switch(tf.cast(count > limits.widths[-1], tf.int32), [in_one_chunk, in_chunks])
-    columns = tiling.padded(problem.columns, tiling.width_for(count, limits))
+    columns = tiling.padded(
+        problem.columns, tiling.width_for(count, tf.shape(problem.queries)[0], limits)
+    )
     row_size = 2 * tf.shape(best.logits)[1] * (width + passes.num_heads(problem.queries))
     sums, total = tiling.sweep(_Read(want), _chosen(problem, best, aim), columns, row_size, limits)
     return Solution(sums, None if total is None else total[:count])

@@ -11,29 +11,31 @@ XLA_SWITCH = "TFRS_LOGQ_XLA"
 
 
 def _widths(largest: int) -> tuple[int, ...]:
-    """Few below 2,048, where a compilation costs more than padding; then eight per doubling."""
-    widths = [256, 512, 768, 1024, 1408, 1792, 2048]
+    """Eight for each doubling, so that padding wastes at most an eighth."""
+    widths = [128]
     while widths[-1] < largest:
-        widths.append(widths[-1] + 2 ** (widths[-1].bit_length() - 4))
+        widths.append(widths[-1] + max(128, 2 ** (widths[-1].bit_length() - 4)))
     return tuple(widths)
 
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
     # Up to this many scores are formed at once, with nothing to compile.
-    small_scores: int = 384**2
-    tile_bytes: int = 2**23
+    small_scores: int = 160**2
+    tile_bytes: int = 2**24
     min_rows: int = 64
     max_rows: int = 256
-    # The kernel's own XLA compiles once per shape. So rows are padded to a power of two of at
-    # least this, of which only the real tiles are run, and columns to one of `widths`.
-    min_capacity: int = 2048
+    # The kernel's own XLA compiles once per shape. So rows are padded to one of `capacities` or to
+    # a power of two, of which only the real tiles are run, and columns to one of `widths`.
+    capacities: tuple[int, ...] = (256, 2048)
+    # For rows within `capacities`, where a compilation costs more than much padding.
+    few_widths: tuple[int, ...] = (256, 512, 768, 1024, 1536, 2048)
     # Up to the last of these, one tile spans all columns, which saves a matrix product.
     widths: tuple[int, ...] = _widths(2**15)
     # The tile's width beyond that.
     chunk_columns: int = 2**13
     # Fewer columns are not searched for copies.
-    min_merged: int = 0
+    min_merged: int = 257
     min_hardest: int = 64
     lanes: int = 1
     compiles: bool = True
@@ -41,12 +43,12 @@ class Limits:
 
 _CPU = Limits(lanes=min(4, os.cpu_count() or 1))
 # Inside the caller's XLA, lanes would take turns, and each size of a merged batch is compiled.
-_CPU_UNDER_XLA = Limits(tile_bytes=2**24, max_rows=1024, min_merged=2048)
+_CPU_UNDER_XLA = Limits(small_scores=384**2, min_merged=2048)
 _GPU = Limits(
     small_scores=2048**2,
     tile_bytes=2**27,
     max_rows=4096,
-    min_capacity=4096,
+    capacities=(4096,),
     widths=_widths(2**17),
     chunk_columns=2**15,
     min_merged=2048,

@@ -6,6 +6,7 @@ the gradient. So merging changes no result, also where dropout makes equal ids d
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -13,7 +14,7 @@ import tensorflow as tf
 from tfrs_logq._core import ids, logspace, scoring, tracing
 from tfrs_logq._core.kernel import passes, tile, tiling
 from tfrs_logq._core.kernel.limits import Limits
-from tfrs_logq._core.kernel.records import Aim, Problem, Solution, Want
+from tfrs_logq._core.kernel.records import Aim, Problem, Solution, Want, zero_solution
 
 # Under the caller's XLA, shapes are fixed in advance: each of these fractions is compiled.
 _DIVISORS = (8, 4, 2)
@@ -26,34 +27,50 @@ class _Copies(NamedTuple):
     slot: tf.Tensor  # where its first copy goes; -1 for a column that is nobody's negative
 
 
-@tracing.traced_once
+@tracing.traced_inline
 def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
-    count = tf.shape(problem.columns)[0]
-    is_live = problem.bias != -math.inf
-    first = _first_lookalike(problem)
+    if tracing.under_xla():
+        return _at_a_fixed_size(problem, aim, want, limits)
+    count, rows = tf.shape(problem.columns)[0], tf.shape(problem.queries)[0]
 
     def plain() -> Solution:
         return passes.solve(problem, aim, want=want, limits=limits)
 
-    def merged() -> Solution:
-        copies = tracing.opaque(_verified(problem, first, is_live))
-        distinct = tf.maximum(_count(copies.is_first), 1)
-        packed = functools.partial(_packed, problem, aim, copies, want=want, limits=limits)
-        if not tracing.under_xla():
-            return packed(distinct)
+    def if_few(distinct: tf.Tensor, merged: Callable[[], Solution]) -> Solution:
+        saves = tiling.width_for(distinct, rows, limits) < tiling.width_for(count, rows, limits)
+        return tracing.switch(
+            tf.cast(saves & (10 * distinct <= 9 * count), tf.int32), [plain, merged]
+        )
 
-        def room(divisor: int) -> tf.Tensor:
-            return tiling.ceil_divide(tf.shape(problem.columns)[0], divisor)
+    def by_embeddings() -> Solution:
+        copies = _copies(problem)
+        room = tf.maximum(_count(copies.is_first), 1)
+        return if_few(room, lambda: _packed(problem, aim, copies, room, want=want, limits=limits))
 
-        branches = [lambda divisor=divisor: packed(room(divisor)) for divisor in _DIVISORS]
-        too_small = distinct > tf.stack([room(divisor) for divisor in _DIVISORS])
-        return tracing.switch(_count(too_small), [*branches, plain])
+    items = problem.selection.columns.item
+    if items is None:
+        return by_embeddings()
+    # Most batches without copies show it in their ids, which are quicker to read.
+    return if_few(
+        tf.size(tf.unique(tf.where(problem.bias == -math.inf, -1, items)).y), by_embeddings
+    )
 
-    if tracing.under_xla():
-        return merged()
-    fewest = _count(is_live & (first == tf.range(count)))
-    saves = tiling.width_for(fewest, limits) < tiling.width_for(count, limits)
-    return tracing.switch(tf.cast(saves & (10 * fewest <= 9 * count), tf.int32), [plain, merged])
+
+def _at_a_fixed_size(problem: Problem, aim: Aim | None, want: Want, limits: Limits) -> Solution:
+    def plain(given: tuple[Problem, Aim | None]) -> Solution:
+        return passes.solve(*given, want=want, limits=limits)
+
+    def merged(divisor: int, given: tuple[Problem, Aim | None, _Copies]) -> Solution:
+        room = tiling.ceil_divide(tf.shape(given[0].columns)[0], divisor)
+        return _packed(*given, room, want=want, limits=limits)
+
+    copies = tracing.opaque(_copies(problem))
+    rooms = tiling.ceil_divide(tf.shape(problem.columns)[0], tf.constant(_DIVISORS))
+    way, result = _count(_count(copies.is_first) > rooms), zero_solution(problem, want)
+    for number, divisor in enumerate(_DIVISORS):
+        packed = functools.partial(merged, divisor)
+        result = tracing.instead_if(way == number, packed, (problem, aim, copies), result)
+    return tracing.instead_if(way == len(_DIVISORS), plain, (problem, aim), result)
 
 
 def _count(flags: tf.Tensor) -> tf.Tensor:
@@ -77,7 +94,9 @@ def _first_lookalike(problem: Problem) -> tf.Tensor:
     return ids.first_equal(checksum)
 
 
-def _verified(problem: Problem, first: tf.Tensor, is_live: tf.Tensor) -> _Copies:
+@tracing.traced_once
+def _copies(problem: Problem) -> _Copies:
+    first, is_live = _first_lookalike(problem), problem.bias != -math.inf
     positions = tf.range(tf.size(first))
     for trait in _traits(problem):
         is_equal = tf.reduce_all(trait == tf.gather(trait, first), list(range(1, trait.shape.rank)))

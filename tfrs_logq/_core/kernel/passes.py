@@ -9,7 +9,15 @@ import tensorflow as tf
 from tfrs_logq._core import logspace, tracing
 from tfrs_logq._core.kernel import tile, tiling
 from tfrs_logq._core.kernel.limits import Limits
-from tfrs_logq._core.kernel.records import Aim, Problem, Solution, Sums, Want, zero_sums
+from tfrs_logq._core.kernel.records import (
+    Aim,
+    Problem,
+    Solution,
+    Sums,
+    Want,
+    zero_solution,
+    zero_sums,
+)
 from tfrs_logq._core.selection import ColumnMarks, RowMarks, Selection
 
 Extra = TypeVar("Extra")
@@ -46,7 +54,7 @@ class _Solve:
         return sums, None if by_column is None else total + by_column
 
 
-@tracing.traced_once
+@tracing.traced_inline
 def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
     is_wide = tf.shape(problem.columns)[0] > limits.widths[-1]
     ways = (_in_one_chunk, _in_chunks)
@@ -67,8 +75,8 @@ def _in_one_chunk(problem: Problem, aim: Aim | None, *, want: Want, limits: Limi
 def _in_chunks(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
     """A chunk's gradients depend on the sums of all the others, so those take a pass first."""
     count = num_chunks(problem, limits)
-    zeros = zero_sums(problem.queries, want)
-    nothing = zeros.log_sum - math.inf
+    zeros = zero_solution(problem, want)
+    nothing = zeros.sums.log_sum - math.inf
 
     def with_log_sum(index: tf.Tensor, later: tf.Tensor) -> tf.Tensor:
         """Row i of `later` is the log-sum over the chunks after i."""
@@ -88,14 +96,10 @@ def _in_chunks(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits)
             total = tf.tensor_scatter_nd_add(total, positions[:, None], found.by_column)
         return Solution(so_far.sums.joined(found.sums), total)
 
-    start = Solution(zeros._replace(log_sum=nothing))
-    if want is Want.MOMENTS:
-        start = Solution(start.sums._replace(log_base=nothing))
     if aim is not None:
         later = tracing.loop(with_log_sum, tf.tile(nothing[None], [count, 1]), count - 1)
-        shape = tf.shape(problem.columns)
-        start = start._replace(by_column=tf.zeros([shape[0], shape[1] + 1], nothing.dtype))
-    return tracing.loop(with_chunk, start, count)
+    start = zeros.sums._replace(log_sum=nothing, log_base=nothing if want is Want.MOMENTS else None)
+    return tracing.loop(with_chunk, zeros._replace(sums=start), count)
 
 
 def num_chunks(problem: Problem, limits: Limits) -> tf.Tensor:
@@ -123,7 +127,7 @@ def sweep(
     slots: tf.Tensor | None = None,
 ) -> tuple[Found, tf.Tensor | None]:
     """Runs `work` on tiles that span all the columns, padded to a width that XLA has seen."""
-    width = tiling.width_for(tf.shape(problem.columns)[0], limits)
+    width = tiling.width_for(tf.shape(problem.columns)[0], tf.shape(problem.queries)[0], limits)
     rows, marks, lists = problem.selection
     marks = tracing.map_tensors(lambda mark: tiling.padded(mark, width), marks._replace(bias=None))
     marks = marks._replace(bias=tiling.padded(problem.bias, width, -math.inf))

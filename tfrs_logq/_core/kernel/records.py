@@ -98,3 +98,9 @@ class Solution(NamedTuple):
     sums: Sums
     # [C, D + 1]: the aim's gradient by each column's embedding and, last, by its bias.
     by_column: tf.Tensor | None = None
+
+
+def zero_solution(problem: Problem, want: Want) -> Solution:
+    count, width = tf.unstack(tf.shape(problem.columns), 2)
+    by_column = tf.zeros([count, width + 1], problem.columns.dtype)
+    return Solution(zero_sums(problem.queries, want), by_column if want is Want.GRADIENTS else None)

@@ -53,7 +53,7 @@ def _as_long_as(model: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
     return tensor[: tf.shape(model)[0]]
 
 
-@tracing.traced_once
+@tracing.traced_inline
 def _by_size(
     problem: Problem, aim: Aim | None, *, want: Want, merges: bool, limits: Limits
 ) -> Solution:
@@ -84,4 +84,4 @@ def _at_once(problem: Problem, aim: Aim | None, *, want: Want) -> Solution:
     return Solution(sums, None if by_column is None else tf.transpose(by_column))
 
 
-_whole = tracing.traced_once(_at_once)
+_whole = tracing.traced_inline(_at_once)

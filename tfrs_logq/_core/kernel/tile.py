@@ -1,11 +1,21 @@
 """The arithmetic on scores that are held whole: a tile, or all of a small batch."""
 
 import math
+from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrs_logq._core import logspace, scoring
+from tfrs_logq._core import logspace, scoring, selection, tracing
 from tfrs_logq._core.kernel.records import Aim, Problem, Sums, Want
+from tfrs_logq._core.selection import Selection
+
+_SMALLEST_TOTAL = 1e-18
+
+
+class _Shifted(NamedTuple):
+    top: tf.Tensor
+    weights: tf.Tensor
+    total: tf.Tensor
 
 
 def shared(problem: Problem, aim: Aim | None, want: Want) -> tuple[Sums, tf.Tensor | None]:
@@ -13,7 +23,7 @@ def shared(problem: Problem, aim: Aim | None, want: Want) -> tuple[Sums, tf.Tens
     queries = problem.queries
     products = scoring.shared_products(queries, problem.columns)
     scores = scoring.best_head(products)
-    sums, weights, inverse = _softmax(scores, problem.bias, problem.selection.logits(scores), want)
+    sums, weights, inverse = _softmax(scores, problem.selection, want)
     if aim is None:
         return sums, None
     weights = scoring.flat_heads(scoring.to_best_head(weights, products))
@@ -31,7 +41,7 @@ def own(
     """The same for [B, K, D] `embeddings`, K for each row. Their gradient is [B, K, D + 1]."""
     products = scoring.own_products(queries, embeddings)
     scores = scoring.best_head(products)
-    sums, weights, inverse = _softmax(scores, bias, scores + bias, want)
+    sums, weights, inverse = _softmax(scores, selection.of_columns(-bias), want)
     if aim is None:
         return sums, None
     weights = scoring.to_best_head(_scaled(weights, inverse), products)
@@ -43,19 +53,29 @@ def own(
     return sums._replace(by_query=by_query), tf.matmul(weights, factor, transpose_a=True)
 
 
-def _softmax(
-    scores: tf.Tensor, bias: tf.Tensor, logits: tf.Tensor, want: Want
-) -> tuple[Sums, tf.Tensor, tf.Tensor]:
+def _softmax(scores: tf.Tensor, rules: Selection, want: Want) -> tuple[Sums, tf.Tensor, tf.Tensor]:
     """The sums, the softmax's weights before normalising, and each row's factor for that."""
-    top, is_dropped = logspace.top(logits), logits == -math.inf
-    # The shift comes before the bias, whose digits a large score would round away.
-    weights = tf.exp(logspace.without(scores - tf.expand_dims(top, 1) + bias, is_dropped))
-    total = tf.reduce_sum(weights, 1)
+
+    def shifted_by(top: tf.Tensor, rules: Selection) -> _Shifted:
+        # The shift comes before the bias, whose digits a large score would round away.
+        weights = tf.exp(rules.logits(scores - tf.expand_dims(top, 1)))
+        return _Shifted(top, weights, tf.reduce_sum(weights, 1))
+
+    def by_largest_kept(rules: Selection) -> _Shifted:
+        top = tf.reduce_max(rules.logits(scores), 1)
+        return shifted_by(logspace.or_zero(top != -math.inf, top), rules)
+
+    # The largest of all scores is much quicker to find than that of the kept ones. It serves unless
+    # a dropped score towers over a row's kept ones.
+    top_bias = tf.maximum(tf.reduce_max(rules.columns.bias, -1), 0)
+    guess = shifted_by(tf.reduce_max(scores, 1) + top_bias, rules)
+    underflows = ~tf.reduce_all(guess.total > _SMALLEST_TOTAL)
+    top, weights, total = tracing.instead_if(underflows, by_largest_kept, rules, guess)
     sums, inverse = Sums(top + tf.math.log(total)), tf.math.reciprocal_no_nan(total)
     if want is Want.MOMENTS:
         sums = sums._replace(
             mean_score=tf.reduce_sum(weights * scores, 1) * inverse,
-            log_base=logspace.log_sum_exp(logspace.without(bias, is_dropped)),
+            log_base=logspace.log_sum_exp(rules.logits(tf.zeros_like(scores))),
         )
     return sums, weights, inverse
 

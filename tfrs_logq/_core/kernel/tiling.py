@@ -50,14 +50,15 @@ def sweep(
 def _grid(num_rows: tf.Tensor, row_bytes: tf.Tensor, limits: Limits) -> tuple[tf.Tensor, tf.Tensor]:
     """A tile's height, and the number of rows with padding."""
     affordable = limits.tile_bytes // tf.maximum(row_bytes, 1)
-    if tracing.under_xla():
-        most = tf.clip_by_value(affordable, limits.min_rows, limits.max_rows)
-        num_tiles = tf.maximum(ceil_divide(num_rows, most), 1)
-        height = tf.maximum(ceil_divide(num_rows, num_tiles), 1)
-        return height, height * num_tiles
-    wanted = tf.minimum(affordable // 2 + 1, num_rows)
+    # Few rows get lower tiles, so that each lane has some.
+    is_few = (num_rows <= limits.max_rows) & (limits.lanes > 1)
+    wanted = tf.minimum(
+        affordable // 2 + 1, tf.where(is_few, limits.max_rows // 2, limits.max_rows)
+    )
     height = round_up(wanted, doublings(limits.min_rows, limits.max_rows))
-    return height, round_up(num_rows, doublings(limits.min_capacity))
+    if tracing.under_xla():
+        return height, height * tf.maximum(ceil_divide(num_rows, height), 1)
+    return height, rounded(num_rows, limits.capacities)
 
 
 @functools.cache
@@ -79,16 +80,19 @@ def _lane(work: Work[Any, Any, Any], stride: int, compiles: bool) -> Any:
     return tracing.traced_once(walk, jit_compile=compiles)
 
 
-def width_for(num_columns: tf.Tensor, limits: Limits) -> tf.Tensor:
+def width_for(num_columns: tf.Tensor, num_rows: tf.Tensor, limits: Limits) -> tf.Tensor:
     """The number of columns with padding."""
-    width = num_columns if tracing.under_xla() else rounded(num_columns, limits.widths)
+    width = num_columns
+    if not tracing.under_xla():
+        is_few = (num_rows <= limits.capacities[-1]) & (num_columns <= limits.few_widths[-1])
+        width = tf.where(is_few, round_up(width, limits.few_widths), rounded(width, limits.widths))
     # Rows a power of two apart compete for the same cache sets.
     return width + 16 * tf.cast((width >= 4096) & (width % 512 == 0), tf.int32)
 
 
 def rounded(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
-    """The first of `sizes` that holds `value`, or else the next power of two."""
-    return round_up(value, (*sizes, *doublings(2 ** sizes[-1].bit_length())))
+    """The first of `sizes` that holds `value`, or else of the last one's doublings."""
+    return round_up(value, (*sizes, *doublings(2 * sizes[-1])))
 
 
 def round_up(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
