@@ -43,9 +43,9 @@ class Head(base.Layer):
             if self._loss.as_formula().always_drops_hits:
                 options = dataclasses.replace(options, drop_hits=True)
             # Keras does not look into a loss, so it would neither train nor save these.
-            variables = self._loss.own_variables()
-            if variables:
-                self._loss_variables = variables
+            # One attribute each, because Keras 3's checkpoints do not look into a list.
+            for number, variable in enumerate(self._loss.own_variables()):
+                setattr(self, f"_loss_variable_{number}", variable)
         self._options = options
 
     def _evaluate(self, batch: Batch, pool: Pool) -> tf.Tensor:
