@@ -68,7 +68,7 @@ class Problem:
             "num_hard_negatives": self.options.get("num_hard"),
             "remove_accidental_hits": self.options.get("remove_hits", False),
             "in_batch_negatives": self.options.get("in_batch", True),
-            "merge_duplicates": self.merge,
+            "merge_duplicates": self.merge or "auto",
         }
 
     def arguments(self, dtype=np.float64):

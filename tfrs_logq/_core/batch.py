@@ -1,13 +1,13 @@
 """The typed records that `inputs` makes and every later room reads."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
 from tfrs_logq._core import scoring
 
-IdLists = tf.Tensor | tf.RaggedTensor
+IdLists: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,15 +6,14 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
 from tfrs_logq._core import tracing
 
 Nest = TypeVar("Nest")
-# What a caller may pass for a tensor.
-TensorLike: TypeAlias = tf.Tensor | tf.RaggedTensor | ArrayLike
-# A Python integer where it is known at trace time.
-Size: TypeAlias = int | tf.Tensor
+# A tensor, or what a caller may pass for one: an array, a variable, nested lists.
+TensorLike: TypeAlias = tf.Tensor
+# A scalar tensor, or a Python integer where the size is known at trace time.
+Size: TypeAlias = tf.Tensor
 
 
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:

@@ -43,13 +43,6 @@ def value(loss: AnyLoss, matrix: Matrix, batch: Batch) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(result, matrix.rows, size(batch.weights))
 
 
-def cut(result: tf.Tensor, matrix: Matrix) -> tf.Tensor:
-    """A `value` without its padded rows."""
-    return (
-        result if matrix.rows is None or result.shape.rank == 0 else tf.gather(result, matrix.rows)
-    )
-
-
 def _unpadded_value(loss: Any, matrix: Matrix, batch: Batch) -> tf.Tensor:
     if _over_kept_columns(loss) is not None:
         weights = reduction.scaled_weights(matrix.weights, loss.reduction, None)

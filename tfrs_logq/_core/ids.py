@@ -108,7 +108,8 @@ def position(sorted_keys: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
         probe = found + tf.minimum(step, last - found)
         return tf.where(tf.gather(sorted_keys, probe) <= keys, probe, found), step // 2
 
-    start = (tf.zeros_like(keys, tf.int32), tf.constant(2**30))
+    powers = tf.constant([2**power for power in range(31)])
+    start = (tf.zeros_like(keys, tf.int32), tf.reduce_max(tf.where(powers <= last, powers, 0)))
     return tf.while_loop(lambda _, step: step > 0, narrow, start)[0]
 
 

@@ -138,6 +138,7 @@ def select(
 
     if not batch.excluded:
         return Selection(rows, columns)
+    assert candidates.keys is not None
     # Without in-batch negatives the positives need no codes, and there may be very many of them.
     first = 0 if options.in_batch_negatives else pool.num_positives
     codes, lists = _coded(candidates.keys[first:], batch.excluded)
@@ -171,6 +172,7 @@ def own_negative_bias(batch: Batch, options: Options) -> tf.Tensor:
     if keys is None:
         return bias
     if options.drop_hits:
+        assert batch.candidates.keys is not None
         bias = logspace.without(bias, keys == batch.candidates.keys[: size(keys), None])
     for part in batch.excluded:
         lists = tf.pad(_dense(part, tf.int64.max), [[0, 0], [0, 1]], constant_values=tf.int64.max)

@@ -104,6 +104,7 @@ class Step:
         if batch.query_of_row is None:
             scores = scoring.paired(batch.queries, candidates.embeddings(0, num_rows))
         else:
+            assert candidates.table_rows is not None
             items = candidates.table_rows[:num_rows]
             scores = scoring.picked(batch.queries, candidates.table, batch.query_of_row, items)
         return scores if self._groups is None else self._pooled(scores, self._groups)

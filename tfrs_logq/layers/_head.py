@@ -67,8 +67,10 @@ class Head(base.Layer):
                 metric.update_state(rows, batch.weights)
             elif isinstance(metric, metrics.MeanLoss):
                 metric.update_state(foreign.row_losses(loss, matrix), matrix.weights)
+            elif batch.is_real is not None and value.shape.rank == 1:
+                metric.update_state(tf.boolean_mask(value, batch.is_real))
             else:
-                metric.update_state(value if is_ours else foreign.cut(value, matrix))
+                metric.update_state(value)
         return value
 
     def get_config(self) -> dict[str, Any]:

@@ -70,8 +70,14 @@ class RetrievalLoss(Head):
             merge_duplicates=check.flag_or_auto("merge_duplicates", merge_duplicates),
             cross_replica=check.flag("cross_replica", cross_replica),
         )
-        held = {"loss_metrics": loss_metrics, "temperature": temperature, "frequency": frequency}
-        super().__init__(loss, options=options, **held, **kwargs)
+        super().__init__(
+            loss,
+            loss_metrics=loss_metrics,
+            temperature=temperature,
+            frequency=frequency,
+            options=options,
+            **kwargs,
+        )
         if frequency is not None and not options.in_batch_negatives:
             raise ValueError(
                 "`frequency` gives the probabilities of in-batch negatives, but "

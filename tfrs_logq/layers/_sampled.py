@@ -81,8 +81,14 @@ class SampledSoftmax(Head):
             in_batch_negatives=negatives in ("batch", "mixed"),
             cross_replica=check.flag("cross_replica", cross_replica),
         )
-        held = {"loss_metrics": loss_metrics, "temperature": temperature, "frequency": frequency}
-        super().__init__(loss, options=options, **held, **kwargs)
+        super().__init__(
+            loss,
+            loss_metrics=loss_metrics,
+            temperature=temperature,
+            frequency=frequency,
+            options=options,
+            **kwargs,
+        )
         self._item_tower, self._negatives = item_tower, negatives
         self._padding_id = check.optional_id("padding_id", padding_id)
         self._sampler = None

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrs_logq._core import checks as check
 from tfrs_logq._core import ids, replicas, tracing
-from tfrs_logq._core.batch import Batch, Candidates, Options, OwnNegatives
+from tfrs_logq._core.batch import Batch, Candidates, IdLists, Options, OwnNegatives
 from tfrs_logq._core.checks import Checks, Size, TensorLike, size
 from tfrs_logq._core.inputs import common
 from tfrs_logq._keras import internals
@@ -69,7 +69,7 @@ def read(
     if given.query_ids is not None:
         query_ids = checks.vector("query_ids", given.query_ids, num_rows, "queries")
         query_keys = ids.keys(ids.as_ids("query_ids", query_ids, checks, is_row))
-    excluded = ()
+    excluded: tuple[IdLists, ...] = ()
     if given.exclude_ids is not None:
         items = ("candidate_ids", item_ids)
         excluded = (common.exclusions(checks, given.exclude_ids, num_rows, items, is_row),)

@@ -212,7 +212,8 @@ def _distinct(
     """
     if not tracing.under_xla():
         if usable is None:
-            return *tf.unique(item_ids), None
+            distinct, rows = tf.unique(item_ids)
+            return distinct, rows, None
         kept = tf.where(usable)[:, 0]
         distinct, rows = tf.unique(tf.gather(item_ids, kept))
         return distinct, tf.math.unsorted_segment_sum(rows + 1, kept, tf.size(item_ids)), None

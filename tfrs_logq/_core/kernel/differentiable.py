@@ -106,6 +106,7 @@ _scaled_at_once = tracing.traced_once(_scaled)
 def _split(found: Solution, upstream: tf.Tensor, factor: tf.Tensor | float) -> Gradients:
     """By the queries, the columns and the bias."""
     by_query, by_column = found.sums.by_query, found.by_column
+    assert by_query is not None and by_column is not None
     by_query *= tf.reshape(upstream, [-1, *[1] * (by_query.shape.rank - 1)])
     return [by_query, factor * by_column[:, :-1], factor * by_column[:, -1]]
 

@@ -16,6 +16,8 @@ Found = TypeVar("Found", covariant=True)
 class Work(Protocol[Rows, Shared, Found]):
     """One kind of work on a tile. Hashable, since each is traced once."""
 
+    def __hash__(self) -> int: ...
+
     def zeros(self, tiled: Rows, shared: Shared) -> tuple[Found, tf.Tensor | None]:
         """Room for what all tiles find, as [tiles, rows, ...], and the first total."""
 

@@ -1,0 +1,71 @@
+"""Keras's own losses on a score matrix with dropped columns: over the kept ones, or an error."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+from tests import reference
+from tests.problems import problem
+from tfrs_logq import metrics
+from tfrs_logq.layers import RetrievalLoss
+
+stock = tf.keras.losses
+LOGITS = {"from_logits": True}
+OVER_KEPT_COLUMNS = [
+    ("CategoricalCrossentropy", LOGITS),
+    ("CategoricalCrossentropy", {**LOGITS, "label_smoothing": 0.1}),
+    ("CategoricalFocalCrossentropy", LOGITS),
+    ("BinaryCrossentropy", {**LOGITS, "label_smoothing": 0.2}),
+    ("BinaryFocalCrossentropy", LOGITS),
+    *((name, {}) for name in ("CategoricalHinge", "Hinge", "SquaredHinge", "Huber", "LogCosh")),
+    *((name, {}) for name in ("MeanSquaredError", "MeanAbsoluteError", "KLDivergence")),
+]
+ZEROS = tf.zeros([3, 4])
+
+
+def test_the_worked_value_with_label_smoothing():
+    loss = stock.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1, reduction="sum")
+    value = RetrievalLoss(loss, remove_accidental_hits=True)(ZEROS, ZEROS, candidate_ids=[6, 2, 6])
+    assert_allclose(value, 2.4849, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "settings"), OVER_KEPT_COLUMNS)
+@pytest.mark.parametrize(
+    "features",
+    [("hits", "q"), ("mask", "hard", "hits"), ("sampled_only", "exclude", "negatives")],
+    ids="+".join,
+)
+def test_the_loss_is_that_of_the_kept_columns(name, settings, features):
+    batch, mean = problem(features), metrics.MeanLoss()
+    loss, expected = getattr(stock, name)(reduction="none", **settings), []
+    for row in reference.rows("logq", **batch.inputs, **batch.options):
+        if row is None:
+            expected.append(0)
+            continue
+        scores = np.float32([[row[0][0] - np.log(row[1]), *(row[2] - np.log(row[3]))]])
+        expected.append(float(loss(np.eye(1, scores.size), scores)[0]))
+    layer = RetrievalLoss(loss, loss_metrics=[mean], temperature=0.8, **batch.settings())
+    value = layer(**batch.arguments(np.float32))
+    assert_allclose(value, batch.weights * expected, rtol=1e-4, atol=1e-5)
+    assert_allclose(mean.result(), np.average(expected, weights=batch.weights), rtol=1e-4)
+
+
+def squared_error(y_true, y_pred, sample_weight):
+    return tf.reduce_sum(tf.square(y_true - y_pred))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        stock.CosineSimilarity(),
+        stock.CategoricalCrossentropy(),
+        stock.CategoricalFocalCrossentropy(from_logits=True, label_smoothing=0.1),
+        squared_error,
+    ],
+)
+def test_any_other_that_would_weigh_a_dropped_column_is_refused(loss):
+    layer, ones = RetrievalLoss(loss, remove_accidental_hits=True), ZEROS + 1
+    assert np.isfinite(layer(ones, ones, candidate_ids=[1, 2, 3]))
+    with pytest.raises(ValueError, match="gives weight to every column, but this call drops some"):
+        layer(ones, ones, candidate_ids=[6, 2, 6])
