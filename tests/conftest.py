@@ -1,4 +1,8 @@
+import sys
+
 import pytest
+
+_IN_GRAPHS = ("tfrs_logq._core", "tfrs_logq.layers", "tfrs_logq.losses", "tfrs_logq.tasks")
 
 TINY = {
     "small_scores": 0,
@@ -29,3 +33,20 @@ def small_tiles(monkeypatch):
 def compiled_tiles(monkeypatch):
     """Tiles of 3 rows that span all the columns, under the kernel's own XLA."""
     _use_limits(monkeypatch, widths=(10, 32))
+
+
+@pytest.fixture(autouse=True)
+def no_equality_operator_on_tensors(monkeypatch):
+    """In a TF1 graph `==` compares identities, so it would drop a rule without any error."""
+    import tensorflow as tf
+
+    def guarded(operator):
+        def compare(self, other):
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            assert not caller.startswith(_IN_GRAPHS), f"{caller} compares tensors with == or !="
+            return operator(self, other)
+
+        return compare
+
+    for name in ("__eq__", "__ne__"):
+        monkeypatch.setattr(tf.Tensor, name, guarded(getattr(tf.Tensor, name)))

@@ -7,12 +7,20 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tfrs_logq
-from tests.problems import problem
+from tests.problems import make_loss, problem
 
 pytestmark = pytest.mark.keras2
 
 NAMES = ("query_embeddings", "candidate_embeddings", "candidate_ids", "sample_weight")
 SETTINGS = {"temperature": 0.8, "remove_accidental_hits": True}
+
+
+def picked(arguments):
+    kept = arguments["candidate_ids"] % 3 != 0
+    picked = {name: tf.boolean_mask(x, kept[: x.shape[0]]) for name, x in arguments.items()}
+    if "score_mask" in picked:
+        picked["score_mask"] = tf.boolean_mask(picked["score_mask"], kept, axis=1)
+    return picked
 
 
 def with_gradients(task, arguments, prepare=dict):
@@ -57,10 +65,6 @@ def test_any_mix_of_static_and_dynamic_sizes(unknown, merge, jit_compile, rows):
 def test_sizes_that_depend_on_the_data(rows, jit_compile, extra):
     arguments = problem(("q", "merge", *extra), rows=rows).arguments(np.float32)
 
-    def picked(arguments):
-        kept = arguments["candidate_ids"] % 3 != 0
-        return {k: tf.boolean_mask(x, kept[: x.shape[0]]) for k, x in arguments.items()}
-
     task = tfrs_logq.tasks.Retrieval(**SETTINGS)
     step = tf.function(lambda a: with_gradients(task, a, picked), jit_compile=jit_compile)
     assert_equals_stock(step(arguments), arguments, picked)
@@ -68,6 +72,22 @@ def test_sizes_that_depend_on_the_data(rows, jit_compile, extra):
 
 def test_merging_with_sizes_that_depend_on_the_data(compiled_tiles):
     test_sizes_that_depend_on_the_data(9, True, ())
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        ("sampled_only", "hard", "exclude", "mask"),
+        ("padding", "exclude", "groups", "extra", "negatives"),
+    ],
+)
+def test_our_own_options_with_sizes_that_depend_on_the_data(features):
+    batch = problem(("q", "hits", *features))
+    arguments = batch.arguments(np.float32)
+    task = tfrs_logq.tasks.Retrieval(make_loss("bilateral"), **batch.settings())
+    step = tf.function(lambda a: with_gradients(task, a, picked), jit_compile=True)
+    for ours, eager in zip(step(arguments), with_gradients(task, arguments, picked), strict=True):
+        np.testing.assert_allclose(ours, eager, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [2, 300])

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tfrs_logq._core import scoring
+from tfrs_logq._core import scoring, tracing
+from tfrs_logq._core.checks import Size, same, size
 
 IdLists: TypeAlias = tf.Tensor | tf.RaggedTensor
 
@@ -28,16 +29,22 @@ class Candidates(NamedTuple):
     is_barred: tf.Tensor | None = None  # [C]: drawn, and yet nobody's negative
     table_rows: tf.Tensor | None = None  # [C]
 
-    def embeddings(self, first: tf.Tensor | int = 0, count: tf.Tensor | int = -1) -> tf.Tensor:
-        """Those of `count` columns from `first` on."""
+    def embeddings(self, first: Size = 0, count: Size | None = None) -> tf.Tensor:
+        """Those of `count` columns from `first` on, or of all the rest."""
+        total = size(self.log_q)
+        is_all = same(first, 0) is True and (count is None or same(count, total) is True)
+        if is_all and self.table_rows is None:
+            return self.table
+        count = total - first if count is None else count
         if self.table_rows is not None:
-            return scoring.dense_gather(self.table, tf.slice(self.table_rows, [first], [count]))
-        if isinstance(first, int) and isinstance(count, int):
-            is_all = first == 0 and count in (-1, self.table.shape[0])
-            if is_all:
-                return self.table
+            return scoring.dense_gather(
+                self.table, tf.gather(self.table_rows, first + tf.range(count))
+            )
+        if tracing.under_xla() and tf.is_tensor(first):
+            # XLA gets a slice's gradient wrong where its start depends on data.
+            return scoring.dense_gather(self.table, first + tf.range(count))
         # The gradient of `table[first:][:count]` takes several times as long.
-        return tf.slice(self.table, [first, 0], [count, -1])
+        return tf.slice(self.table, [first, 0], [count, size(self.table, 1)])
 
 
 class OwnNegatives(NamedTuple):

@@ -85,8 +85,13 @@ def working_dtype(*tensors: tf.Tensor) -> tf.DType:
 
 
 def size(tensor: tf.Tensor, axis: int = 0) -> Size:
-    known = tensor.shape[axis]
+    known = tf.compat.dimension_value(tensor.shape[axis])
     return tf.shape(tensor)[axis] if known is None else known
+
+
+def same(a: Size, b: Size) -> tf.Tensor | bool:
+    """Never use `==` on what may be a tensor: in a TF1 graph it compares identities."""
+    return tf.equal(a, b) if tf.is_tensor(a) or tf.is_tensor(b) else a == b
 
 
 class Checks:
@@ -136,7 +141,7 @@ class Checks:
 
     def same_size(self, name: str, size: Any, what: str, expected: Any) -> None:
         message = f"`{name}` has {{}} entries, but there are {{}} {what}."
-        self.require(size == expected, message, size, expected)
+        self.require(same(size, expected), message, size, expected)
 
     def vector(self, name: str, value: Any, length: Any = None, what: str = "") -> tf.Tensor:
         """`value` as [N], from [N], [N, 1] or [1, N]."""
@@ -145,7 +150,7 @@ class Checks:
             rows, columns = size(tensor, 0), size(tensor, 1)
             message = f"`{name}` must have shape [N] or [N, 1], got [{{}}, {{}}]."
             if 1 not in tensor.shape.as_list():
-                self.require((rows == 1) | (columns == 1), message, rows, columns)
+                self.require(same(rows, 1) | same(columns, 1), message, rows, columns)
             tensor = tf.reshape(tensor, [rows * columns])
         if length is not None:
             self.same_size(name, size(tensor), what, length)

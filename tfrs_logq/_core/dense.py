@@ -29,14 +29,14 @@ def matrix(batch: Batch, pool: Pool, options: Options) -> Matrix:
     """Per-query negatives are the last columns."""
     candidates, weights = pool.candidates, batch.weights
     scores = scoring.best_head(scoring.shared_products(batch.queries, candidates.embeddings()))
-    labels = pool.own_columns[:, None] == tf.range(tf.shape(scores)[1])
+    labels = tf.equal(pool.own_columns[:, None], tf.range(tf.shape(scores)[1]))
     as_positive = scores - candidates.log_q
     has_positive = selection.has_positive(batch, pool)
     if has_positive is not None:
         as_positive = logspace.without(as_positive, ~has_positive[:, None])
     scores = tf.where(labels, as_positive, selection.select(batch, pool, options).logits(scores))
     if batch.is_real is not None:
-        drawn = _positions(candidates.log_q != math.inf)
+        drawn = _positions(tf.not_equal(candidates.log_q, math.inf))
         scores, labels = (tf.gather(part, drawn, axis=1) for part in (scores, labels))
     if options.num_hardest is not None:
         positive_first = tf.where(labels, tf.constant(math.inf, scores.dtype), scores)
@@ -50,7 +50,7 @@ def matrix(batch: Batch, pool: Pool, options: Options) -> Matrix:
     if rows is not None:
         scores, weights = scoring.dense_gather(scores, rows), scoring.dense_gather(weights, rows)
         labels = tf.gather(labels, rows)
-    is_kept = scores != -math.inf
+    is_kept = tf.not_equal(scores, -math.inf)
     scores = tf.where(is_kept, scores, tf.constant(DROPPED, scores.dtype))
     return Matrix(tf.cast(labels, scores.dtype), scores, is_kept, weights, rows)
 

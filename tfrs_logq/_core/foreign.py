@@ -65,7 +65,7 @@ def row_losses(loss: tf.keras.losses.Loss, matrix: Matrix) -> tf.Tensor:
 
 
 def _has_positive(matrix: Matrix) -> tf.Tensor:
-    return tf.reduce_any(matrix.is_kept & (matrix.labels == 1), 1)
+    return tf.reduce_any(matrix.is_kept & tf.equal(matrix.labels, 1), 1)
 
 
 def _stock_name(loss: AnyLoss) -> str | None:

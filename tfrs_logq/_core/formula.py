@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrs_logq._core import logspace
-from tfrs_logq._core.checks import Checks, size
+from tfrs_logq._core.checks import Checks, same, size
 
 
 class Rows(NamedTuple):
@@ -39,7 +39,7 @@ class Formula:
 
     def losses(self, rows: Rows, has_positive: tf.Tensor | None) -> tf.Tensor:
         """[B]; 0, with no gradient, for a row that lacks a positive or kept no negative."""
-        counts = rows.log_sum != -math.inf
+        counts = tf.not_equal(rows.log_sum, -math.inf)
         if has_positive is not None:
             counts &= has_positive
         if self.is_known:
@@ -57,12 +57,12 @@ class Formula:
             raise ValueError(f"{start}shape {result.shape}.")
         result = tf.cast(tf.ensure_shape(result, [None]), rows.positive.dtype)
         checks, sizes = Checks(), (size(result), size(rows.positive))
-        checks.require(sizes[0] == sizes[1], start + "[{}] for {} rows.", *sizes)
+        checks.require(same(sizes[0], sizes[1]), start + "[{}] for {} rows.", *sizes)
         return checks.or_nan(result)
 
 
 def _with_stand_ins(rows: Rows, counts: tf.Tensor) -> Rows:
     """Rows that do not count take the values of one that does, where the formula is defined."""
-    is_first = counts & (tf.cumsum(tf.cast(counts, tf.int32)) == 1)
+    is_first = counts & tf.equal(tf.cumsum(tf.cast(counts, tf.int32)), 1)
     stand_ins = (tf.stop_gradient(tf.reduce_sum(logspace.or_zero(is_first, v))) for v in rows)
     return Rows(*(tf.where(counts, v, other) for v, other in zip(rows, stand_ins, strict=True)))

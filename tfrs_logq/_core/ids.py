@@ -47,7 +47,7 @@ def _whole_numbers(checks: Checks, name: str, ids: tf.Tensor, valid: tf.Tensor |
     numbers = tf.cast(ids, tf.float64)
     if valid is not None:
         numbers = tf.where(tf.reshape(valid, tf.shape(ids)), numbers, tf.zeros_like(numbers))
-    is_exact = (tf.abs(numbers) < limit) & (numbers == tf.floor(numbers))
+    is_exact = (tf.abs(numbers) < limit) & tf.equal(numbers, tf.floor(numbers))
     checks.require(
         tf.reduce_all(is_exact),
         f"`{name}` must hold integers or strings, got {ids.dtype.name} values such as {{}}. Such "
@@ -69,7 +69,7 @@ def narrowed(checks: Checks, keys: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """Stored integer ids, in the integer type of the caller's ids."""
     ids = tf.cast(keys, dtype)
     checks.require(
-        tf.reduce_all(tf.cast(ids, tf.int64) == keys),
+        tf.reduce_all(tf.equal(tf.cast(ids, tf.int64), keys)),
         f"The batch's ids are {dtype.name}, which cannot hold all stored ids. Pass int64 ids.",
     )
     return ids
@@ -82,7 +82,7 @@ def codes(keys: tf.Tensor) -> tf.Tensor:
     # `tf.unique` has a data-dependent shape; sorting has not.
     falling, order = tf.math.top_k(keys, tf.size(keys))
     previous = tf.concat([falling[:1], falling[:-1]], 0)
-    ranks = tf.cumsum(tf.cast(falling != previous, tf.int32))
+    ranks = tf.cumsum(tf.cast(tf.not_equal(falling, previous), tf.int32))
     return tf.math.unsorted_segment_sum(ranks, order, tf.size(keys))
 
 

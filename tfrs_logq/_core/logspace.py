@@ -30,7 +30,7 @@ def log_sum_exp(logits: tf.Tensor) -> tf.Tensor:
     """Over the last axis. A row of -inf gives -inf, and a gradient of 0 in place of NaN."""
     shift = top(logits)
     total = tf.reduce_sum(tf.exp(logits - shift[..., None]), -1)
-    empty = total == 0
+    empty = tf.equal(total, 0)
     return without(shift + tf.math.log(tf.where(empty, tf.ones_like(total), total)), empty)
 
 
@@ -40,7 +40,7 @@ def log_add_exp(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
 
 def share(log_part: tf.Tensor, log_rest: tf.Tensor) -> tf.Tensor:
     """`part / (part + rest)`, and 0 for an empty part."""
-    return or_zero(log_part != -math.inf, tf.sigmoid(log_part - log_rest))
+    return or_zero(tf.not_equal(log_part, -math.inf), tf.sigmoid(log_part - log_rest))
 
 
 def log_count(count: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

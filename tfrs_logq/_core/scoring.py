@@ -44,7 +44,7 @@ def to_best_head(gradients: tf.Tensor, products: tf.Tensor) -> tf.Tensor:
     """Hands the [B, K] gradients of `best_head` back. Tied heads share, as in `tf.reduce_max`."""
     if products.shape.rank == 2:
         return gradients
-    is_best = tf.cast(products == best_head(products)[:, None], gradients.dtype)
+    is_best = tf.cast(tf.equal(products, best_head(products)[:, None]), gradients.dtype)
     return is_best * (gradients / tf.reduce_sum(is_best, 1))[:, None]
 
 

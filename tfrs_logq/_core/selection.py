@@ -50,7 +50,7 @@ class Selection(NamedTuple):
             (rows.group, columns.group),
         ):
             if of_row is not None:
-                logits = logspace.without(logits, tf.expand_dims(of_row, 1) == of_column)
+                logits = logspace.without(logits, tf.equal(tf.expand_dims(of_row, 1), of_column))
         if rows.mask is not None:
             logits = logspace.without(logits, ~rows.mask)
         if self.lists is not None:
@@ -69,7 +69,7 @@ class Selection(NamedTuple):
     def excludes_own_item(self) -> tf.Tensor:
         """[B]: whether copies of the row's positive are on its list."""
         own = tf.gather(self.columns.code, self.rows.own_column)
-        return tf.reduce_any(tf.gather(self.lists, self.rows.list) == own[:, None], 1)
+        return tf.reduce_any(tf.equal(tf.gather(self.lists, self.rows.list), own[:, None]), 1)
 
     def without_hits(self, of_rows: tf.Tensor, of_columns: tf.Tensor) -> "Selection":
         rows, columns = self.rows._replace(item=of_rows), self.columns._replace(item=of_columns)
@@ -77,9 +77,13 @@ class Selection(NamedTuple):
 
     def window(self, first: tf.Tensor, count: tf.Tensor) -> "Selection":
         """The rules for `count` columns from `first` on."""
-        mask = self.rows.mask
-        mask = None if mask is None else tf.slice(mask, [0, first], [-1, count])
-        return self._replace(rows=self.rows._replace(mask=mask)).at(first + tf.range(count))
+        mask, positions = self.rows.mask, first + tf.range(count)
+        if mask is not None and tracing.under_xla():
+            # XLA mishandles slices and pads at offsets that depend on data, so this file gathers.
+            mask = tf.gather(mask, positions, axis=1)
+        elif mask is not None:
+            mask = tf.slice(mask, [0, first], [size(mask), count])
+        return self._replace(rows=self.rows._replace(mask=mask)).at(positions)
 
     def at(self, positions: tf.Tensor) -> "Selection":
         """The rules for these columns. It leaves a [B, C] mask as it is."""
@@ -128,9 +132,9 @@ def select(
             items = candidates.keys if tracing.under_xla() else ids.codes(candidates.keys)
             rows, columns, _ = Selection(rows, columns).without_hits(pool.at_own(items), items)
         if options.in_batch_negatives and groups is not None:
-            extras = [[0, num_columns - pool.num_positives]]
+            index = tf.minimum(tf.range(num_columns), pool.num_positives)
             rows = rows._replace(group=pool.at_own(groups))
-            columns = columns._replace(group=tf.pad(groups, extras, constant_values=-1))
+            columns = columns._replace(group=tf.gather(tf.concat([groups, [-1]], 0), index))
         elif options.in_batch_negatives and not options.drop_hits:
             # A row's own column is a hit and in its group, so either rule would drop it too.
             rows = rows._replace(own_column=pool.own_columns)
@@ -141,9 +145,12 @@ def select(
     assert candidates.keys is not None
     # Without in-batch negatives the positives need no codes, and there may be very many of them.
     first = 0 if options.in_batch_negatives else pool.num_positives
-    codes, lists = _coded(candidates.keys[first:], batch.excluded)
+    codes, lists = _coded(
+        tf.gather(candidates.keys, first + tf.range(num_columns - first)), batch.excluded
+    )
     owners = tf.range(size(batch.queries)) if batch.list_of_row is None else batch.list_of_row
-    columns = columns._replace(code=tf.pad(codes, [[first, 0]]))
+    index = tf.maximum(tf.range(num_columns) - first + 1, 0)
+    columns = columns._replace(code=tf.gather(tf.concat([[0], codes], 0), index))
     return Selection(rows._replace(list=owners), columns, lists)
 
 
@@ -155,7 +162,7 @@ def _coded(keys: tf.Tensor, excluded: tuple[IdLists, ...]) -> tuple[tf.Tensor, t
     def codes(wanted: tf.Tensor) -> tf.Tensor:
         found = ids.position(ordered, tf.reshape(wanted, [-1]))
         found = tf.reshape(found, tf.shape(wanted))
-        return tf.where(tf.gather(ordered, found) == wanted, found, -1)
+        return tf.where(tf.equal(tf.gather(ordered, found), wanted), found, -1)
 
     lists = [_dense(tf.ragged.map_flat_values(codes, part), -1) for part in excluded]
     return codes(keys), tf.concat(lists, 1)
@@ -173,12 +180,12 @@ def own_negative_bias(batch: Batch, options: Options) -> tf.Tensor:
         return bias
     if options.drop_hits:
         assert batch.candidates.keys is not None
-        bias = logspace.without(bias, keys == batch.candidates.keys[: size(keys), None])
+        bias = logspace.without(bias, tf.equal(keys, batch.candidates.keys[: size(keys), None]))
     for part in batch.excluded:
         lists = tf.pad(_dense(part, tf.int64.max), [[0, 0], [0, 1]], constant_values=tf.int64.max)
         lists = ids.ordered(lists)
         found = tf.gather(lists, tf.searchsorted(lists, keys), batch_dims=1)
-        bias = logspace.without(bias, found == keys)
+        bias = logspace.without(bias, tf.equal(found, keys))
     return bias
 
 
@@ -203,9 +210,9 @@ def has_positive(batch: Batch, pool: Pool) -> tf.Tensor | None:
 
 def num_drawn(batch: Batch, pool: Pool, options: Options, groups: tf.Tensor | None) -> tf.Tensor:
     """`n_i`, as [B] or as a scalar. A dropped column counts, and one never drawn does not."""
-    is_drawn = tf.cast(pool.candidates.log_q != math.inf, tf.int32)
+    is_drawn = tf.cast(tf.not_equal(pool.candidates.log_q, math.inf), tf.int32)
     if not options.in_batch_negatives:
-        count = tf.reduce_sum(is_drawn[pool.num_positives :])
+        count = tf.reduce_sum(tf.where(tf.range(size(is_drawn)) < pool.num_positives, 0, is_drawn))
     elif groups is None:
         count = tf.reduce_sum(is_drawn) - 1
     else:

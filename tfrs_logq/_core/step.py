@@ -65,7 +65,7 @@ class Step:
             own, _ = tile.own(problem.queries, negatives.embeddings, bias, None, Want.MOMENTS)
             sums = sums.joined(own)
         sums = tracing.map_tensors(self._per_row, sums)
-        counts = sums.log_sum != -math.inf
+        counts = tf.not_equal(sums.log_sum, -math.inf)
         if self._has_positive is not None:
             counts &= self._has_positive
         radii = logspace.or_zero(counts, sums.mean_score - sums.log_sum + sums.log_base)

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfrs_logq._core import selection
 from tfrs_logq._core.batch import Batch, Options
-from tfrs_logq._core.checks import size
+from tfrs_logq._core.checks import same, size
 from tfrs_logq._core.inputs.embeddings import SEQUENCE_ADVICE, Arguments
 from tfrs_logq._core.notices import Notices
 from tfrs_logq._core.pool import Pool
@@ -37,5 +37,5 @@ def warn(notices: Notices, given: Arguments, batch: Batch, pool: Pool, options: 
     if batch.queries.shape.rank == 3 and notices.wanted(_FLATTENED_SEQUENCES):
         rows, length = size(batch.queries, 0), size(batch.queries, 1)
         # With two heads, as many extra candidates as rows is usual enough.
-        is_flattened = (length > 2) & (rows > 1) & (size(batch.candidates.log_q) == rows * length)
+        is_flattened = (length > 2) & (rows > 1) & same(size(batch.candidates.log_q), rows * length)
         notices.warn(is_flattened, _FLATTENED_SEQUENCES)

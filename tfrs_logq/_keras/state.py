@@ -33,7 +33,7 @@ def require_id_kind(checks: Checks, name: str, ids: tf.Tensor, held: tf.Variable
     """An integer never matches a string, so a mix-up would pass for an unseen id."""
     given, other = ("strings", "integer") if ids.dtype == tf.string else ("integers", "string")
     checks.require(
-        (held == _NO_IDS_YET) | (held == id_kind(ids)),
+        tf.equal(held, _NO_IDS_YET) | tf.equal(held, id_kind(ids)),
         f"`{name}` holds {given}, but this layer holds {other} ids.",
     )
 

@@ -124,7 +124,7 @@ class ItemFrequency(Frequency):
         with self._beside_state():
             keys = self._keys.value()
             rows = id_ops.position(keys, wanted)
-            listed = tf.gather(keys, rows) == wanted
+            listed = tf.equal(tf.gather(keys, rows), wanted)
             counts = tf.gather(self._counts.value(), rows) * tf.cast(listed, tf.int64)
         return Reading(counts, self._total, listed)
 

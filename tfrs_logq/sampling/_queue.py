@@ -75,7 +75,7 @@ class CandidateQueue(state.StatefulLayer):
         embeddings = check.ranked("embeddings", embeddings, (2,), "[N, D]")
         length, width = check.size(embeddings, 0), check.size(embeddings, 1)
         message = f"`embeddings` has width {{}}, but `embedding_dim` is {self._embedding_dim}."
-        checks.require(width == self._embedding_dim, message, width)
+        checks.require(check.same(width, self._embedding_dim), message, width)
         ids = checks.vector("ids", id_ops.as_ids("ids", ids, checks), length, "embeddings")
         state.require_id_kind(checks, "ids", ids, self._id_kind)
         q = probabilities if tf.is_tensor(probabilities) else tf.constant(probabilities, self.dtype)

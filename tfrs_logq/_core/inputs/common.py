@@ -18,7 +18,7 @@ def queries(value: TensorLike) -> tf.Tensor:
 def same_width(checks: Checks, what: str, embeddings: tf.Tensor, queries: tf.Tensor) -> None:
     widths = size(embeddings, -1), size(queries, -1)
     message = f"{what} has width {{}}, but `query_embeddings` has width {{}}."
-    checks.require(widths[0] == widths[1], message, *widths)
+    checks.require(check.same(widths[0], widths[1]), message, *widths)
 
 
 def cleaned(values: tf.Tensor, is_real: tf.Tensor | None) -> tf.Tensor:
@@ -103,7 +103,7 @@ def exclusions(
         count, keys = size(given), ids.keys(given)
     same_kind(name, given, *items)
     checks.require(
-        count == num_lists, f"`{name}` has {{}} rows for {{}} queries.", count, num_lists
+        check.same(count, num_lists), f"`{name}` has {{}} rows for {{}} queries.", count, num_lists
     )
     return keys
 

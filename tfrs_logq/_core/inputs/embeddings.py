@@ -78,7 +78,7 @@ def read(
     tempered = common.tempered(checks, queries, temperature)
     if not options.in_batch_negatives and negatives is None:
         checks.require(
-            (num_columns > num_rows) | (num_rows == 0),
+            (num_columns > num_rows) | check.same(num_rows, 0),
             "With `in_batch_negatives=False` there must be extra candidates or "
             "`negative_embeddings`, got {} candidates for {} queries.",
             num_columns,
@@ -182,7 +182,7 @@ def _candidate_mask(checks: Checks, value: TensorLike | None, length: Size) -> t
         raise ValueError(f"`{name}` must be boolean, got strings.")
     if mask.dtype != tf.bool:
         message = f"`{name}` must hold booleans, or only 0 and 1, got values from {{}} to {{}}."
-        is_flag = tf.reduce_all((mask == 0) | (mask == 1))
+        is_flag = tf.reduce_all(tf.equal(mask, 0) | tf.equal(mask, 1))
         checks.require(is_flag, message, tf.reduce_min(mask), tf.reduce_max(mask))
     return checks.after(tf.cast(mask, tf.bool))
 
@@ -203,7 +203,7 @@ def _item_ids(
     else:
         # Only metrics read them, and TFRS users then give just the positives' ids.
         message = f"`{name}` has {{}} entries, but there are {{}} queries and {{}} candidates."
-        fits = (length == num_rows) | (length == num_columns)
+        fits = check.same(length, num_rows) | check.same(length, num_columns)
         checks.require(fits, message, length, num_rows, num_columns)
     return ids.as_ids(name, item_ids, checks, None if is_column is None else is_column[:length])
 
@@ -212,7 +212,9 @@ def _require_no_extras(
     checks: Checks, is_column: tf.Tensor | None, num_rows: Size, num_columns: Size
 ) -> None:
     checks.require(
-        num_columns == num_rows if is_column is None else ~tf.reduce_any(is_column[num_rows:]),
+        check.same(num_columns, num_rows)
+        if is_column is None
+        else ~tf.reduce_any(is_column[num_rows:]),
         "`candidate_embeddings` has {} rows for {} queries, but `frequency` holds only for the "
         "batch's own items: extra candidates were not drawn by popularity. Leave `frequency` out, "
         "and pass the q from `MixedNegatives` or `CandidateQueue`.",
@@ -237,7 +239,7 @@ def _given_q(
         q, exempt = checks.after(q), ~is_column
     if tracing.under_xla() and q.dtype.is_floating:
         # XLA needs fixed shapes, so there a queue marks its empty slots and sends them along.
-        empty_slots = (q == math.inf) & (tf.range(size(q)) >= num_rows)
+        empty_slots = tf.equal(q, math.inf) & (tf.range(size(q)) >= num_rows)
         exempt = empty_slots if exempt is None else exempt | empty_slots
     return checks.probabilities(name, q, exempt)
 
@@ -294,7 +296,7 @@ def _score_mask(
     if options.cross_replica:
         num_columns = replicas.total(tf.convert_to_tensor(num_columns))
     given, full = [size(mask, 0), size(mask, 1)], [num_rows, num_columns]
-    fits = [(a == 1) | (a == b) for a, b in zip(given, full, strict=True)]
+    fits = [check.same(a, 1) | check.same(a, b) for a, b in zip(given, full, strict=True)]
     message = "`score_mask` has shape [{}, {}], but the scores have shape [{}, {}]."
     checks.require(fits[0] & fits[1], message, *given, *full)
     if mask.shape[1] == 1:

@@ -92,7 +92,7 @@ def is_item(item_ids: tf.Tensor, padding_id: int | str | None) -> tf.Tensor | No
             f"`padding_id` is {padding_id!r}, but `item_ids` holds {item_ids.dtype.name}. Both "
             "must be integers, or both strings."
         )
-    return (item_ids if item_ids.dtype == tf.string else ids.keys(item_ids)) != padding_id
+    return tf.not_equal(item_ids if item_ids.dtype == tf.string else ids.keys(item_ids), padding_id)
 
 
 def _flattened(given: IdLists) -> tuple[tf.Tensor, tf.Tensor, Size]:
@@ -136,7 +136,7 @@ def _entries(checks: Checks, name: str, value: IdLists, given: IdLists) -> tf.Te
         return value.values
     sizes = [size(part, axis) for part in (value, given) for axis in (0, 1)]
     checks.require(
-        (sizes[0] == sizes[2]) & (sizes[1] == sizes[3]),
+        check.same(sizes[0], sizes[2]) & check.same(sizes[1], sizes[3]),
         f"`{name}` starts with the sizes [{{}}, {{}}], but `item_ids` has shape [{{}}, {{}}].",
         *sizes,
     )
@@ -219,7 +219,7 @@ def _distinct(
         return distinct, tf.math.unsorted_segment_sum(rows + 1, kept, tf.size(item_ids)), None
     # Shapes are fixed here, so the tower gets every slot, and only each id's first is read.
     first = ids.first_equal(ids.keys(item_ids))
-    is_used = first == tf.range(tf.size(first))
+    is_used = tf.equal(first, tf.range(tf.size(first)))
     if usable is None:
         return item_ids, first, is_used
     assert isinstance(padding_id, int)

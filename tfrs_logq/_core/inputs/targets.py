@@ -31,7 +31,7 @@ def stacked(
     """A Keras `mask` marks padding."""
     checks, count = Checks(), size(y_pred, 1)
     message = "`y_pred` of rank 3 must stack a query and its item as [B, 2, D], got [B, {}, D]."
-    checks.require(count == 2, message, count)
+    checks.require(check.same(count, 2), message, count)
     if mask is not None and mask.shape.rank == 2:
         mask = tf.reduce_all(tf.cast(mask, tf.bool), 1)
     item_ids = checks.after(_item_ids(checks, y_true, y_pred))
@@ -61,7 +61,7 @@ def labelled(
         rules = selection.of_columns(tf.zeros([columns], scores.dtype))
         return checks.after(Labelled(scores, given, labels, rules))
     message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
-    checks.require(rows == columns, message, rows, columns)
+    checks.require(check.same(rows, columns), message, rows, columns)
     item_ids = _item_ids(checks, y_true, scores)
     frequency.warn_if_flat()
     log_q = common.log_q(frequency.estimate(checks, "y_true", item_ids, None), None, scores.dtype)
@@ -87,9 +87,11 @@ def _labels(
     labels = tf.cast(tf.ensure_shape(labels, [None, None]), scores.dtype)
     shapes = [size(matrix, axis) for matrix in (labels, scores) for axis in (0, 1)]
     message = "`y_true` has shape [{}, {}], but `y_pred` has shape [{}, {}]. " + advice
-    checks.require((shapes[0] == shapes[2]) & (shapes[1] == shapes[3]), message, *shapes)
     checks.require(
-        tf.reduce_all((labels == 0) | (labels == 1)),
+        check.same(shapes[0], shapes[2]) & check.same(shapes[1], shapes[3]), message, *shapes
+    )
+    checks.require(
+        tf.reduce_all(tf.equal(labels, 0) | tf.equal(labels, 1)),
         "`y_true` must hold only 0 and 1, got values from {} to {}.",
         tf.reduce_min(labels),
         tf.reduce_max(labels),
@@ -98,4 +100,4 @@ def _labels(
         most = tf.reduce_max(tf.reduce_sum(labels, 1))
         message = "`y_true` has a row with {} positives. Only BilateralSoftmax takes several."
         checks.require(most <= 1, message, most)
-    return labels == 1
+    return tf.equal(labels, 1)

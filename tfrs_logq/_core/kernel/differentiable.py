@@ -75,7 +75,7 @@ def _backward(
         return _scaled_quickly(early, forecast.aim, upstream)
     # A slope is only as exact as the log-sum that it is taken at.
     log_sums = early.sums.log_sum
-    size = tf.abs(logspace.or_zero(log_sums != -math.inf, log_sums))
+    size = tf.abs(logspace.or_zero(tf.not_equal(log_sums, -math.inf), log_sums))
     rounding = 4 * np.finfo(upstream.dtype.as_numpy_dtype).eps * (16 + size)
     expected = forecast.aim.slope(log_sums)
     is_close = tf.abs(upstream - _ratio(upstream, expected) * expected) <= rounding * tf.abs(
@@ -118,7 +118,7 @@ def _last_derivative(gradients: Gradients, sources: Gradients) -> Gradients:
     def guard(*inputs: tf.Tensor) -> tuple[Gradients, Callable[..., Gradients]]:
         def backward(*upstream: tf.Tensor) -> Gradients:
             # Judged at run time, because `tf.function` also builds derivatives that nobody uses.
-            unused = [tf.reduce_all(tf.convert_to_tensor(part) == 0) for part in upstream]
+            unused = [tf.reduce_all(tf.equal(tf.convert_to_tensor(part), 0)) for part in upstream]
             checks = Checks()
             checks.require(
                 tf.reduce_all(unused),

@@ -34,7 +34,7 @@ def _best(problem: Problem, count: tf.Tensor) -> _Best:
 
 def _chosen(problem: Problem, best: _Best, aim: Aim | None) -> _Chosen:
     is_surplus = tf.range(tf.shape(best.logits)[1]) >= tf.size(problem.hardest)
-    is_empty = (best.logits == -math.inf) | is_surplus
+    is_empty = tf.equal(best.logits, -math.inf) | is_surplus
     columns = tf.where(is_empty, 0, best.columns)
     bias = logspace.without(tf.gather(problem.bias, columns), is_empty)
     return _Chosen(problem.queries, columns, bias, aim)

@@ -52,7 +52,7 @@ def solve(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> S
         return by_embeddings()
     # Most batches without copies show it in their ids, which are quicker to read.
     return if_few(
-        tf.size(tf.unique(tf.where(problem.bias == -math.inf, -1, items)).y), by_embeddings
+        tf.size(tf.unique(tf.where(tf.equal(problem.bias, -math.inf), -1, items)).y), by_embeddings
     )
 
 
@@ -69,8 +69,8 @@ def _at_a_fixed_size(problem: Problem, aim: Aim | None, want: Want, limits: Limi
     way, result = _count(_count(copies.is_first) > rooms), zero_solution(problem, want)
     for number, divisor in enumerate(_DIVISORS):
         packed = functools.partial(merged, divisor)
-        result = tracing.instead_if(way == number, packed, (problem, aim, copies), result)
-    return tracing.instead_if(way == len(_DIVISORS), plain, (problem, aim), result)
+        result = tracing.instead_if(tf.equal(way, number), packed, (problem, aim, copies), result)
+    return tracing.instead_if(tf.equal(way, len(_DIVISORS)), plain, (problem, aim), result)
 
 
 def _count(flags: tf.Tensor) -> tf.Tensor:
@@ -96,12 +96,14 @@ def _first_lookalike(problem: Problem) -> tf.Tensor:
 
 @tracing.traced_once
 def _copies(problem: Problem) -> _Copies:
-    first, is_live = _first_lookalike(problem), problem.bias != -math.inf
+    first, is_live = _first_lookalike(problem), tf.not_equal(problem.bias, -math.inf)
     positions = tf.range(tf.size(first))
     for trait in _traits(problem):
-        is_equal = tf.reduce_all(trait == tf.gather(trait, first), list(range(1, trait.shape.rank)))
+        is_equal = tf.reduce_all(
+            tf.equal(trait, tf.gather(trait, first)), list(range(1, trait.shape.rank))
+        )
         first = tf.where(is_equal, first, positions)
-    is_first = is_live & (first == positions)
+    is_first = is_live & tf.equal(first, positions)
     slots = tf.cumsum(tf.cast(is_first, tf.int32), exclusive=True)
     return _Copies(is_first, tf.where(is_live, tf.gather(slots, first), -1))
 

@@ -63,7 +63,7 @@ def _softmax(scores: tf.Tensor, rules: Selection, want: Want) -> tuple[Sums, tf.
 
     def by_largest_kept(rules: Selection) -> _Shifted:
         top = tf.reduce_max(rules.logits(scores), 1)
-        return shifted_by(logspace.or_zero(top != -math.inf, top), rules)
+        return shifted_by(logspace.or_zero(tf.not_equal(top, -math.inf), top), rules)
 
     # The largest of all scores is much quicker to find than that of the kept ones. It serves unless
     # a dropped score towers over a row's kept ones.

@@ -89,7 +89,7 @@ def width_for(num_columns: tf.Tensor, num_rows: tf.Tensor, limits: Limits) -> tf
         is_few = (num_rows <= limits.capacities[-1]) & (num_columns <= limits.few_widths[-1])
         width = tf.where(is_few, round_up(width, limits.few_widths), rounded(width, limits.widths))
     # Rows a power of two apart compete for the same cache sets.
-    return width + 16 * tf.cast((width >= 4096) & (width % 512 == 0), tf.int32)
+    return width + 16 * tf.cast((width >= 4096) & tf.equal(width % 512, 0), tf.int32)
 
 
 def rounded(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
