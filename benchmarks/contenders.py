@@ -2,23 +2,33 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import released
 import tensorflow as tf
 
-from tfrs_logq import layers, losses
+import tfrs_logq
 
 TEMPERATURE = 0.1
 ZIPF_ITEMS = 3000
-LOSSES = {
-    "ours": losses.LogQSoftmax,
-    "no-positive": losses.NoPositiveSoftmax,
-    "refined": losses.RefinedSoftmax,
-    "bilateral": losses.BilateralSoftmax,
+_LOSSES = {
+    "no-positive": "NoPositiveSoftmax",
+    "refined": "RefinedSoftmax",
+    "bilateral": "BilateralSoftmax",
+    "query ids": "BilateralSoftmax",
 }
-# Further contenders: the standard loss with one more option each.
-OPTIONS = ("weights", "string ids", "query ids", "hard negatives", "mask", "4 heads")
+# The standard loss, with one thing changed.
+RELEASED_OPTIONS = (
+    *_LOSSES,
+    "weights",
+    "string ids",
+    "mask",
+    "large norms",
+    "hard negatives",
+    "4 heads",
+)
+NEW_OPTIONS = ("unmerged", "own loss", "own focal loss", "100 excluded")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,8 +43,31 @@ class Case:
         return f"{size}, D={self.width}" + (", Zipf" if self.zipf else "")
 
 
-def batch(case: Case, name: str) -> dict[str, tf.Tensor]:
-    """The same unit vectors, ids and probabilities for every contender."""
+class Contender(NamedTuple):
+    # "released" is the first release, with `merge_duplicates=True` where ids repeat.
+    package: str = "ours"
+    mode: str = "graph"  # or "XLA" or "eager"
+    option: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(part for part in self if part not in ("", "graph"))
+
+
+class Weighted(tfrs_logq.losses.RowLoss):
+    def row_loss(self, rows: Any) -> tf.Tensor:
+        return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
+
+
+class Focal(tfrs_logq.losses.RowLoss):
+    """Its slope has no shape that the kernel can forecast."""
+
+    def row_loss(self, rows: Any) -> tf.Tensor:
+        margin = rows.log_sum + rows.log_q - rows.positive
+        return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
+
+
+def batch(case: Case, option: str) -> dict[str, tf.Tensor]:
+    """The same vectors, ids and probabilities for every contender."""
     random, columns = np.random.default_rng(0), case.columns or case.rows
     if case.zipf:
         popularity = 1 / np.arange(1, ZIPF_ITEMS + 1)
@@ -44,36 +77,33 @@ def batch(case: Case, name: str) -> dict[str, tf.Tensor]:
         ids = random.integers(0, 100 * columns, columns)
         q = 10 ** random.uniform(-5.5, -2, columns)
 
-    def unit_vectors(*shape: int) -> np.ndarray:
-        vectors = random.standard_normal((*shape, case.width), np.float32)
-        vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
-        return vectors
+    def vectors(*shape: int) -> np.ndarray:
+        drawn = random.standard_normal((*shape, case.width), np.float32)
+        if option != "large norms":
+            drawn /= np.linalg.norm(drawn, axis=-1, keepdims=True)
+        return drawn
 
     arrays = {
-        "candidate_embeddings": unit_vectors(ZIPF_ITEMS)[ids]
-        if case.zipf
-        else unit_vectors(columns),
-        "query_embeddings": unit_vectors(case.rows, *[4] * (name == "4 heads")),
-        "candidate_ids": ids.astype(str) if name == "string ids" else ids,
+        "candidate_embeddings": vectors(ZIPF_ITEMS)[ids] if case.zipf else vectors(columns),
+        "query_embeddings": vectors(case.rows, *[4] * (option == "4 heads")),
+        "candidate_ids": ids.astype(str) if option == "string ids" else ids,
         "candidate_sampling_probability": q.astype(np.float32),
     }
-    if name == "weights":
+    if option == "weights":
         arrays["sample_weight"] = random.random(case.rows, np.float32)
-    if name == "query ids":
+    if option == "query ids":
         arrays["query_ids"] = np.arange(case.rows) // 4
-    if name == "mask":
+    if option == "mask":
         arrays["score_mask"] = random.integers(0, 10, (case.rows, columns), np.uint8) > 0
+    if option.endswith(" excluded"):
+        arrays["exclude_ids"] = random.choice(ids, (case.rows, int(option.split()[0])))
     return {key: tf.constant(value) for key, value in arrays.items()}
 
 
-def step(case: Case, name: str, inputs: dict[str, tf.Tensor]) -> Callable[[], float]:
-    """One loss-and-gradient step. A `name` that ends in " XLA" has `jit_compile=True`."""
-    task = _task(case, name.removesuffix(" XLA"))
-    # A model's batch size is unknown too. With a known one, stock spends a long time on folding
-    # its B x B labels into a constant.
-    specs = {k: tf.TensorSpec([None, *v.shape[1:]], v.dtype) for k, v in inputs.items()}
+def step(case: Case, contender: Contender, inputs: dict[str, tf.Tensor]) -> Callable[[], float]:
+    """One loss-and-gradient step."""
+    task = _task(case, contender)
 
-    @tf.function(input_signature=[specs], jit_compile=name.endswith(" XLA"))
     def loss_and_gradients(given: dict[str, tf.Tensor]) -> Any:
         embeddings = [given["query_embeddings"], given["candidate_embeddings"]]
         with tf.GradientTape() as tape:
@@ -81,22 +111,31 @@ def step(case: Case, name: str, inputs: dict[str, tf.Tensor]) -> Callable[[], fl
             loss = task(**given)
         return loss, tape.gradient(loss, embeddings)
 
-    return lambda: float(loss_and_gradients(inputs)[0])
+    run = loss_and_gradients
+    if contender.mode != "eager":
+        # A model's batch size is unknown too. With a known one, stock spends a long time on
+        # folding its B x B labels into a constant.
+        specs = {k: tf.TensorSpec([None, *v.shape[1:]], v.dtype) for k, v in inputs.items()}
+        run = tf.function(run, [specs], jit_compile=contender.mode == "XLA")
+    return lambda: float(run(inputs)[0])
 
 
-def _task(case: Case, name: str) -> Callable[..., tf.Tensor]:
+def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
     settings: dict[str, Any] = {"temperature": TEMPERATURE, "remove_accidental_hits": True}
-    if name == "keras-rs":
+    package, option = contender.package, contender.option
+    if package == "keras-rs":
         return _keras_rs()
-    if name == "stock":
+    if package == "stock":
         import tensorflow_recommenders as tfrs
 
         return tfrs.tasks.Retrieval(**settings)
-    loss = LOSSES.get("bilateral" if name == "query ids" else name, losses.LogQSoftmax)()
-    hardest = 64 if name == "hard negatives" else None
-    return layers.RetrievalLoss(
-        loss, num_hard_negatives=hardest, merge_duplicates=case.zipf, **settings
-    )
+    library = released.package() if package == "released" else tfrs_logq
+    if package == "released" or option == "unmerged":
+        settings["merge_duplicates"] = case.zipf and option != "unmerged"
+    own = {"own loss": Weighted, "own focal loss": Focal}
+    loss = own.get(option) or getattr(library.losses, _LOSSES.get(option, "LogQSoftmax"))
+    hardest = 64 if option == "hard negatives" else None
+    return library.layers.RetrievalLoss(loss(), num_hard_negatives=hardest, **settings)
 
 
 def _keras_rs() -> Callable[..., tf.Tensor]:

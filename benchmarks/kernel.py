@@ -9,105 +9,99 @@ import os
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 
 import argparse
-import concurrent.futures
 import math
-import multiprocessing
-import re
 import statistics
-import time
-from collections.abc import Callable
-from pathlib import Path
 
 import contenders
 import matplotlib.pyplot as plt
+import process_memory
 import tensorflow as tf
-from contenders import Case
+import timing
+from contenders import NEW_OPTIONS, RELEASED_OPTIONS, Case, Contender
 
-DENSE = ["stock", "stock XLA", "keras-rs", "keras-rs XLA"]
-OURS = ["ours", "ours XLA"]
-SIZES = [Case(rows) for rows in (256, 1024, 4096, 8192)]
+
+def _both_ways(*packages: str) -> list[Contender]:
+    return [Contender(package, mode) for package in packages for mode in ("graph", "XLA")]
+
+
+ALL = _both_ways("stock", "released", "ours")
 SPEED = {
-    "sizes": dict.fromkeys(SIZES, DENSE + OURS),
-    "widths": {Case(4096, width): [*DENSE[:2], "ours"] for width in (32, 256)},
-    "merging": {Case(8192, zipf=True): [*DENSE[:2], "ours"]},
-    "losses": {Case(4096): [*DENSE[:2], *contenders.LOSSES, *contenders.OPTIONS]},
+    "sizes": {
+        Case(rows): [*ALL, Contender("keras-rs"), Contender(option="unmerged")]
+        for rows in (256, 1024, 4096, 8192)
+    },
+    "widths": {Case(4096, width): ALL[::2] for width in (32, 256)},
+    "merging": {Case(8192, zipf=True): ALL},
+    "eager": {Case(32): [contender._replace(mode="eager") for contender in ALL[::2]]},
+    "options": {
+        Case(4096): [
+            *(
+                Contender(p, option=o)
+                for o in ("", *RELEASED_OPTIONS)
+                for p in ("released", "ours")
+            ),
+            *(Contender(option=option) for option in NEW_OPTIONS),
+        ]
+    },
 }
 MEMORY = [
-    *((Case(8192), name) for name in (*DENSE, "ours")),
-    (Case(16384), "ours"),
-    (Case(65536), "ours"),
-    (Case(4096, columns=1_000_000), "ours"),
+    (Case(8192), Contender("stock")),
+    (Case(8192), Contender()),
+    (Case(16384), Contender()),
+    (Case(16384), Contender(option="200 excluded")),
+    (Case(16384), Contender(option="own focal loss")),
+    (Case(65536), Contender()),
+    (Case(4096, columns=1_000_000), Contender()),
 ]
 SGEMM_SIZE = 2048
+FLOOR = Contender("floor")
 
-Times = dict[str, list[float]]
-
-
-def seconds(step: Callable[[], object], repeats: int = 1) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    return (time.perf_counter() - start) / repeats
+Times = dict[Contender, list[float]]
 
 
-def race(case: Case, names: list[str], rounds: int) -> Times:
-    """Seconds per step in each round. Taking turns spreads the machine's drift over everyone."""
-    steps = {name: contenders.step(case, name, contenders.batch(case, name)) for name in names}
-    values = {name: step() for name, step in steps.items()}
-    for name in set(names) & {"stock XLA", *OURS}:
-        assert math.isclose(values[name], values["stock"], rel_tol=1e-4), (name, values)
+def race(case: Case, field: list[Contender], rounds: int) -> Times:
+    steps = {who: contenders.step(case, who, contenders.batch(case, who.option)) for who in field}
+    values = {who: step() for who, step in steps.items()}
+    for who, value in values.items():
+        ours = values[Contender("ours", who.mode, who.option)]
+        assert math.isclose(value, ours, rel_tol=1e-4), (who, value, ours)
     square = tf.random.normal([SGEMM_SIZE, SGEMM_SIZE])
-    steps["floor"] = lambda: float(tf.matmul(square, square)[0, 0])
-    repeats = {name: math.ceil(0.1 / seconds(step)) for name, step in steps.items()}
-    times: Times = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            times[name].append(seconds(step, repeats[name]))
+    steps[FLOOR] = lambda: float(tf.matmul(square, square)[0, 0])
+    times = timing.race(steps, rounds)
     products = 3 * case.rows**2 * case.width / SGEMM_SIZE**3
-    times["floor"] = [products * taken for taken in times["floor"]]
+    times[FLOOR] = [products * taken for taken in times[FLOOR]]
     return times
 
 
 def report(case: Case, times: Times) -> None:
-    best = min(DENSE[:2], key=lambda name: statistics.median(times[name]))
-    for name, taken in times.items():
-        ratios = [theirs / mine for theirs, mine in zip(times[best], taken, strict=True)]
-        print(
-            f"| {case} | {name} | {1e3 * statistics.median(taken):.2f} | "
-            f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}) |",
-            flush=True,
-        )
+    for who, taken in times.items():
+        cells = [str(case), str(who), timing.milliseconds(taken)]
+        if who.package == "ours":
+            rivals = (who._replace(package="stock"), who._replace(package="released"), FLOOR)
+            cells += [timing.ratio(times[r], taken) if r in times else "" for r in rivals]
+            cells.append(timing.ratio(taken, times[who._replace(option="")]) if who.option else "")
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def mebibytes(which: str) -> float:
-    """The memory in use, "current" or "peak"."""
-    if tf.config.get_visible_devices("GPU"):
-        return tf.config.experimental.get_memory_info("GPU:0")[which] / 2**20
-    field = {"current": "VmRSS", "peak": "VmHWM"}[which]
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 2**10
-
-
-def memory_row(case: Case, name: str) -> str:
+def memory_row(case: Case, who: Contender) -> str:
     """Meant for a fresh process, so that the first step pays for tracing and compiling."""
-    inputs = contenders.batch(case, name)
-    step = contenders.step(case, name, inputs)
-    before = mebibytes("current")
-    first, second = seconds(step), seconds(step)
-    peak = mebibytes("peak")
+    step = contenders.step(case, who, contenders.batch(case, who.option))
+    rise = process_memory.peak_rise()
+    first, second = timing.seconds(step), timing.seconds(step)
+    peak = rise()
+    if tf.config.get_visible_devices("GPU"):
+        peak = tf.config.experimental.get_memory_info("GPU:0")["peak"] / 2**20
     gradients = 4 * case.width * (case.rows + (case.columns or case.rows)) / 2**20
-    return (
-        f"| {case} | {name} | {peak - before:,.0f} | {gradients:,.0f} | {peak:,.0f} | "
-        f"{first:.1f} | {second:.2f} |"
-    )
+    return f"| {case} | {who} | {peak:,.0f} | {gradients:,.0f} | {first:.1f} | {second:.2f} |"
 
 
 def plot(results: dict[Case, Times], path: str) -> None:
     figure, axes = plt.subplots(figsize=(6.5, 4), layout="constrained")
     sizes = [case.rows for case in results]
-    for name in [*DENSE, *OURS, "floor"]:
-        medians = [1e3 * statistics.median(times[name]) for times in results.values()]
-        style = "k:" if name == "floor" else "o-" if name in OURS else "s--"
-        axes.loglog(sizes, medians, style, label=name, markersize=4)
+    for who in [*_both_ways("stock", "ours"), Contender("keras-rs"), FLOOR]:
+        medians = [1e3 * statistics.median(times[who]) for times in results.values()]
+        style = {"floor": "k:", "ours": "o-"}.get(who.package, "s--")
+        axes.loglog(sizes, medians, style, label=str(who), markersize=4)
     axes.set_xticks(sizes, map(str, sizes))
     axes.set_xticks([], minor=True)
     axes.set(xlabel="batch size", ylabel="milliseconds", title="Loss and gradients, 64 dimensions")
@@ -123,21 +117,20 @@ def main() -> None:
     parser.add_argument("--plot", default="kernel.png")
     args = parser.parse_args()
 
-    print("| batch | contender | ms | speed-up over the faster stock: median (range) |")
+    print("| batch | contender | ms | speed-up over stock, compiled the same way ", end="")
+    print("| over the first release | share of the floor's speed | multiple of the plain time |")
     for part in filter(SPEED.__contains__, args.parts):
         results = {}
-        for case, names in SPEED[part].items():
-            results[case] = race(case, names, args.rounds)
+        for case, field in SPEED[part].items():
+            results[case] = race(case, field, args.rounds)
             report(case, results[case])
         if part == "sizes":
             plot(results, args.plot)
     if "memory" in args.parts:
         print("\n| batch | contender | MiB beyond the inputs | of which gradients ", end="")
-        print("| whole process | first step, s | second step, s |")
-        for case, name in MEMORY:
-            context = multiprocessing.get_context("spawn")
-            with concurrent.futures.ProcessPoolExecutor(1, context) as process:
-                print(process.submit(memory_row, case, name).result(), flush=True)
+        print("| first step, s | second step, s |")
+        for case, who in MEMORY:
+            print(process_memory.in_fresh_process(memory_row, case, who), flush=True)
 
 
 if __name__ == "__main__":

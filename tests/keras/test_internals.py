@@ -197,3 +197,23 @@ def test_arguments_pass_unchanged(graph, by_name):
         return Layer()([[1, 2], [3]])
 
     assert (tf.function(run, autograph=False) if graph else run)().to_list() == [[1, 2], [3]]
+
+
+def test_a_size_that_depends_on_data_has_a_static_bound():
+    @tf.function(jit_compile=True)
+    def sizes(values):
+        kept = tf.boolean_mask(values, values > 0)
+        return tf.size(kept), tf.size(internals.without_dynamic_size(kept, 0))
+
+    assert list(map(int, sizes(tf.constant([1, 0, 2, 0, 0])))) == [2, 5]
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_tfrs_shows_whether_a_corpus_has_ids(with_ids):
+    import tensorflow_recommenders as tfrs
+
+    ids = tf.constant([7, 3]) if with_ids else None
+    dataset = tf.data.Dataset.from_tensors((ids, X) if with_ids else X)
+    for corpus in (dataset, tfrs.layers.factorized_top_k.BruteForce().index(tf.constant(X), ids)):
+        assert internals.corpus_lacks_ids(tfrs.metrics.FactorizedTopK(corpus)) != with_ids

@@ -3,6 +3,9 @@
 Queries are [B, D] or [B, H, D]. Their `products` with K embeddings are [B, K] or [B, H, K].
 """
 
+import functools
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from tfrs_logq._core.checks import size
@@ -40,12 +43,27 @@ def best_head(products: tf.Tensor) -> tf.Tensor:
     return products if products.shape.rank == 2 else tf.reduce_max(products, 1)
 
 
-def to_best_head(gradients: tf.Tensor, products: tf.Tensor) -> tf.Tensor:
-    """Hands the [B, K] gradients of `best_head` back. Tied heads share, as in `tf.reduce_max`."""
+def with_best_head(products: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    """`best_head`, and what hands its gradients back. Tied heads share, as in `tf.reduce_max`."""
     if products.shape.rank == 2:
-        return gradients
-    is_best = tf.cast(tf.equal(products, best_head(products)[:, None]), gradients.dtype)
-    return is_best * (gradients / tf.reduce_sum(is_best, 1))[:, None]
+        return products, lambda gradients: gradients
+
+    def over_heads(
+        pairwise: Callable[..., tf.Tensor], whole: Callable[..., tf.Tensor], values: tf.Tensor
+    ) -> tf.Tensor:
+        # XLA fuses a few elementwise steps, but gives a reduction a pass of its own.
+        is_few = 0 < (values.shape[1] or 0) <= 16
+        return (
+            functools.reduce(pairwise, tf.unstack(values, axis=1)) if is_few else whole(values, 1)
+        )
+
+    best = over_heads(tf.maximum, tf.reduce_max, products)
+
+    def back(gradients: tf.Tensor) -> tf.Tensor:
+        is_best = tf.cast(tf.equal(products, best[:, None]), gradients.dtype)
+        return is_best * (gradients / over_heads(tf.add, tf.reduce_sum, is_best))[:, None]
+
+    return best, back
 
 
 def paired(queries: tf.Tensor, embeddings: tf.Tensor) -> tf.Tensor:

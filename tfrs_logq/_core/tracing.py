@@ -59,6 +59,14 @@ def _refilled(record: Record, tensors: Sequence[tf.Tensor]) -> Record:
     return tf.nest.pack_sequence_as(record, parts)
 
 
+def _any_size(tensor: tf.Tensor) -> tuple[tuple[int | None, ...], tf.DType]:
+    """Only the number of heads stays known, since the kernel unrolls them."""
+    shape = [None] * tensor.shape.rank
+    if tensor.shape.rank > 2:
+        shape[-2] = tensor.shape.as_list()[-2]
+    return tuple(shape), tensor.dtype
+
+
 def traced_once(
     function: Callable[..., Record], *, jit_compile: bool = False, inline: bool = False
 ) -> Callable[..., Record]:
@@ -72,7 +80,7 @@ def traced_once(
     @functools.wraps(function)
     def run(*records: object, **settings: Hashable) -> Record:
         parts = tf.nest.flatten(records)
-        kinds = tuple(part if part is None else (part.dtype, part.shape.rank) for part in parts)
+        kinds = tuple(part if part is None else _any_size(part) for part in parts)
         # XLA cannot compile loops that were traced outside it.
         key = (kinds, tuple(settings.items()), under_xla())
         tensors = _tensors(parts)
@@ -92,7 +100,7 @@ def traced_once(
                 graph = tf.function(
                     call, autograph=False, experimental_attributes={"_noinline": True}
                 )
-            specs = [tf.TensorSpec([None] * t.shape.rank, t.dtype) for t in tensors]
+            specs = [tf.TensorSpec(*_any_size(tensor)) for tensor in tensors]
             graphs[key] = graph.get_concrete_function(*specs)
         return graphs[key](*tensors)
 

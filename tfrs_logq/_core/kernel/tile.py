@@ -22,11 +22,11 @@ def shared(problem: Problem, aim: Aim | None, want: Want) -> tuple[Sums, tf.Tens
     """One exponential and up to three matrix products. The columns' gradient is [D + 1, C]."""
     queries = problem.queries
     products = scoring.shared_products(queries, problem.columns)
-    scores = scoring.best_head(products)
+    scores, to_best_head = scoring.with_best_head(products)
     sums, weights, inverse = _softmax(scores, problem.selection, want)
     if aim is None:
         return sums, None
-    weights = scoring.flat_heads(scoring.to_best_head(weights, products))
+    weights = scoring.flat_heads(to_best_head(weights))
     by_query = tf.reshape(tf.matmul(weights, problem.columns), tf.shape(queries))
     # Normalising scales the small factors, which saves a pass over the tile. And transposing the
     # small factor, not the tile, is three times as fast under XLA.
@@ -40,11 +40,11 @@ def own(
 ) -> tuple[Sums, tf.Tensor | None]:
     """The same for [B, K, D] `embeddings`, K for each row. Their gradient is [B, K, D + 1]."""
     products = scoring.own_products(queries, embeddings)
-    scores = scoring.best_head(products)
+    scores, to_best_head = scoring.with_best_head(products)
     sums, weights, inverse = _softmax(scores, selection.of_columns(-bias), want)
     if aim is None:
         return sums, None
-    weights = scoring.to_best_head(_scaled(weights, inverse), products)
+    weights = to_best_head(_scaled(weights, inverse))
     factor = _scaled(_with_ones(queries), aim.slope(sums.log_sum))
     if queries.shape.rank == 2:
         by_query = tf.einsum("bk,bkd->bd", weights, embeddings)

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 import tensorflow as tf
 
 from tfrs_logq._core import tracing
+from tfrs_logq._core.checks import size
 from tfrs_logq._core.kernel.limits import Limits
 
 Rows = TypeVar("Rows", contravariant=True)
@@ -118,4 +119,4 @@ def padded(tensor: tf.Tensor, length: tf.Tensor, filler: float = 0, axis: int = 
 
 
 def _sizes(tensor: tf.Tensor) -> list[tf.Tensor]:
-    return tf.unstack(tf.shape(tensor), tensor.shape.rank)
+    return [size(tensor, axis) for axis in range(tensor.shape.rank)]
