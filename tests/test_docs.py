@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import tfrs_logq
-
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOR_BOTH_KERAS_VERSIONS = {"keras.md"}
@@ -51,11 +49,3 @@ def test_ci_runs_the_readmes_test_command():
     (command,) = (line for line in blocks(PAGES[0], "sh")[0].splitlines() if "pytest" in line)
     for part in command.split("#")[0].strip().split(" && "):
         assert part in (ROOT / ".ci" / "run").read_text().replace(" --quiet", "")
-
-
-@pytest.mark.keras2
-def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs" / "reference.md").read_text()
-    modules = {name: getattr(tfrs_logq, name) for name in tfrs_logq.__all__}
-    names = [f"{name}.{member}" for name, module in modules.items() for member in module.__all__]
-    assert [name for name in names if f"`{name}" not in text] == []

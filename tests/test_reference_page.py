@@ -1,0 +1,49 @@
+"""The reference page gives every public name, with the signature that the code has."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import tfrs_logq
+
+pytestmark = pytest.mark.keras2
+
+TEXT = (Path(__file__).parent.parent / "docs" / "reference.md").read_text()
+NAMES = [
+    f"{module}.{name}"
+    for module in tfrs_logq.__all__
+    for name in getattr(tfrs_logq, module).__all__
+]
+
+
+def documented(name):
+    (arguments,) = re.findall(rf"`{re.escape(name)}(\([^`]*\))`", TEXT)
+    function = ast.parse(f"def function{arguments}: ...")
+    scope = {}
+    exec(compile(function, "reference.md", "exec"), scope)
+    return scope["function"]
+
+
+def parameters(function):
+    every = inspect.signature(function).parameters.values()
+    return [(p.name, p.kind, p.default) for p in every if p.kind != p.VAR_KEYWORD]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_signature(name):
+    module, member = name.split(".")
+    thing = getattr(getattr(tfrs_logq, module), member)
+    actual = parameters(thing.__init__)[1:] if inspect.isclass(thing) else parameters(thing)
+    assert parameters(documented(name)) == actual
+
+
+@pytest.mark.parametrize(
+    "name", ["tasks.Retrieval", "layers.RetrievalLoss", "layers.SampledSoftmax"]
+)
+def test_the_call(name):
+    module, member = name.split(".")
+    call = getattr(getattr(tfrs_logq, module), member).call
+    assert parameters(documented(f"{member}.call")) == parameters(call)[1:]
