@@ -67,6 +67,9 @@ class Frequency(state.TableLayer):
     def warn_if_flat(self) -> None:
         """For a caller that corrects in-batch negatives, which equal counts would not do."""
 
+    def warn_if_counted(self, padding_id: int | str | None) -> None:
+        """For a caller that leaves padding out, and so expects the table to have done the same."""
+
     def _read(
         self, checks: Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
     ) -> Reading:
