@@ -293,6 +293,21 @@ def test_a_streaming_table_counts_real_items_in_training_only(jit_compile):
     assert_allclose(counts([1, 2, 3, 5, 6], training=False), np.array([2, 1, 1, 2, 1]) / 7, 1e-6)
 
 
+@pytest.mark.keras2
+def test_several_positives_across_replicas():
+    strategy, case = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), Case("several", "batch")
+    with strategy.scope():
+        layer = build(loss=make_loss("bilateral"), cross_replica=True)
+    shards = strategy.experimental_distribute_values_from_function(
+        lambda context: [
+            tf.split(whole, 2)[context.replica_id_in_sync_group]
+            for whole in (case.queries, case.ids, case.weights, HISTORY)
+        ]
+    )
+    values = tf.function(lambda: strategy.run(lambda shard: layer(*shard), (shards,)))()
+    assert_allclose(strategy.reduce("SUM", values, None), case.expected("bilateral").sum())
+
+
 def test_metrics_see_only_real_rows():
     case, mean = Case("several", "batch"), metrics.MeanLoss(dtype="float64")
     radius, by_hand = (metrics.RobustnessRadius(dtype="float64") for _ in range(2))

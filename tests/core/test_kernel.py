@@ -133,6 +133,26 @@ def test_merging_is_exact_when_copies_of_an_id_differ(hits, small_tiles):
     assert_matches_reference(batch, "logq")
 
 
+def test_columns_with_equal_checksums_may_yet_differ(small_tiles):
+    batch = problem(("merge",))
+    batch.inputs["candidates"][::3] = batch.inputs["candidates"][::3, ::-1]
+    assert_matches_reference(batch, "logq")
+
+
+def test_a_history_with_the_rows_own_item_drops_its_merged_copies(small_tiles):
+    batch = problem(("merge", "exclude"))
+    batch.options["exclude"][::2, 0] = batch.options["ids"][::2]
+    assert_matches_reference(batch, "logq")
+
+
+def test_tied_heads_share_the_gradient():
+    plain, tied = problem(("q",)), problem(("q",))
+    tied.inputs["queries"] = np.stack([plain.inputs["queries"]] * 2, 1)
+    one, two = (problems.value_and_gradients(b, make_loss("logq"))[1] for b in (plain, tied))
+    np.testing.assert_allclose(two["queries"], np.stack([one["queries"] / 2] * 2, 1))
+    np.testing.assert_allclose(two["candidates"], one["candidates"])
+
+
 def test_per_query_negatives_alone():
     batch = problem(("negatives", "q"))
     batch.options["in_batch"] = False

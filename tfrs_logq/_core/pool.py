@@ -36,6 +36,9 @@ def gathered(batch: Batch, cross_replica: bool) -> Pool:
     def joined(tensor: tf.Tensor | None) -> tf.Tensor | None:
         if tensor is None:
             return None
+        if tensor.dtype == tf.bool:
+            # Collectives carry only numbers.
+            return tf.cast(joined(tf.cast(tensor, tf.int32)), tf.bool)
         return tf.concat(tf.dynamic_partition(replicas.gather(tensor), is_extra, 2), 0)
 
     own_columns = tf.reduce_sum(sizes[: replicas.index()]) + tf.range(num_rows)
