@@ -69,3 +69,10 @@ def test_any_other_that_would_weigh_a_dropped_column_is_refused(loss):
     assert np.isfinite(layer(ones, ones, candidate_ids=[1, 2, 3]))
     with pytest.raises(ValueError, match="gives weight to every column, but this call drops some"):
         layer(ones, ones, candidate_ids=[6, 2, 6])
+
+
+@pytest.mark.keras3
+def test_a_reduction_of_none_gives_rows():
+    value = RetrievalLoss(stock.BinaryCrossentropy(from_logits=True, reduction=None))(ZEROS, ZEROS)
+    assert_allclose(value.numpy().tolist(), [np.log(2)] * 3, rtol=1e-6)
+    assert value.shape == [3]

@@ -138,3 +138,35 @@ def test_compile_on_stacked_embeddings(loss, ids, jit_compile):
         lambda r, t: toy.WEIGHTS[r] @ toy.row_losses(loss, r, t, temperature=0.5), 0.1
     )
     assert_allclose(toy.tables(model), expected, atol=2e-5)
+
+
+def test_compile_on_stacked_embeddings_with_a_mask():
+    users, items = (tf.keras.Input((1,), dtype="int64") for _ in range(2))
+    towers = (toy.embedding(table, mask_zero=True) for table in (toy.USER_TABLE, toy.ITEM_TABLE))
+    parts = [tower(ids) for tower, ids in zip(towers, (users, items), strict=True)]
+    model = tf.keras.Model([users, items], tf.keras.layers.Concatenate(axis=1)(parts))
+    model.compile(loss=losses.RefinedSoftmax(frequency=toy.item_frequency(np.arange(5))))
+    value = model.evaluate([np.c_[toy.USERS], np.c_[toy.ITEMS]], toy.ITEMS, verbose=0)
+    assert_allclose(value, toy.row_losses("refined", toy.USERS * toy.ITEMS > 0).sum(), rtol=1e-5)
+
+
+def test_an_override_of_call_may_take_anything():
+    class OfParts(losses.LogQSoftmax):
+        def call(self, y_true, y_pred):
+            return super().call(y_true, y_pred["scores"])
+
+    assert_allclose(OfParts()([[1, 0]], {"scores": tf.zeros([1, 2])}), np.log(2), rtol=1e-6)
+
+
+def test_a_loaded_copy_of_a_trainable_temperature_warns():
+    config = losses.LogQSoftmax(temperature=Variable(0.5)).get_config()
+    with pytest.warns(UserWarning, match="compile again"):
+        losses.LogQSoftmax.from_config(config)
+
+
+@pytest.mark.keras3
+def test_a_variable_that_keras_3_would_not_train_warns():
+    loss = Weighted()
+    loss.scale = tf.Variable(1.0)
+    with pytest.warns(UserWarning, match=r"keras\.Variable"):
+        RetrievalLoss(loss)

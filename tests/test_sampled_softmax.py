@@ -294,10 +294,12 @@ def test_a_streaming_table_counts_real_items_in_training_only(jit_compile):
 
 
 @pytest.mark.keras2
-def test_several_positives_across_replicas():
-    strategy, case = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), Case("several", "batch")
+@pytest.mark.parametrize(("negatives", "loss"), [("batch", "bilateral"), ("all", "logq")])
+def test_several_positives_across_replicas(negatives, loss):
+    strategy, case = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), Case("several", negatives)
     with strategy.scope():
-        layer = build(loss=make_loss("bilateral"), cross_replica=True)
+        layer = build(negatives, make_loss(loss), cross_replica=True)
+    assert layer.get_config()["cross_replica"]
     shards = strategy.experimental_distribute_values_from_function(
         lambda context: [
             tf.split(whole, 2)[context.replica_id_in_sync_group]
@@ -305,7 +307,30 @@ def test_several_positives_across_replicas():
         ]
     )
     values = tf.function(lambda: strategy.run(lambda shard: layer(*shard), (shards,)))()
-    assert_allclose(strategy.reduce("SUM", values, None), case.expected("bilateral").sum())
+    assert_allclose(strategy.reduce("SUM", values, None), case.expected(loss).sum())
+
+
+@pytest.mark.keras3
+def test_boolean_weights_under_xla():
+    case, layer = Case("sequence", "batch"), build()
+    case.weights, case.row_weights = PADDED > 2, PADDED[case.places] > 2
+    case.check("logq", case.run(layer, jit_compile=True))
+
+
+@pytest.mark.keras2
+def test_in_a_tfrs_model():
+    import tensorflow_recommenders as tfrs
+
+    class Model(tfrs.Model):
+        def compute_loss(self, batch, training=False):
+            return self.softmax(batch["query"], batch["ids"], None, batch["seen"], training)
+
+    case, model, tower = Case("several", "batch"), Model(), toy.embedding(TABLE)
+    model.softmax, case.row_weights = build(tower=tower), 1
+    model.compile(keras.optimizers.SGD(0.1))
+    model.fit({"query": case.queries, "ids": PADDED, "seen": HISTORY}, shuffle=False, verbose=0)
+    slope = toy.gradient(lambda table: case.expected("logq", table=table).sum(), TABLE)
+    assert_allclose(tower.get_weights()[0], TABLE - 0.1 * slope, atol=1e-5)
 
 
 def test_metrics_see_only_real_rows():

@@ -214,3 +214,12 @@ def test_what_stock_saved_opens(tfrs, tmp_path):
     assert len(task.trainable_weights) == 1
     config = {"name": "saved", "trainable": True, "dtype": "float32"}
     assert tfrs_logq.tasks.Retrieval.from_config(config).name == "saved"
+
+
+def test_batch_metrics_under_a_mask_of_whole_rows_equal_stock(tfrs):
+    results = []
+    for kind in (tfrs_logq.tasks.Retrieval, tfrs.tasks.Retrieval):
+        metric = tf.keras.metrics.TopKCategoricalAccuracy(1)
+        kind(batch_metrics=[metric])(ITEMS, ITEMS, score_mask=np.c_[[True, False, False, True]])
+        results.append(float(metric.result()))
+    assert results[0] == results[1]

@@ -16,6 +16,7 @@ Each loss works in four places:
 
 import dataclasses
 import re
+import warnings
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -135,8 +136,8 @@ class RowLoss(tf.keras.losses.Loss):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> tf.Tensor:
         # Keras 3's own `__call__` casts `y_true` to float32, which merges ids above 2**24.
-        mask, shape = internals.keras_mask(y_pred), tf.convert_to_tensor(y_pred).shape
-        if shape.rank == 3 and type(self).call is RowLoss.call:
+        mask = internals.keras_mask(y_pred)
+        if type(self).call is RowLoss.call and tf.convert_to_tensor(y_pred).shape.rank == 3:
             value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
         else:
             losses, checks = self.call(y_true, y_pred), check.Checks()
@@ -197,6 +198,12 @@ class RowLoss(tf.keras.losses.Loss):
         arguments = {**config, "frequency": base.deserialize(config.get("frequency"))}
         if isinstance(config.get("temperature"), dict):
             arguments["temperature"] = temperatures.from_config(config["temperature"])
+            if config["temperature"]["trainable"]:
+                warnings.warn(
+                    f"The loaded {cls.__name__} has a copy of its trainable temperature, which no "
+                    "model owns. To go on training it, compile again with the model's variable.",
+                    stacklevel=2,
+                )
         return cls(**arguments)
 
 

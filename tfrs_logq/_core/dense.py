@@ -35,6 +35,8 @@ def matrix(batch: Batch, pool: Pool, options: Options) -> Matrix:
     if has_positive is not None:
         as_positive = logspace.without(as_positive, ~has_positive[:, None])
     scores = tf.where(labels, as_positive, selection.select(batch, pool, options).logits(scores))
+    if batch.mask is not None and batch.mask.shape[1] == 1:
+        scores = logspace.without(scores, ~batch.mask)
     if batch.is_real is not None:
         drawn = _positions(tf.not_equal(candidates.log_q, math.inf))
         scores, labels = (tf.gather(part, drawn, axis=1) for part in (scores, labels))

@@ -45,8 +45,9 @@ def value(loss: AnyLoss, matrix: Matrix, batch: Batch) -> tf.Tensor:
 
 def _unpadded_value(loss: Any, matrix: Matrix, batch: Batch) -> tf.Tensor:
     if _over_kept_columns(loss) is not None:
-        weights = reduction.scaled_weights(matrix.weights, loss.reduction, None)
-        return reduction.reduced(row_losses(loss, matrix), weights, loss.reduction)
+        kind = loss.reduction or "none"
+        weights = reduction.scaled_weights(matrix.weights, kind, None)
+        return reduction.reduced(row_losses(loss, matrix), weights, kind)
     scores, weights = matrix.scores, matrix.weights if batch.is_weighted else None
     if batch.mask is not None:
         counts = _has_positive(matrix)

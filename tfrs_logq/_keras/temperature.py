@@ -21,13 +21,17 @@ def checked(temperature: Any) -> Any:
         if tf.is_symbolic_tensor(temperature):
             return temperature
         return checks.positive_number("temperature", np.asarray(temperature).item())
-    if IS_KERAS_3 and isinstance(temperature, tf.Variable) and temperature.trainable:
+    if is_untrained_by_keras(temperature):
         raise ValueError(
             "`temperature` is a trainable `tf.Variable`, which Keras 3 would never train. Pass a "
             "`keras.Variable`, or the result of `add_weight`."
         )
     checks.positive_number("temperature", _value(temperature))
     return temperature
+
+
+def is_untrained_by_keras(variable: tf.Variable) -> bool:
+    return IS_KERAS_3 and isinstance(variable, tf.Variable) and variable.trainable
 
 
 def to_config(temperature: Any) -> Any:

@@ -1,6 +1,7 @@
 """What both layers hold and do: the loss, its temperature and metrics, and their config."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -46,6 +47,12 @@ class Head(base.Layer):
             # One attribute each, because Keras 3's checkpoints do not look into a list.
             for number, variable in enumerate(self._loss.own_variables()):
                 setattr(self, f"_loss_variable_{number}", variable)
+                if temperatures.is_untrained_by_keras(variable):
+                    warnings.warn(
+                        f"{type(self._loss).__name__} holds a trainable `tf.Variable`, which "
+                        "Keras 3's `fit` never trains. Make it a `keras.Variable`.",
+                        stacklevel=3,
+                    )
         self._options = options
 
     def _evaluate(self, batch: Batch, pool: Pool) -> tf.Tensor:

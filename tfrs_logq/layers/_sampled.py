@@ -79,7 +79,8 @@ class SampledSoftmax(Head):
         )
         options = Options(
             in_batch_negatives=negatives in ("batch", "mixed"),
-            cross_replica=check.flag("cross_replica", cross_replica),
+            # Each replica has the whole catalogue, which gathering would count once for each.
+            cross_replica=check.flag("cross_replica", cross_replica) and negatives != "all",
         )
         super().__init__(
             loss,
@@ -91,7 +92,7 @@ class SampledSoftmax(Head):
         )
         self._item_tower, self._negatives = item_tower, negatives
         self._padding_id = check.optional_id("padding_id", padding_id)
-        self._sampler = None
+        self._cross_replica, self._sampler = bool(cross_replica), None
         if negatives != "batch":
             if frequency is None and not isinstance(catalogue, ItemFrequency):
                 catalogue = ItemFrequency.of_catalogue(catalogue, f"{self.name}_catalogue")
@@ -170,6 +171,7 @@ class SampledSoftmax(Head):
             **{name: sampler.get(name) for name in ("num_uniform", "catalogue", "seed")},
             "item_tower": base.serialize(self._item_tower),
             "negatives": self._negatives,
+            "cross_replica": self._cross_replica,
             "padding_id": self._padding_id,
         }
 

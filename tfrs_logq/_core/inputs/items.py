@@ -154,7 +154,7 @@ def _weights(
     if not isinstance(value, tf.RaggedTensor):
         value = tf.convert_to_tensor(value, dtype_hint=tf.float64)
     if given.shape.rank == 2 and value.shape.rank == 2 and value.shape[1] != 1:
-        return _entries(checks, name, value, given)
+        return tf.cast(_entries(checks, name, value, given), check.working_dtype(value))
     weights = common.row_weights(checks, value, num_owners, check.working_dtype(value))
     return scoring.dense_gather(checks.after(weights), owners)
 

@@ -34,6 +34,9 @@ def stacked(
     checks.require(check.same(count, 2), message, count)
     if mask is not None and mask.shape.rank == 2:
         mask = tf.reduce_all(tf.cast(mask, tf.bool), 1)
+        if tf.is_tensor(sample_weight) and tf.convert_to_tensor(sample_weight).shape[1:] == [2]:
+            # Keras 2's `compile` has multiplied the weights by the mask.
+            sample_weight = tf.convert_to_tensor(sample_weight)[:, 0]
     item_ids = checks.after(_item_ids(checks, y_true, y_pred))
     queries, candidates = tf.unstack(checks.or_nan(y_pred), 2, axis=1)
     return Arguments(
