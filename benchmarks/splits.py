@@ -17,17 +17,21 @@ class Split(NamedTuple):
 
 
 def read_split(folder: str | Path) -> Split:
-    """Reads `train.txt` and `test.txt`: one line per user, the user's index and then the items'.
+    """Reads `train.txt` and `test.txt`, or `train.tsv` and `test.tsv`.
 
+    A .txt line is a user's index and then the items'. A .tsv has a header, then one pair per line.
     The files may be one level below `folder`, which is where the published archives put them.
     """
     folder = Path(folder)
-    found = list(folder.glob("train.txt")) or list(folder.glob("*/train.txt"))
+    for pattern in ("train.txt", "*/train.txt", "train.tsv", "*/train.tsv"):
+        if found := list(folder.glob(pattern)):
+            break
     if len(found) != 1:
         raise FileNotFoundError(
-            f"`folder` must hold one train.txt and its test.txt; found {len(found)} in {folder}."
+            "`folder` must hold one train.txt or train.tsv, and its test file; "
+            f"found {len(found)} in {folder}."
         )
-    train, test = _read_pairs(found[0]), _read_pairs(found[0].with_name("test.txt"))
+    train, test = _read_pairs(found[0]), _read_pairs(found[0].with_stem("test"))
     num_users, num_items = np.concatenate([train, test]).max(axis=0) + 1
     return Split(train, test, int(num_users), int(num_items))
 
@@ -41,6 +45,8 @@ def positions(pairs: NDArray[np.int64]) -> NDArray[np.float64]:
 
 
 def _read_pairs(path: Path) -> NDArray[np.int64]:
+    if path.suffix == ".tsv":
+        return np.loadtxt(path, np.int64, skiprows=1, ndmin=2)
     lines = (line.split() for line in path.read_text().splitlines())
     pairs = [(int(fields[0]), int(item)) for fields in lines for item in fields[1:]]
     return np.array(pairs, dtype=np.int64).reshape(-1, 2)

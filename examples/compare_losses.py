@@ -1,7 +1,7 @@
 """Trains one two-tower model under stock TFRS and under each corrected loss, and compares them.
 
 The default data is MovieLens (GroupLens; Harper and Konstan 2015), and needs no download.
-If you copy this script, copy log_options.py with it.
+If you copy this script, copy log_options.py and the folder tuning with it.
 """
 
 import argparse
@@ -18,13 +18,16 @@ import log_options
 import numpy as np
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
+from tuning import command, scores
+from tuning.trainer import Run
 
-from tfrs_logq import datasets, evaluation, frequency, losses, tasks
+from tfrs_logq import datasets, frequency, losses, tasks
 
 DIMENSIONS = 32
 TEMPERATURE = 0.2
 LEARNING_RATE = 0.01
-METRICS = ("recall@20", "ndcg@20", "coverage@20")
+NEGATIVE_WEIGHT = 1.05
+EPOCHS = 10
 
 
 class TwoTower(tfrs.Model):
@@ -66,16 +69,17 @@ def contenders(counts: np.ndarray) -> dict[str, tuple[tfrs.tasks.Retrieval, np.n
         losses.NoPositiveSoftmax(),
         losses.RefinedSoftmax(),
         # With its defaults, it would be NoPositiveSoftmax again.
-        losses.BilateralSoftmax(negative_weight=1.05),
+        losses.BilateralSoftmax(negative_weight=NEGATIVE_WEIGHT),
     ):
-        task = tasks.Retrieval(loss=loss, frequency=table, merge_duplicates=True, **shared)
+        task = tasks.Retrieval(loss=loss, frequency=table, **shared)
         methods[type(loss).__name__] = (task, None)
     return methods
 
 
-def fit(name: str, model: TwoTower, pairs: np.ndarray, options: argparse.Namespace) -> float:
-    """Trains the model and returns the seconds that it took."""
-    random = np.random.default_rng(options.seed)
+def fit(
+    name: str, model: TwoTower, pairs: np.ndarray, options: argparse.Namespace, seed: int
+) -> Run:
+    random = np.random.default_rng(seed)
     # Whole batches are cut from an array, because shuffling row by row would dominate the times.
     epochs = tf.data.Dataset.from_generator(
         lambda: [random.permutation(pairs)], output_signature=tf.TensorSpec([None, 2], tf.int64)
@@ -93,48 +97,61 @@ def fit(name: str, model: TwoTower, pairs: np.ndarray, options: argparse.Namespa
         verbose=0,
     )
     print(file=sys.stderr)
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    users, items = (t(tf.range(t.layers[0].input_dim)).numpy() for t in (model.users, model.items))
+    return Run(users, items, seconds)
 
 
-def positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a positive integer, got {text!r}")
-    return int(text)
+def untuned(
+    train: datasets.Interactions, held_out: np.ndarray, options: argparse.Namespace, seeds: range
+) -> list[scores.Result]:
+    popular = scores.most_popular(train.pairs, train.num_users, train.num_items)
+    results = [scores.scored("most popular", [popular], held_out, train.pairs, {})]
+    shared = {"temperature": TEMPERATURE, "learning_rate": LEARNING_RATE, "epochs": options.epochs}
+    for name, (task, q) in contenders(popular.items[:, 0]).items():
+        runs = []
+        for seed in seeds:
+            tf.keras.utils.set_random_seed(seed % 2**32)
+            runs.append(fit(name, TwoTower(train, task, q), train.pairs, options, seed))
+        own = {"negative_weight": NEGATIVE_WEIGHT} if name == "BilateralSoftmax" else {}
+        results.append(scores.scored(name, runs, held_out, train.pairs, shared | own))
+    return results
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--epochs", type=positive_integer, default=10, help="default: %(default)s")
-    add("--batch-size", type=positive_integer, default=2048, help="default: %(default)s")
+    add("--epochs", type=command.positive_integer, help=f"default: {EPOCHS}")
+    add("--batch-size", type=command.positive_integer, default=2048, help="default: %(default)s")
     add("--seed", type=int, default=0, help="fixes the split, the weights and the batches")
+    command.add_to(parser)
     log_options.add_to(parser)
-    return parser.parse_args()
+    options = parser.parse_args()
+    command.check(parser, options)
+    options.epochs = options.epochs or EPOCHS
+    return options
 
 
 def main() -> None:
     options = parse_options()
-    train, validation, test = log_options.read(options, options.seed)
-    held_out = validation or test
+    parts = log_options.read(options, options.seed, needs_validation=options.tune)
+    held_out = parts.validation if parts.validation and options.validation else parts.test
+    seeds = range(options.seed, options.seed + options.seeds)
+    if options.tune:
+        results, leader = command.tune(parts, options, seeds, DIMENSIONS)
+    else:
+        results = untuned(parts.train, held_out.pairs, options, seeds)
+        leader = max(results, key=lambda result: result.over_seeds(scores.GOAL).mean)
 
-    def row(name: str, users: np.ndarray, items: np.ndarray, seconds: float) -> str:
-        scores = evaluation.evaluate(users, items, held_out.pairs, exclude=train.pairs)
-        return f"{name:22}" + "".join(f"{scores[key]:13.4f}" for key in METRICS) + f"{seconds:9.1f}"
-
-    counts = np.bincount(train.pairs[:, 1], minlength=train.num_items)
-    rows = [row("most popular", np.ones((train.num_users, 1)), counts[:, None], 0)]
-    for name, (task, q) in contenders(counts).items():
-        tf.keras.utils.set_random_seed(options.seed % 2**32)
-        model = TwoTower(train, task, q)
-        seconds = fit(name, model, train.pairs, options)
-        users = model.users(tf.range(train.num_users))
-        items = model.items(tf.range(train.num_items))
-        rows.append(row(name, users, items, seconds))
-
-    print(f"\n{'method':22}" + "".join(f"{key:>13}" for key in METRICS) + f"{'seconds':>9}")
-    print("\n".join(rows))
+    shows_gaps = options.tune or options.seeds > 1 or options.output
+    print("\n" + scores.table(results, leader if shows_gaps else None))
     print(f"\nScores are on the {held_out.name} part.")
-    print("Seconds are all of model.fit, tracing and compilation included.")
+    if options.tune:
+        print(command.describe_choices(results))
+    else:
+        print("Seconds are all of model.fit, tracing and compilation included.")
+    if options.output:
+        command.write(options.output, parts, results, leader)
 
 
 if __name__ == "__main__":

@@ -53,8 +53,9 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--validation", action="store_true", help=validation)
 
 
-def read(options: argparse.Namespace, seed: int) -> Parts:
+def read(options: argparse.Namespace, seed: int, *, needs_validation: bool = False) -> Parts:
     """Loads and splits the log and prints its sizes, or exits with a message."""
+    validates = needs_validation or options.validation
     try:
         log = datasets.load(
             options.data,
@@ -73,10 +74,8 @@ def read(options: argparse.Namespace, seed: int) -> Parts:
         )
         if options.rating_column and options.min_rating is None:
             raise ValueError("--rating-column changes nothing without --min-rating.")
-        train, *rest = datasets.split(
-            log, by=options.split, seed=seed, validation=options.validation
-        )
-        validation = hold_out("validation", rest[0], train) if options.validation else None
+        train, *rest = datasets.split(log, by=options.split, seed=seed, validation=validates)
+        validation = hold_out("validation", rest[0], train) if validates else None
         parts = Parts(train, validation, hold_out("test", rest[-1], train))
     except (ImportError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
