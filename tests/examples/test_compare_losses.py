@@ -50,6 +50,10 @@ def test_progress_is_shown(movielens):
         assert f"{name}: epoch 1/1" in movielens.stderr
 
 
+def test_nothing_warns(movielens):
+    assert "UserWarning" not in movielens.stderr
+
+
 def test_every_corrected_loss_beats_the_uncorrected_one_and_popularity(movielens):
     ndcg = {name: row["ndcg@20"] for name, row in read_table(movielens).items()}
     for name in TRAINED[1:]:
