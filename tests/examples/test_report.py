@@ -23,7 +23,7 @@ def result(name, values):
     ("values", "is_noise"),
     [
         ([[0.30, 0.31, 0.32], [0.31, 0.32, 0.33]], False),
-        ([[0.1, 0.7, 0.4], [0.1, 0.7, 0.4]], True),  # The users disagree.
+        ([[0.1, 0.7, 0.4], [0.1, 0.7, 0.41]], True),  # The users disagree.
         ([[0.10, 0.11, 0.12], [0.50, 0.51, 0.52]], True),  # The seeds do.
         ([[0.30, 0.31, 0.32]], False),
     ],

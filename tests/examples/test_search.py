@@ -69,8 +69,9 @@ def test_validation_alone_chooses_and_each_model_meets_the_test_once(world, monk
 
     seen = []
     for name in ("evaluate", "per_query"):
+        function = getattr(evaluation, name)
 
-        def spy(users, items, relevant, *rest, real=getattr(evaluation, name), **options):
+        def spy(users, items, relevant, *rest, real=function, **options):
             seen.append(relevant is TEST)
             return real(users, items, relevant, *rest, **options)
 
