@@ -70,6 +70,7 @@ def load_movielens(min_ratings: int = 1) -> Splits:
         log,
         pairs=np.stack([users, np.cumsum(keep)[items] - 1], axis=1),
         timestamps=None,
+        ratings=None,
         item_ids=log.item_ids[keep],
         titles=log.titles[keep],
         genres=log.genres[keep],
