@@ -145,5 +145,4 @@ def _task(settings: Settings) -> tfrs.tasks.Retrieval:
         temperature=settings.temperature,
         remove_accidental_hits=True,
         in_batch_negatives=in_batch,
-        merge_duplicates=in_batch,
     )
