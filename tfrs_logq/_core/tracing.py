@@ -144,12 +144,16 @@ def loop(step: Callable[[tf.Tensor, Record], Record], state: Record, count: tf.T
 
     It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).
     """
+
+    def any_size(part: tf.Tensor | tf.TensorArray) -> tf.TensorShape:
+        return tf.TensorShape([None] * part.shape.rank if tf.is_tensor(part) else None)
+
     start = (tf.constant(0), _tensors(state))
     _, tensors = tf.while_loop(
         lambda i, _: i < count,
         lambda i, tensors: (i + 1, _tensors(step(i, _refilled(state, tensors)))),
         start,
-        shape_invariants=map_tensors(lambda t: tf.TensorShape([None] * t.shape.rank), start),
+        shape_invariants=tf.nest.map_structure(any_size, start),
         parallel_iterations=1,
     )
     return _refilled(state, tensors)

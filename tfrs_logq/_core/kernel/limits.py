@@ -43,7 +43,7 @@ class Limits:
 
 _CPU = Limits(lanes=min(4, os.cpu_count() or 1))
 # Inside the caller's XLA, lanes would take turns, and each size of a merged batch is compiled.
-_CPU_UNDER_XLA = Limits(small_scores=384**2, max_rows=512, min_merged=2048)
+_CPU_UNDER_XLA = Limits(max_rows=512, min_merged=2048)
 _GPU = Limits(
     small_scores=2048**2,
     tile_bytes=2**27,

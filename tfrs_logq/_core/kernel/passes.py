@@ -15,7 +15,6 @@ from tfrs_logq._core.kernel.records import (
     Solution,
     Sums,
     Want,
-    zero_solution,
     zero_sums,
 )
 from tfrs_logq._core.selection import ColumnMarks, RowMarks, Selection
@@ -75,8 +74,8 @@ def _in_one_chunk(problem: Problem, aim: Aim | None, *, want: Want, limits: Limi
 def _in_chunks(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits) -> Solution:
     """A chunk's gradients depend on the sums of all the others, so those take a pass first."""
     count = num_chunks(problem, limits)
-    zeros = zero_solution(problem, want)
-    nothing = zeros.sums.log_sum - math.inf
+    zeros = zero_sums(problem.queries, want)
+    nothing = zeros.log_sum - math.inf
 
     def with_log_sum(index: tf.Tensor, later: tf.Tensor) -> tf.Tensor:
         """Row i of `later` is the log-sum over the chunks after i."""
@@ -88,18 +87,27 @@ def _in_chunks(problem: Problem, aim: Aim | None, *, want: Want, limits: Limits)
         return tf.tensor_scatter_nd_update(later, [[index - 1]], total[None])
 
     def with_chunk(index: tf.Tensor, so_far: Solution) -> Solution:
-        part, positions = chunk(problem, index, limits)
         beside = None if aim is None else aim.beside(so_far.sums.log_sum).beside(later[index])
-        found = _in_one_chunk(part, beside, want=want, limits=limits)
-        total = so_far.by_column
-        if total is not None:
-            total = tf.tensor_scatter_nd_add(total, positions[:, None], found.by_column)
-        return Solution(so_far.sums.joined(found.sums), total)
+        found = _in_one_chunk(chunk(problem, index, limits)[0], beside, want=want, limits=limits)
+        parts = so_far.by_column
+        return Solution(
+            so_far.sums.joined(found.sums), parts and parts.write(index, found.by_column)
+        )
 
-    if aim is not None:
-        later = tracing.loop(with_log_sum, tf.tile(nothing[None], [count, 1]), count - 1)
-    start = zeros.sums._replace(log_sum=nothing, log_base=nothing if want is Want.MOMENTS else None)
-    return tracing.loop(with_chunk, zeros._replace(sums=start), count)
+    start = zeros._replace(log_sum=nothing, log_base=nothing if want is Want.MOMENTS else None)
+    if aim is None:
+        return tracing.loop(with_chunk, Solution(start), count)
+    later = tracing.loop(with_log_sum, tf.tile(nothing[None], [count, 1]), count - 1)
+    # An array, because adding into one tensor would copy it for every chunk.
+    parts = tf.TensorArray(nothing.dtype, count, infer_shape=False)
+    sums, parts = tracing.loop(with_chunk, Solution(start, parts), count)
+    assert parts is not None
+    num_columns, width = tf.unstack(tf.shape(problem.columns), 2)
+    positions, size = tf.range(num_columns), tf.minimum(limits.chunk_columns, num_columns)
+    positions += tf.where(positions < (count - 1) * size, 0, count * size - num_columns)
+    return Solution(
+        sums, tf.gather(tf.reshape(parts.stack(), [count * size, width + 1]), positions)
+    )
 
 
 def num_chunks(problem: Problem, limits: Limits) -> tf.Tensor:

@@ -28,10 +28,12 @@ def shared(problem: Problem, aim: Aim | None, want: Want) -> tuple[Sums, tf.Tens
         return sums, None
     weights = scoring.flat_heads(to_best_head(weights))
     by_query = tf.reshape(tf.matmul(weights, problem.columns), tf.shape(queries))
-    # Normalising scales the small factors, which saves a pass over the tile. And transposing the
-    # small factor, not the tile, is three times as fast under XLA.
-    factor = _scaled(_with_ones(queries), aim.slope(sums.log_sum) * inverse)
-    by_column = tf.matmul(tf.transpose(scoring.flat_heads(factor)), weights)
+    # Normalising scales the small factors, which saves a pass over the tile. Scaling after the
+    # transpose keeps XLA from folding that into the product, which is several times slower.
+    scale = _scaled(tf.ones_like(queries[..., :1]), aim.slope(sums.log_sum) * inverse)
+    scale = tf.reshape(scale, [1, -1])
+    factor = tf.concat([tf.transpose(scoring.flat_heads(queries)) * scale, scale], 0)
+    by_column = tf.matmul(factor, weights)
     return sums._replace(by_query=_scaled(by_query, inverse)), by_column
 
 

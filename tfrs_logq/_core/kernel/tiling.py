@@ -53,10 +53,10 @@ def sweep(
 def _grid(num_rows: tf.Tensor, row_bytes: tf.Tensor, limits: Limits) -> tuple[tf.Tensor, tf.Tensor]:
     """A tile's height, and the number of rows with padding."""
     affordable = limits.tile_bytes // tf.maximum(row_bytes, 1)
-    # Few rows get lower tiles, so that each lane has some.
-    is_few = (num_rows <= limits.max_rows) & (limits.lanes > 1)
+    # Few rows get lower tiles, so that each lane has some and no step waits for threads.
+    is_few = num_rows <= limits.capacities[0]
     wanted = tf.minimum(
-        affordable // 2 + 1, tf.where(is_few, limits.max_rows // 2, limits.max_rows)
+        affordable // 2 + 1, tf.where(is_few, limits.capacities[0] // 2, limits.max_rows)
     )
     height = round_up(wanted, doublings(limits.min_rows, limits.max_rows))
     if tracing.under_xla():
