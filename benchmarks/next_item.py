@@ -96,7 +96,9 @@ class Run(tf.Module):
         if ndcg > self.best_ndcg:
             self.best_ndcg.assign(ndcg)
             self.best_epoch.assign(self.epochs)
-            pairs = zip(self.best.trainable_variables, self.average.trainable_variables, strict=True)
+            pairs = zip(
+                self.best.trainable_variables, self.average.trainable_variables, strict=True
+            )
             for best, average in pairs:
                 best.assign(average)
 

@@ -20,7 +20,7 @@ import tfrs_logq
 @dataclasses.dataclass(frozen=True)
 class Settings:
     temperature: float = 0.16
-    negative_weight: float = 1.03
+    negative_weight: float = 1.06
     # High, so that all of a user's positives count alike. At 1 the best few take all the gradient.
     positive_temperature: float = 100.0
     # A pair's weight is its user's number of pairs to this power.
