@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FOR_BOTH_KERAS_VERSIONS = {"keras.md"}
+# Other pages run under Keras 2 alone.
+KERAS_MARKS = {"keras.md": (), "sequences.md": pytest.mark.keras3}
 
 
 def blocks(page, language):
@@ -21,7 +22,7 @@ def blocks(page, language):
         pytest.param(
             page,
             id=page.name,
-            marks=() if page.name in FOR_BOTH_KERAS_VERSIONS else pytest.mark.keras2,
+            marks=KERAS_MARKS.get(page.name, pytest.mark.keras2),
         )
         for page in PAGES
         if blocks(page, "python")
