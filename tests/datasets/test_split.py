@@ -116,3 +116,9 @@ def test_bad_options(options, message):
 def test_bare_pairs_are_refused():
     with pytest.raises(TypeError, match="got ndarray"):
         split(LOG.pairs)
+
+
+def test_a_log_whose_pairs_were_replaced_loses_its_ratings():
+    fewer = replace(LOG, ratings=np.ones(300), pairs=LOG.pairs[:100], timestamps=None)
+    train, test = split(fewer)
+    assert (len(train.pairs), len(test.pairs), train.ratings) == (80, 20, None)

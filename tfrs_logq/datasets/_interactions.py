@@ -42,11 +42,13 @@ class Interactions:
 
 def select_rows(log: Interactions, keep: np.ndarray) -> Interactions:
     """The events that `keep` marks, with the whole vocabularies."""
+    # A caller who replaced `pairs` may not know of `ratings`, which then belong to other rows.
+    has_ratings = log.ratings is not None and len(log.ratings) == len(log.pairs)
     return replace(
         log,
         pairs=log.pairs[keep],
         timestamps=select(log.timestamps, keep),
-        ratings=select(log.ratings, keep),
+        ratings=select(log.ratings if has_ratings else None, keep),
     )
 
 
