@@ -1,4 +1,4 @@
-"""Tunes three losses under a published protocol: python benchmarks/published.py DATA_SET FOLDER"""
+"""Tunes losses under a published protocol: python benchmarks/published.py DATA_SET FOLDER"""
 
 import argparse
 import math
@@ -49,26 +49,69 @@ class Preset:
     """The search is short, so it looks near one good point. The knob is the negative weight."""
 
     start: Settings
-    softness: float
     budget: float
+    # The top-K weighting's start. Without one, it does not take part.
+    softness: float | None = None
+    users_per_batch: int = 256
     seeds: int = 3
     refits: bool = False
 
 
-HEALTH = Settings(0.25, 0.03, 40, "all", exclude_history=True, activity_power=-0.5, knob=1.3)
+BY_USER = Settings(negatives="all", exclude_history=True)
 PRESETS = {
-    "health": Preset(HEALTH, softness=12, budget=65),
-    "electronic": Preset(replace(HEALTH, epochs=15, knob=1.2), softness=14, budget=140),
+    "health": Preset(
+        replace(
+            BY_USER,
+            temperature=0.26,
+            learning_rate=0.03,
+            weight_decay=0.4,
+            epochs=60,
+            activity_power=-0.2,
+            knob=1.29,
+        ),
+        budget=100,
+        softness=16,
+    ),
+    "electronic": Preset(
+        replace(
+            BY_USER,
+            temperature=0.22,
+            learning_rate=0.02,
+            weight_decay=2.0,
+            epochs=25,
+            activity_power=-0.3,
+            knob=1.28,
+        ),
+        budget=240,
+        softness=20,
+        users_per_batch=512,
+    ),
     "gowalla": Preset(
-        replace(HEALTH, temperature=0.1, epochs=30, negatives="mixed", knob=1.1),
-        softness=30,
-        budget=1700,
+        replace(
+            BY_USER,
+            temperature=0.11,
+            learning_rate=0.015,
+            weight_decay=0.6,
+            epochs=50,
+            negatives="mixed",
+            activity_power=-0.3,
+            knob=1.12,
+        ),
+        budget=900,
+        users_per_batch=512,
         seeds=1,
     ),
     "ml1m": Preset(
-        replace(HEALTH, temperature=0.16, activity_power=-0.7, knob=1.03),
-        softness=80,
-        budget=90,
+        replace(
+            BY_USER,
+            temperature=0.16,
+            learning_rate=0.03,
+            weight_decay=0.1,
+            epochs=40,
+            activity_power=-0.7,
+            knob=1.03,
+        ),
+        budget=200,
         refits=True,
     ),
 }
@@ -76,40 +119,46 @@ PRESETS = {
 
 def contest(preset: Preset, split: Split, budget: float) -> Contest:
     start, softness = preset.start, preset.softness
-    weight = Knob("negative_weight", 1.0, start.knob + 0.12)
-    softmax = Method("softmax", lambda *_: losses.RefinedSoftmax())
-    bilateral = Method("bilateral", TunableBilateral, weight, pools_positives=True)
-    top_k = Method(
-        "top-K weighted",
-        lambda knob, _: TopKWeighted(knob),
-        Knob("softness", softness / 2, softness * 2),
-    )
-    cooler = replace(start, temperature=0.8 * start.temperature)
+    cooler = replace(start, temperature=0.85 * start.temperature)
+    # A loss with no negative weight can be short of what regularises the others.
+    plain = replace(start, weight_decay=start.weight_decay / 3)
+    weight = Knob("negative_weight", 1 + (start.knob - 1) / 2, 1 + (start.knob - 1) * 1.5)
+    heavier = replace(start, knob=(start.knob + weight.high) / 2)
+    starts = {
+        Method("softmax", lambda *_: losses.RefinedSoftmax()): [start, plain, cooler],
+        Method("bilateral", TunableBilateral, weight, pools_positives=True): [
+            start,
+            heavier,
+            cooler,
+        ],
+    }
+    if softness is not None:
+        knob = Knob("softness", softness / 1.5, softness * 1.5)
+        top_k = Method("top-K weighted", lambda knob, _: TopKWeighted(knob), knob)
+        starts[top_k] = [replace(one, knob=softness) for one in (start, cooler)]
     space = Space(
-        temperature=(start.temperature / 1.4, start.temperature * 1.3),
-        learning_rate=(start.learning_rate / 2, start.learning_rate * 3),
-        epochs_by_user=(start.epochs * 2 // 3, start.epochs * 2),
-        activity_power=(-1.0, -0.2),
+        temperature=(start.temperature / 1.35, start.temperature * 1.2),
+        learning_rate=(start.learning_rate / 2, start.learning_rate * 2),
+        weight_decay=(start.weight_decay / 4, start.weight_decay * 3),
+        epochs_by_user=(start.epochs * 4 // 5, start.epochs * 3 // 2),
+        activity_power=(start.activity_power - 0.2, start.activity_power + 0.2),
         negatives=(start.negatives,),
         exclude_history=(True,),
     )
-    return Contest(
-        starts={
-            softmax: [start, cooler],
-            bilateral: [start, cooler, replace(start, positive_temperature=6.0)],
-            top_k: [replace(start, knob=softness), replace(cooler, knob=softness)],
-        },
-        space=space,
-        sizes=Sizes(split.num_users, split.num_items, DIMENSIONS, num_uniform=4096),
-        budget=budget,
-        refits=preset.refits,
+    sizes = Sizes(
+        split.num_users,
+        split.num_items,
+        DIMENSIONS,
+        users_per_batch=preset.users_per_batch,
+        num_uniform=4096,
     )
+    return Contest(starts, space, sizes, budget, preset.refits)
 
 
 def with_validation(split: Split) -> Rows:
-    """A random tenth of the training rows is validation."""
-    order = np.random.default_rng(0).permutation(len(split.train))
-    is_held_out = order < len(order) // 10
+    """A random tenth of the training rows is validation, drawn per user as in SL@K's code."""
+    shuffled = np.random.default_rng(0).random(len(split.train))
+    is_held_out = np.argsort(np.lexsort((shuffled, split.train[:, 0]))) % 10 == 0
     return Rows(split.train[~is_held_out], split.train[is_held_out], split.test)
 
 

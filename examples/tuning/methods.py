@@ -16,6 +16,8 @@ PLAIN_MEAN = 100.0
 class Settings:
     temperature: float = 0.2
     learning_rate: float = 0.02
+    # Cosine scores ignore norms, but growing norms would make each step turn a vector less.
+    weight_decay: float = 0.1
     epochs: int = 10
     negatives: str = "batch"
     exclude_history: bool = False

@@ -13,6 +13,7 @@ STOCK_NEGATIVES = ("batch", "mixed")
 class Space:
     temperature: tuple[float, float] = (0.05, 1.0)
     learning_rate: tuple[float, float] = (0.003, 0.2)
+    weight_decay: tuple[float, float] = (0.01, 3.0)
     # An epoch of one row per user is many times cheaper than one of a row per pair.
     epochs_by_pair: tuple[int, int] = (2, 30)
     epochs_by_user: tuple[int, int] = (5, 100)
@@ -27,6 +28,7 @@ class Space:
         settings = Settings(
             temperature=trial.suggest_float("temperature", *self.temperature, log=True),
             learning_rate=trial.suggest_float("learning_rate", *self.learning_rate, log=True),
+            weight_decay=trial.suggest_float("weight_decay", *self.weight_decay, log=True),
             negatives=trial.suggest_categorical("negatives", negatives),
             exclude_history=trial.suggest_categorical("exclude_history", self.exclude_history),
             activity_power=trial.suggest_float("activity_power", *self.activity_power),
@@ -50,6 +52,7 @@ def usual_starts(method: Method, num_items: int) -> list[Settings]:
     by_user = replace(
         plain,
         learning_rate=0.03,
+        weight_decay=0.5,
         epochs=30,
         negatives="all" if num_items <= 10_000 else "mixed",
         exclude_history=True,

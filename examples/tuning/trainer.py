@@ -54,6 +54,7 @@ class Trainer:
         self._temperature = tf.Variable(1.0, trainable=False)
         self._knob = tf.Variable(1.0, trainable=False)
         self._learning_rate = tf.Variable(0.0, trainable=False)
+        self._weight_decay = tf.Variable(0.0, trainable=False)
         # On dense gradients this Adam is one fused pass over a table. The newer one makes ten.
         self._optimizer = tf.keras.optimizers.legacy.Adam(self._learning_rate)
         self._activity = np.bincount(pairs[:, 0], minlength=sizes.num_users)
@@ -103,6 +104,7 @@ class Trainer:
         weights = np.maximum(self._activity, 1.0) ** settings.activity_power
         self._user_weights.assign(weights / np.average(weights, weights=self._activity))
         self._temperature.assign(settings.temperature)
+        self._weight_decay.assign(settings.weight_decay)
         self._knob.assign(settings.knob)
 
     def _build(self, method: Method, settings: Settings) -> _Step:
@@ -117,6 +119,8 @@ class Trainer:
                 loss = batch_loss(batch)
             gradients = map(tf.convert_to_tensor, tape.gradient(loss, tables))
             self._optimizer.apply_gradients(zip(gradients, tables, strict=True))
+            for table in tables:
+                table.assign(table * (1 - self._learning_rate * self._weight_decay))
 
         return _Step(apply, lambda: drawer.set_weights(at_start))
 

@@ -27,7 +27,7 @@ def test_a_run_depends_on_each_setting_and_not_on_earlier_runs(trainer):
     settings = Settings(epochs=3, negatives="mixed", exclude_history=True)
     first = trainer.run(METHODS[-1], settings, seed=0)
     changes = {"temperature": 0.5, "learning_rate": 0.1, "knob": 1.3, "activity_power": -1}
-    for name, value in changes.items():
+    for name, value in {**changes, "weight_decay": 3.0}.items():
         other = trainer.run(METHODS[-1], replace(settings, **{name: value}), seed=0)
         assert np.abs(other.items - first.items).max() > 1e-3, name
     assert np.abs(trainer.run(METHODS[-1], settings, seed=1).items - first.items).max() > 1e-3
@@ -84,3 +84,14 @@ def test_the_benchmark_follows_its_protocol_and_starts_inside_its_space(tmp_path
         for method, starts in contest.starts.items():
             for named in map(method.named, starts):
                 assert method.named(contest.space.suggest(FixedTrial(named), method)) == named
+
+
+def test_the_benchmark_holds_out_a_tenth_of_each_users_rows():
+    import published
+
+    sizes = np.array([8, 10, 35, 9, 20, 18])
+    rows = np.array([(user, item) for user, size in enumerate(sizes) for item in range(size)])
+    shuffled = np.random.default_rng(0).permutation(rows)
+    _, validation, _ = published.with_validation(published.Split(shuffled, rows[:1], 6, 35))
+    assert len(validation) == 10
+    assert np.abs(np.bincount(validation[:, 0], minlength=6) - sizes / 10).max() < 1
