@@ -1,1 +1,1 @@
-"""The loss and its gradients, one tile of scores at a time. `docs/performance.md` explains it."""
+"""The loss and its gradients, one tile of scores at a time. `docs/kernel.md` explains it."""
