@@ -35,6 +35,14 @@ def compiled_tiles(monkeypatch):
     _use_limits(monkeypatch, widths=(10, 32))
 
 
+@pytest.fixture(scope="session")
+def strategy():
+    """One for the process: a second would reuse the first's collective keys, with other shapes."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
 @pytest.fixture(autouse=True)
 def no_equality_operator_on_tensors(monkeypatch):
     """In a TF1 graph `==` compares identities, so it would drop a rule without any error."""

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -30,6 +31,8 @@ def blocks(page, language):
 )
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A page's strategy must not reuse the collective keys of the `strategy` fixture.
+    monkeypatch.setattr(tf.distribute.MirroredStrategy, "_collective_key_base", 1000)
     # A file, because AutoGraph reads the source of what it converts.
     (tmp_path / f"page_{page.stem}.py").write_text("\n".join(blocks(page, "python")))
     monkeypatch.syspath_prepend(tmp_path)

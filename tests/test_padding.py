@@ -138,8 +138,7 @@ def test_a_streaming_table_counts_no_padding():
 
 
 @pytest.mark.keras2
-def test_padding_and_histories_across_replicas():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def test_padding_and_histories_across_replicas(strategy):
     batch = problem(("q", "hits", "groups", "padding", "exclude"), rows=10)
     layer = RetrievalLoss(
         make_loss("bilateral", reduction="sum_over_batch_size"),

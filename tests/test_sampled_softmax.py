@@ -295,8 +295,8 @@ def test_a_streaming_table_counts_real_items_in_training_only(jit_compile):
 
 @pytest.mark.keras2
 @pytest.mark.parametrize(("negatives", "loss"), [("batch", "bilateral"), ("all", "logq")])
-def test_several_positives_across_replicas(negatives, loss):
-    strategy, case = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), Case("several", negatives)
+def test_several_positives_across_replicas(negatives, loss, strategy):
+    case = Case("several", negatives)
     with strategy.scope():
         layer = build(negatives, make_loss(loss), cross_replica=True)
     assert layer.get_config()["cross_replica"]

@@ -1,7 +1,0 @@
-import pytest
-import tensorflow as tf
-
-
-@pytest.fixture(scope="package")
-def strategy():
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
