@@ -1,0 +1,43 @@
+"""Files that the second release wrote give the outputs that it stored beside them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.workflows import saved, second, toy
+from tests.workflows.toy import keras
+
+FIXTURE = Path(__file__).parent / "fixtures" / f"second_keras{3 if toy.IS_KERAS_3 else 2}.tar.xz"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("second")
+    shutil.unpack_archive(FIXTURE, folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("kind", saved.FORMATS)
+def test_a_file_opens_whole(folder, kind):
+    stored = json.loads((folder / "outputs.json").read_text())[kind]
+    got = second.reopen(folder, kind)
+    assert got.keys() == stored.keys()
+    for name, value in stored.items():
+        if np.asarray(value).dtype.kind == "f":
+            assert_allclose(got[name], value, rtol=1e-5, equal_nan=False, err_msg=name)
+        else:
+            assert got[name] == value, name
+
+
+@pytest.mark.keras3
+@pytest.mark.parametrize("name", ["exact", "streaming", "mixed", "mixed_one_item", "compiled"])
+def test_a_model_in_plain_keras_opens_whole(folder, name):
+    from tests.workflows import portable
+
+    stored = json.loads((folder / "portable" / "losses.json").read_text())[name]
+    model = keras.models.load_model(folder / "portable" / f"{name}.keras")
+    assert_allclose(portable.losses_of(model), stored, rtol=1e-5, equal_nan=False)
