@@ -1,4 +1,4 @@
-"""A call written against the first release still binds as it did."""
+"""A call written against any release still binds as it did."""
 
 import functools
 import inspect
@@ -11,7 +11,8 @@ import tfrs_logq
 
 pytestmark = pytest.mark.keras2
 
-RELEASED = (Path(__file__).parent / "fixtures" / "signatures.txt").read_text().splitlines()
+LINES = (Path(__file__).parent / "fixtures" / "signatures.txt").read_text().splitlines()
+RELEASED = [line for line in LINES if not line.startswith("#")]
 # Merging changes no result, so its default may follow what is fastest.
 LATER_DEFAULTS = {"merge_duplicates": "auto"}
 

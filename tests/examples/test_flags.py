@@ -1,0 +1,59 @@
+"""A command line written for a released `compare_losses.py` still means what it did."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.keras2, pytest.mark.usefixtures("scripts")]
+
+DEFAULTS = {
+    "epochs": 10,
+    "batch_size": 2048,
+    "seed": 0,
+    "tune": False,
+    "budget": None,
+    "seeds": 1,
+    "output": None,
+    "data": "ml-small",
+    "user_column": None,
+    "item_column": None,
+    "time_column": None,
+    "rating_column": None,
+    "time_format": None,
+    "encoding": None,
+    "separator": None,
+    "quoting": None,
+    "header": True,
+    "min_rating": None,
+    "min_user_rows": 1,
+    "min_item_rows": 1,
+    "split": "random",
+    "validation": False,
+}
+CHANGES = {
+    "": {},
+    "--epochs 3 --batch-size 64 --seed 7": {"epochs": 3, "batch_size": 64, "seed": 7},
+    "--tune --budget 1.5": {"tune": True, "budget": 1.5},
+    "--seeds 2 --output out": {"seeds": 2, "output": Path("out")},
+    "--data log.csv --encoding latin-1": {"data": "log.csv", "encoding": "latin-1"},
+    "--user-column u --item-column i": {"user_column": "u", "item_column": "i"},
+    "--time-column t --time-format %d/%m": {"time_column": "t", "time_format": "%d/%m"},
+    "--rating-column r --min-rating 3.5": {"rating_column": "r", "min_rating": 3.5},
+    "--separator ~ --quoting none": {"separator": "~", "quoting": "none"},
+    "--quoting minimal --header u,i": {"quoting": "minimal", "header": ["u", "i"]},
+    "--no-header --split random": {"header": False},
+    "--min-user-rows 5 --min-item-rows 6": {"min_user_rows": 5, "min_item_rows": 6},
+    "--split time --validation": {"split": "time", "validation": True},
+    "--split last": {"split": "last"},
+}
+
+
+@pytest.mark.parametrize("arguments", CHANGES)
+def test_released_flags_and_defaults_hold(arguments, tmp_path, monkeypatch):
+    import compare_losses
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["compare_losses.py", *arguments.split()])
+    options = vars(compare_losses.parse_options())
+    assert {name: options[name] for name in DEFAULTS} == DEFAULTS | CHANGES[arguments]
