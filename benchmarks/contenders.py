@@ -19,7 +19,7 @@ _LOSSES = {
     "query ids": "BilateralSoftmax",
 }
 # The standard loss, with one thing changed.
-RELEASED_OPTIONS = (
+OPTIONS = (
     *_LOSSES,
     "weights",
     "string ids",
@@ -27,8 +27,12 @@ RELEASED_OPTIONS = (
     "large norms",
     "hard negatives",
     "4 heads",
+    "unmerged",
+    "own loss",
+    "own focal loss",
+    "100 excluded",
+    "hits kept",
 )
-NEW_OPTIONS = ("unmerged", "own loss", "own focal loss", "100 excluded")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +48,7 @@ class Case:
 
 
 class Contender(NamedTuple):
-    # "released" is the first release, with `merge_duplicates=True` where ids repeat.
-    package: str = "ours"
+    package: str = "ours"  # or "released", "stock" or "keras-rs"
     mode: str = "graph"  # or "XLA" or "eager"
     option: str = ""
 
@@ -53,17 +56,14 @@ class Contender(NamedTuple):
         return " ".join(part for part in self if part not in ("", "graph"))
 
 
-class Weighted(tfrs_logq.losses.RowLoss):
-    def row_loss(self, rows: Any) -> tf.Tensor:
-        return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
+def _weighted(self: object, rows: Any) -> tf.Tensor:
+    return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
 
 
-class Focal(tfrs_logq.losses.RowLoss):
-    """Its slope has no shape that the kernel can forecast."""
-
-    def row_loss(self, rows: Any) -> tf.Tensor:
-        margin = rows.log_sum + rows.log_q - rows.positive
-        return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
+def _focal(self: object, rows: Any) -> tf.Tensor:
+    """Its slope is no sigmoid, so the kernel computes the scores twice."""
+    margin = rows.log_sum + rows.log_q - rows.positive
+    return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
 
 
 def batch(case: Case, option: str) -> dict[str, tf.Tensor]:
@@ -121,8 +121,8 @@ def step(case: Case, contender: Contender, inputs: dict[str, tf.Tensor]) -> Call
 
 
 def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
-    settings: dict[str, Any] = {"temperature": TEMPERATURE, "remove_accidental_hits": True}
     package, option = contender.package, contender.option
+    settings = {"temperature": TEMPERATURE, "remove_accidental_hits": option != "hits kept"}
     if package == "keras-rs":
         return _keras_rs()
     if package == "stock":
@@ -130,12 +130,15 @@ def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
 
         return tfrs.tasks.Retrieval(**settings)
     library = released.package() if package == "released" else tfrs_logq
-    if package == "released" or option == "unmerged":
-        settings["merge_duplicates"] = case.zipf and option != "unmerged"
-    own = {"own loss": Weighted, "own focal loss": Focal}
-    loss = own.get(option) or getattr(library.losses, _LOSSES.get(option, "LogQSoftmax"))
-    hardest = 64 if option == "hard negatives" else None
-    return library.layers.RetrievalLoss(loss(), num_hard_negatives=hardest, **settings)
+    loss = getattr(library.losses, _LOSSES.get(option, "LogQSoftmax"))
+    if formula := {"own loss": _weighted, "own focal loss": _focal}.get(option):
+        loss = type("Own", (library.losses.RowLoss,), {"row_loss": formula})
+    return library.layers.RetrievalLoss(
+        loss(),
+        num_hard_negatives=64 if option == "hard negatives" else None,
+        merge_duplicates=option != "unmerged" and "auto",
+        **settings,
+    )
 
 
 def _keras_rs() -> Callable[..., tf.Tensor]:

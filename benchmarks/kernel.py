@@ -17,13 +17,14 @@ import matplotlib.pyplot as plt
 import process_memory
 import tensorflow as tf
 import timing
-from contenders import NEW_OPTIONS, RELEASED_OPTIONS, Case, Contender
+from contenders import OPTIONS, Case, Contender
 
 
 def _both_ways(*packages: str) -> list[Contender]:
     return [Contender(package, mode) for package in packages for mode in ("graph", "XLA")]
 
 
+BOTH = ("released", "ours")
 ALL = _both_ways("stock", "released", "ours")
 SPEED = {
     "sizes": {
@@ -31,28 +32,31 @@ SPEED = {
         for rows in (256, 1024, 4096, 8192)
     },
     "widths": {Case(4096, width): ALL[::2] for width in (32, 256)},
-    "merging": {Case(8192, zipf=True): ALL},
-    "eager": {Case(32): [contender._replace(mode="eager") for contender in ALL[::2]]},
-    "options": {
-        Case(4096): [
-            *(
-                Contender(p, option=o)
-                for o in ("", *RELEASED_OPTIONS)
-                for p in ("released", "ours")
-            ),
-            *(Contender(option=option) for option in NEW_OPTIONS),
-        ]
+    "merging": {
+        Case(8192, zipf=True): [*ALL, *(Contender(p, option="hits kept") for p in BOTH)],
+        Case(1024, zipf=True): ALL,
     },
+    "eager": {Case(32): [contender._replace(mode="eager") for contender in ALL[::2]]},
+    "options": {Case(4096): [Contender(p, option=o) for o in ("", *OPTIONS) for p in BOTH]},
 }
-MEMORY = [
-    (Case(8192), Contender("stock")),
-    (Case(8192), Contender()),
-    (Case(16384), Contender()),
-    (Case(16384), Contender(option="200 excluded")),
-    (Case(16384), Contender(option="own focal loss")),
-    (Case(65536), Contender()),
-    (Case(4096, columns=1_000_000), Contender()),
-]
+MEMORY = {
+    "memory": [
+        (Case(8192), Contender("stock")),
+        *(
+            (case, Contender(package, mode, option))
+            for case, mode, option in [
+                (Case(256), "graph", ""),
+                (Case(8192), "graph", ""),
+                (Case(8192), "XLA", ""),
+                (Case(16384), "graph", ""),
+                (Case(16384), "graph", "200 excluded"),
+                (Case(16384), "graph", "own focal loss"),
+            ]
+            for package in BOTH
+        ),
+    ],
+    "huge": [(c, Contender(p)) for c in (Case(65536), Case(4096, columns=10**6)) for p in BOTH],
+}
 SGEMM_SIZE = 2048
 FLOOR = Contender("floor")
 
@@ -92,7 +96,7 @@ def memory_row(case: Case, who: Contender) -> str:
     if tf.config.get_visible_devices("GPU"):
         peak = tf.config.experimental.get_memory_info("GPU:0")["peak"] / 2**20
     gradients = 4 * case.width * (case.rows + (case.columns or case.rows)) / 2**20
-    return f"| {case} | {who} | {peak:,.0f} | {gradients:,.0f} | {first:.1f} | {second:.2f} |"
+    return f"| {case} | {who} | {peak:,.0f} | {gradients:,.0f} | {first:.2f} | {second:.2f} |"
 
 
 def plot(results: dict[Case, Times], path: str) -> None:
@@ -110,7 +114,7 @@ def plot(results: dict[Case, Times], path: str) -> None:
 
 
 def main() -> None:
-    parts = [*SPEED, "memory"]
+    parts = [*SPEED, *MEMORY]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=7)
@@ -118,7 +122,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print("| batch | contender | ms | speed-up over stock, compiled the same way ", end="")
-    print("| over the first release | share of the floor's speed | multiple of the plain time |")
+    print("| over the last release | share of the floor's speed | multiple of the plain time |")
     for part in filter(SPEED.__contains__, args.parts):
         results = {}
         for case, field in SPEED[part].items():
@@ -126,10 +130,10 @@ def main() -> None:
             report(case, results[case])
         if part == "sizes":
             plot(results, args.plot)
-    if "memory" in args.parts:
+    for part in filter(MEMORY.__contains__, args.parts):
         print("\n| batch | contender | MiB beyond the inputs | of which gradients ", end="")
         print("| first step, s | second step, s |")
-        for case, who in MEMORY:
+        for case, who in MEMORY[part]:
             print(process_memory.in_fresh_process(memory_row, case, who), flush=True)
 
 

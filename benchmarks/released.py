@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 from types import ModuleType
 
-FIRST_RELEASE = "225869b"
+LAST_RELEASE = "b3bcf27"
 _NAME = "tfrs_logq"
 
 
 @functools.cache
-def package(commit: str = FIRST_RELEASE) -> ModuleType:
+def package(commit: str = LAST_RELEASE) -> ModuleType:
     """Needs a git clone. Only modules that the package imports by itself are usable."""
     archive = subprocess.run(
         ["git", "archive", commit, _NAME],

@@ -2,37 +2,29 @@ import sys
 
 import pytest
 
-_IN_GRAPHS = ("tfrs_logq._core", "tfrs_logq.layers", "tfrs_logq.losses", "tfrs_logq.tasks")
-
-TINY = {
-    "small_scores": 0,
-    "min_rows": 3,
-    "max_rows": 3,
-    "capacities": (24,),
-    "few_widths": (4,),
-    "min_merged": 0,
-    "min_hardest": 4,
-    "lanes": 2,
-    "chunk_columns": 4,
-}
+_IN_GRAPHS = tuple(f"tfrs_logq.{room}" for room in ("_core", "_inputs", "layers", "losses", "tasks"))
 
 
-def _use_limits(monkeypatch, **changes):
-    from tfrs_logq._core.kernel import limits
+def _use_tiles(monkeypatch, compiles):
+    from tfrs_logq._core.kernel.tiling import TileSizes
+    from tfrs_logq._tensorflow import launch
 
-    monkeypatch.setattr(limits, "for_device", lambda: limits.Limits(**{**TINY, **changes}))
+    sizes = TileSizes(0, block_scores=12, tile_bytes=0, min_rows=3, max_rows=3, alignment=1)
+    rows, columns = (24, 2**10), (*range(4, 40, 4), 2**10)
+    device = launch.Device(sizes, 2, compiles, rows, columns, columns)
+    monkeypatch.setattr(launch, "device_of", lambda x: device)
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    """Tiles of 3 rows by 4 columns, so that no test batch is a whole number of them."""
-    _use_limits(monkeypatch, widths=(4,), compiles=False)
+    """Blocks of 3 rows by 4 columns, so that no test batch is a whole number of them."""
+    _use_tiles(monkeypatch, compiles=False)
 
 
 @pytest.fixture
 def compiled_tiles(monkeypatch):
-    """Tiles of 3 rows that span all the columns, under the kernel's own XLA."""
-    _use_limits(monkeypatch, widths=(10, 32))
+    """The same under the kernel's own XLA."""
+    _use_tiles(monkeypatch, compiles=True)
 
 
 @pytest.fixture(scope="session")

@@ -19,18 +19,20 @@ import re
 import warnings
 from typing import Any, TypeVar
 
-import tensorflow as tf
-
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import dense, pool, reduction, replicas, tracing
-from tfrs_logq._core.batch import Options
-from tfrs_logq._core.checks import TensorLike
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._checks import Checks, is_floating
+from tfrs_logq._core import dense, reduction
+from tfrs_logq._core.batch import Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
-from tfrs_logq._core.inputs import common, embeddings, targets
-from tfrs_logq._core.step import Step
+from tfrs_logq._inputs import common, embeddings, run, targets
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras import temperature as temperatures
+from tfrs_logq._keras.platform import keras
+from tfrs_logq._runtime import replicas
 from tfrs_logq.frequency import ItemFrequency
+from tfrs_logq.frequency._base import in_batch_estimator
 
 __all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"]
 
@@ -46,10 +48,10 @@ class _ForCompile:
     """
 
     frequency: ItemFrequency | None
-    temperature: TensorLike | None
+    temperature: Array | None
 
 
-class RowLoss(tf.keras.losses.Loss):
+class RowLoss(keras.losses.Loss):
     """A loss that is a formula on four numbers per row. Subclass it and define `row_loss`.
 
     Args:
@@ -58,10 +60,10 @@ class RowLoss(tf.keras.losses.Loss):
         name: The loss's name.
         temperature: Divides the scores, for `model.compile`. A positive number or a variable.
 
-    >>> class Hinge(RowLoss):
+    >>> class Distance(RowLoss):
     ...     def row_loss(self, rows):
-    ...         return tf.nn.relu(1 + rows.log_sum - rows.log_count - rows.positive)
-    >>> float(Hinge()([[1, 0, 0]], [[0.25, 0.0, 0.0]]))
+    ...         return abs(1 + rows.log_sum - rows.log_count - rows.positive)
+    >>> float(Distance()([[1, 0, 0]], [[0.25, 0.0, 0.0]]))
     0.75
     """
 
@@ -73,9 +75,9 @@ class RowLoss(tf.keras.losses.Loss):
         frequency: ItemFrequency | None = None,
         reduction: str | None = "sum",
         name: str | None = None,
-        temperature: TensorLike | None = None,
+        temperature: Array | None = None,
     ) -> None:
-        platform.require_tensorflow_backend(self)
+        platform.require_known_backend(self)
         kind = type(self)
         if kind.row_loss is RowLoss.row_loss:
             raise TypeError(f"{kind.__name__} must define `row_loss(self, rows)`.")
@@ -91,7 +93,7 @@ class RowLoss(tf.keras.losses.Loss):
             )
         self._held = _ForCompile(frequency, temperatures.checked(temperature))
 
-    def row_loss(self, rows: Rows) -> tf.Tensor:
+    def row_loss(self, rows: Rows) -> Array:
         """The [B] losses. Entry i may depend only on entry i of each of these [B] tensors:
 
         `rows.positive` is `s_ii`, `rows.log_sum` is `log S_i`, `rows.log_q` is the positive's
@@ -99,22 +101,37 @@ class RowLoss(tf.keras.losses.Loss):
         """
         raise NotImplementedError
 
-    def as_formula(self) -> Formula:
+    def _formula(self) -> Formula:
         """This loss as the core sees it."""
-        formula = self._described(Formula(type(self).__name__, self.row_loss))
+        formula = self._described(Formula(self.row_loss))
+        if getattr(self.row_loss, "__module__", None) == __name__:
+            return formula
         # What a class knows of its own `row_loss` does not hold for an override.
-        is_ours = getattr(self.row_loss, "__module__", None) == __name__
-        return formula if is_ours else dataclasses.replace(formula, is_linear=False, rival=None)
+        return dataclasses.replace(formula, row_loss=self._checked, is_linear=False, midpoint=None)
+
+    def _checked(self, rows: Rows) -> Array:
+        """`row_loss`, whose result would broadcast into a wrong loss if it had another shape."""
+        result = self.row_loss(rows)
+        start = (
+            f"{type(self).__name__}.row_loss must return a float for each row, of shape [B], got "
+        )
+        if not xp.is_array(result) or not is_floating(result):
+            raise ValueError(f"{start}{getattr(result, 'dtype', result)!r}.")
+        if xp.shape(result) is not None and xp.rank(result) != 1:
+            raise ValueError(f"{start}shape {xp.shape(result)}.")
+        result = xp.cast(xp.ensure_shape(result, [None]), xp.dtype(rows.positive))
+        checks, sizes = Checks(), (xp.size(result), xp.size(rows.positive))
+        checks.require(xp.equal(*sizes), start + "[{}] for {} rows.", *sizes)
+        return checks.or_nan(result)
 
     def _described(self, formula: Formula) -> Formula:
         return formula
 
-    def own_variables(self) -> list[tf.Variable]:
+    def own_variables(self) -> list[Array]:
         """The variables among this loss's attributes, for the layer that uses it to track."""
-        kinds = tf.Variable | getattr(tf.keras, "Variable", tf.Variable)
         attributes = (value for _, value in sorted(vars(self).items()))
         lists = (value if isinstance(value, list | tuple) else [value] for value in attributes)
-        return [part for parts in lists for part in parts if isinstance(part, kinds)]
+        return [part for parts in lists for part in parts if temperatures.is_variable(part)]
 
     def require_plain(self) -> None:
         """Raises if a task or a layer, which use `row_loss` alone, would skip part of this loss."""
@@ -131,21 +148,15 @@ class RowLoss(tf.keras.losses.Loss):
                 "kernel runs neither. Override `row_loss`, or subclass `keras.losses.Loss`."
             )
 
-    @tracing.plain_python
-    def __call__(
-        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
-    ) -> tf.Tensor:
+    @xp.plain_python
+    def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array | None = None) -> Array:
         # Keras 3's own `__call__` casts `y_true` to float32, which merges ids above 2**24.
         mask = internals.keras_mask(y_pred)
-        if type(self).call is RowLoss.call and tf.convert_to_tensor(y_pred).shape.rank == 3:
-            value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
-        else:
-            losses, checks = self.call(y_true, y_pred), check.Checks()
-            weights = common.row_weights(checks, sample_weight, check.size(losses), losses.dtype)
-            if mask is not None:
-                mask = common.row_weights(checks, mask, check.size(losses), losses.dtype)
-            weights = reduction.scaled_weights(checks.or_nan(weights), self.reduction, mask)
-            value = reduction.reduced(losses, weights, self.reduction)
+        with xp.beside(y_pred):
+            if type(self).call is RowLoss.call and len(xp.shape(xp.asarray(y_pred)) or ()) == 3:
+                value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
+            else:
+                value = self._reduced(self.call(y_true, y_pred), sample_weight, mask)
         is_mean = self.reduction not in ("none", "sum")
         return (
             value * replicas.count()
@@ -153,38 +164,42 @@ class RowLoss(tf.keras.losses.Loss):
             else value
         )
 
-    @tracing.plain_python
-    def call(self, y_true: TensorLike, y_pred: TensorLike) -> tf.Tensor:
+    @xp.plain_python
+    def call(self, y_true: Array, y_pred: Array) -> Array:
         """The [B] row losses."""
-        y_pred, checks, formula = targets.predictions(y_pred), check.Checks(), self.as_formula()
-        if y_pred.shape.rank == 3:
+        y_pred, formula = targets.predictions(y_pred), self._formula()
+        if xp.rank(y_pred) == 3:
             return self._on_embeddings(y_true, y_pred, None, None, "none")
         given = targets.labelled(
-            checks,
             y_true,
             y_pred,
             temperature=self._held.temperature,
-            frequency=self._held.frequency,
+            frequency=in_batch_estimator(self._held.frequency),
             takes_several=formula.positive_temperature is not None,
         )
-        return checks.or_nan(dense.row_losses(formula, given))
+        return dense.row_losses(formula, given)
+
+    def _reduced(self, losses: Array, sample_weight: Array | None, mask: Array | None) -> Array:
+        checks, sizes = Checks(), (xp.size(losses), xp.dtype(losses))
+        weights = common.row_weights(checks, sample_weight, *sizes)
+        counts = None if mask is None else common.row_weights(checks, mask, *sizes)
+        return reduction.of(self.reduction, checks.or_nan(weights), counts, replicas.divisor)(
+            losses
+        )
 
     def _on_embeddings(
         self,
-        y_true: TensorLike,
-        y_pred: TensorLike,
-        sample_weight: TensorLike | None,
-        mask: tf.Tensor | None,
+        y_true: Array,
+        y_pred: Array,
+        sample_weight: Array | None,
+        mask: Array | None,
         kind: str,
-    ) -> tf.Tensor:
+    ) -> Array:
         arguments = targets.stacked(y_true, targets.predictions(y_pred), sample_weight, mask)
-        options = Options()
-        batch = embeddings.read(
-            arguments, options, self._held.temperature, self._held.frequency
-        ).batch
-        return (
-            Step(self.as_formula(), batch, pool.gathered(batch, False), options).losses(kind).value
-        )
+        options, frequency = Options(), in_batch_estimator(self._held.frequency)
+        batch = embeddings.read(arguments, options, self._held.temperature, frequency).batch
+        step = run.step(self._formula(), batch, Pool.of(batch), options)
+        return run.losses(step, batch, kind).value
 
     def get_config(self) -> dict[str, Any]:
         frequency = base.serialize(self._held.frequency)
@@ -220,11 +235,11 @@ class LogQSoftmax(RowLoss):
 
     _default_name = "log_q_softmax"
 
-    def row_loss(self, rows: Rows) -> tf.Tensor:
-        return tf.nn.softplus(rows.log_sum + rows.log_q - rows.positive)
+    def row_loss(self, rows: Rows) -> Array:
+        return xp.softplus(rows.log_sum + rows.log_q - rows.positive)
 
     def _described(self, formula: Formula) -> Formula:
-        return dataclasses.replace(formula, rival=lambda rows: rows.positive - rows.log_q)
+        return dataclasses.replace(formula, midpoint=lambda rows: rows.positive - rows.log_q)
 
 
 @base.registered
@@ -240,7 +255,7 @@ class NoPositiveSoftmax(RowLoss):
 
     _default_name = "no_positive_softmax"
 
-    def row_loss(self, rows: Rows) -> tf.Tensor:
+    def row_loss(self, rows: Rows) -> Array:
         return rows.log_sum - rows.log_count - rows.positive
 
     def _described(self, formula: Formula) -> Formula:
@@ -262,12 +277,12 @@ class RefinedSoftmax(RowLoss):
 
     _default_name = "refined_softmax"
 
-    def row_loss(self, rows: Rows) -> tf.Tensor:
-        return tf.nn.softplus(rows.log_sum - rows.log_count - rows.positive)
+    def row_loss(self, rows: Rows) -> Array:
+        return xp.softplus(rows.log_sum - rows.log_count - rows.positive)
 
     def _described(self, formula: Formula) -> Formula:
         return dataclasses.replace(
-            formula, always_drops_hits=True, rival=lambda rows: rows.positive + rows.log_count
+            formula, always_drops_hits=True, midpoint=lambda rows: rows.positive + rows.log_count
         )
 
 
@@ -302,11 +317,11 @@ class BilateralSoftmax(RowLoss):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._t1 = check.positive_number("positive_temperature", positive_temperature)
-        self._t2 = check.positive_number("negative_temperature", negative_temperature)
-        self._w = check.positive_number("negative_weight", negative_weight)
+        self._t1 = _arguments.positive_number("positive_temperature", positive_temperature)
+        self._t2 = _arguments.positive_number("negative_temperature", negative_temperature)
+        self._w = _arguments.positive_number("negative_weight", negative_weight)
 
-    def row_loss(self, rows: Rows) -> tf.Tensor:
+    def row_loss(self, rows: Rows) -> Array:
         # Here `positive` is the soft mean under t1, and `log_sum` is over the scores divided by t2.
         return self._w * self._t2 * (rows.log_sum - rows.log_count) - rows.positive
 

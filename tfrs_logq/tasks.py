@@ -4,13 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import tensorflow as tf
-
-from tfrs_logq import losses
-from tfrs_logq._core import checks, foreign
-from tfrs_logq._core.checks import TensorLike
-from tfrs_logq._core.inputs.embeddings import Arguments
-from tfrs_logq._keras import base, corpus_metrics, internals, platform
+from tfrs_logq import _arguments, losses
+from tfrs_logq._backend import Array
+from tfrs_logq._inputs.embeddings import Arguments
+from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
+from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.layers._head import revived
@@ -41,18 +39,18 @@ class Retrieval(tfrs.tasks.Retrieval):
         match_metrics_by: How corpus metrics recognise the positive when `candidate_ids` is given:
             by "id" or by "score". "auto" goes by id unless the corpus visibly has no ids.
 
-    >>> task = Retrieval(remove_accidental_hits=True)
-    >>> round(float(task(tf.zeros([3, 8]), tf.zeros([3, 8]), candidate_ids=[4, 9, 4])), 4)
+    >>> task, zeros = Retrieval(remove_accidental_hits=True), [[0.0, 0.0]] * 3
+    >>> round(float(task(zeros, zeros, candidate_ids=[4, 9, 4])), 4)
     2.4849
     """
 
     def __init__(
         self,
-        loss: foreign.AnyLoss | None = None,
+        loss: other_losses.AnyLoss | None = None,
         metrics: Any = None,
-        batch_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
-        loss_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
-        temperature: TensorLike | None = None,
+        batch_metrics: Sequence[keras.metrics.Metric] | None = None,
+        loss_metrics: Sequence[keras.metrics.Metric] | None = None,
+        temperature: Array | None = None,
         num_hard_negatives: int | None = None,
         remove_accidental_hits: bool = False,
         name: str | None = None,
@@ -69,7 +67,7 @@ class Retrieval(tfrs.tasks.Retrieval):
         dtype = base.full_precision(dtype)
         super(tfrs.tasks.Retrieval, self).__init__(trainable, name, dtype, autocast=False)
         choices = ("auto", "id", "score")
-        self._match_metrics_by = checks.one_of("match_metrics_by", match_metrics_by, choices)
+        self._match_metrics_by = _arguments.one_of("match_metrics_by", match_metrics_by, choices)
         self._factorized_metrics = base.metric_list("metrics", metrics)
         self._batch_metrics = base.metric_list("batch_metrics", batch_metrics)
         self._make_layer = functools.partial(
@@ -99,7 +97,7 @@ class Retrieval(tfrs.tasks.Retrieval):
             super().__setattr__(f"_{name}", value)
 
     @property
-    def factorized_metrics(self) -> Sequence[tf.keras.layers.Layer]:
+    def factorized_metrics(self) -> Sequence[keras.layers.Layer]:
         """The corpus metrics. Assign one, several or None."""
         return self._factorized_metrics
 
@@ -118,22 +116,22 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     def call(
         self,
-        query_embeddings: TensorLike,
-        candidate_embeddings: TensorLike,
-        sample_weight: TensorLike | None = None,
-        candidate_sampling_probability: TensorLike | None = None,
-        candidate_ids: TensorLike | None = None,
+        query_embeddings: Array,
+        candidate_embeddings: Array,
+        sample_weight: Array | None = None,
+        candidate_sampling_probability: Array | None = None,
+        candidate_ids: Array | None = None,
         compute_metrics: bool = True,
         compute_batch_metrics: bool = True,
-        score_mask: TensorLike | None = None,
-        query_ids: TensorLike | None = None,
-        negative_embeddings: TensorLike | None = None,
-        negative_sampling_probability: TensorLike | None = None,
-        negative_ids: TensorLike | None = None,
+        score_mask: Array | None = None,
+        query_ids: Array | None = None,
+        negative_embeddings: Array | None = None,
+        negative_sampling_probability: Array | None = None,
+        negative_ids: Array | None = None,
         training: bool | None = None,
-        candidate_mask: TensorLike | None = None,
-        exclude_ids: TensorLike | None = None,
-    ) -> tf.Tensor:
+        candidate_mask: Array | None = None,
+        exclude_ids: Array | None = None,
+    ) -> Array:
         """Returns the loss and updates the metrics. See `layers.RetrievalLoss.call`.
 
         Args:
@@ -156,13 +154,16 @@ class Retrieval(tfrs.tasks.Retrieval):
             candidate_mask=candidate_mask,
             exclude_ids=exclude_ids,
         )
-        outcome = self._layer.run_step(arguments)
+        outcome = self._layer._run(arguments)
         if outcome.reading.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
             # Nested, because `compute_metrics` may be a tensor, for AutoGraph to branch on.
             if compute_metrics:
                 for metric in self._factorized_metrics:
                     corpus_metrics.update(
-                        metric, outcome.reading, self._match_metrics_by, sample_weight is not None
+                        metric,
+                        *outcome.reading[:3],
+                        match_by=self._match_metrics_by,
+                        is_weighted=sample_weight is not None,
                     )
         if self._batch_metrics:  # noqa: SIM102
             if compute_batch_metrics:

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.frequency.state import refused, unchanged
-from tfrs_logq._core.ids import as_ids
+from tfrs_logq._inputs.ids import as_ids
 from tfrs_logq.frequency import StreamingFrequency
 
 pytestmark = pytest.mark.keras2

@@ -6,8 +6,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.frequency.state import snapshot, unchanged
-from tfrs_logq._core.checks import Checks
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
+from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.sampling import MixedNegatives
 
 pytestmark = pytest.mark.keras2
@@ -20,8 +20,8 @@ MODES = {"eager": lambda f: f, "xla": lambda f: tf.function(f, jit_compile=True,
 @pytest.mark.parametrize("mode", MODES)
 def test_a_streaming_table_counts_no_padding(mode):
     padded, cut = (StreamingFrequency(64, half_life=4) for _ in range(2))
-    learn = MODES[mode](lambda ids, valid: padded.estimate(Checks(), "ids", ids, True, valid))
-    ids, valid = IDS.reshape(2, 3), VALID.reshape(2, 3)
+    learn = MODES[mode](lambda ids, valid: padded._estimate("ids", ids, True, valid))
+    ids, valid = IDS, VALID
     for mask in (valid & False, valid, ~valid, valid & False):
         q = learn(tf.constant(ids), tf.constant(mask)).numpy()
         assert np.isfinite(q).all()
@@ -38,10 +38,14 @@ def test_a_sampler_draws_as_without_padding(mode, streaming):
         return MixedNegatives(table, 5, seed=0, catalogue=[1, 2, 3, 4] if streaming else None)
 
     padded, cut = sampler(), sampler()
-    draw = MODES[mode](lambda ids, valid: padded.draw(Checks(), "ids", ids, True, valid))
-    floats = tf.constant(np.where(VALID, IDS, np.nan), tf.float32)
+
+    def draw_padded(ids, valid):
+        drawn = padded._draw("ids", ids)
+        return drawn[0], padded._probabilities("ids", drawn, True, tf.pad(valid, [[0, 5]]))
+
+    draw = MODES[mode](draw_padded)
     for valid in (VALID & False, VALID):
-        ids, q = draw(floats, tf.constant(valid))
+        ids, q = draw(tf.constant(IDS), tf.constant(valid))
         expected_ids, expected_q = cut(IDS[valid], training=True)
         kept = np.append(valid, [True] * 5)
         assert np.isfinite(q).all()
@@ -52,10 +56,11 @@ def test_a_sampler_draws_as_without_padding(mode, streaming):
 def test_a_failed_check_of_the_caller_holds_back_the_counts():
     table = StreamingFrequency(8)
 
-    def learn(is_sound):
-        checks = Checks()
-        checks.require(is_sound, "unsound")
-        return table.estimate(checks, "ids", tf.constant(IDS), True, tf.constant(VALID))
+    layer = RetrievalLoss(frequency=table)
+
+    def learn(mask):
+        zeros = tf.zeros([6, 2])
+        return layer(zeros, zeros, candidate_ids=IDS, candidate_mask=mask, training=True)
 
     with unchanged(table):
-        assert np.isnan(MODES["xla"](learn)(tf.constant(False))).all()
+        assert np.isnan(MODES["xla"](learn)(tf.constant(2 * VALID)))

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrs_logq._core.checks import Checks
+from tfrs_logq._inputs.warnings import sampler_mode
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.sampling import MixedNegatives
-from tfrs_logq.sampling._mixed import sampler_mode
 
 pytestmark = pytest.mark.filterwarnings("error:.*Frequency")
 
@@ -37,7 +36,7 @@ def test_mostly_unknown_ids_warn_once():
     for sound in (IDS, IDS + 32, [100, 101, 102], [0] * 64):
         table(sound)
     table(IDS + 100, training=False)
-    table.estimate(Checks(), "ids", tf.constant(IDS + 60), None, tf.constant(IDS < 4))
+    table._estimate("ids", tf.constant(IDS + 60), None, tf.constant(IDS < 4))
     with warns_once(UNKNOWN):
         table(IDS + 48), table(IDS + 100)
 

@@ -6,7 +6,9 @@ import tensorflow as tf
 from tensorflow.python.distribute.ps_values import CachingVariable
 
 from tests.workflows.toy import IS_KERAS_3, keras
+from tfrs_logq import _callers
 from tfrs_logq._keras import base, internals
+from tfrs_logq._tensorflow import context, launch, variables
 
 X = np.ones((2, 1), np.float32)
 
@@ -40,16 +42,8 @@ def fit(model, **arguments):
     return model
 
 
-def test_is_taped_knows_what_a_tape_watches():
-    watched, other = tf.ones(1), tf.ones(1)
-    with tf.GradientTape() as tape:
-        tape.watch(watched)
-        assert internals.is_taped(other, 2 * watched) and not internals.is_taped(other)
-    assert not internals.is_taped(watched)
-
-
 def test_a_tape_is_recording_in_fit_but_not_in_evaluate():
-    model = built(internals.tape_is_recording)
+    model = built(context.may_be_training)
     model.evaluate(X, X, verbose=0)
     assert model.answers() == {False}
     assert True in fit(model).answers()
@@ -60,7 +54,7 @@ def test_keras_names_the_graph_of_a_functional_call():
 
     class Layer(keras.layers.Layer):
         def call(self, x):
-            answers.append(internals.only_infers_shapes())
+            answers.append(context.only_infers_shapes())
             return x
 
     Layer()(keras.Input((1,)))
@@ -68,37 +62,41 @@ def test_keras_names_the_graph_of_a_functional_call():
 
 
 def test_keras_names_the_graph_in_which_it_rebuilds_a_model():
-    model = Probe(internals.only_infers_shapes)
+    model = Probe(context.only_infers_shapes)
     model.build_from_config({"input_shape": (2, 1)})
     assert model.answers() == {True}
 
 
 @pytest.mark.parametrize(
-    "question",
-    ["only_infers_shapes", "is_exporting", "traces_concrete_function", "traces_dataset_function"],
+    "ask",
+    [
+        context.only_infers_shapes,
+        context.is_exporting,
+        _callers.is_concrete_function,
+        _callers.is_dataset_function,
+    ],
 )
-def test_a_training_step_is_none_of_the_special_graphs(question):
-    ask = getattr(internals, question)
+def test_a_training_step_is_none_of_the_special_graphs(ask):
     assert not ask()
-    model = fit(built(lambda: ask() if internals.tape_is_recording() else False))
+    model = fit(built(lambda: ask() if context.may_be_training() else False))
     assert model.answers() == {False}
 
 
 @pytest.mark.parametrize("way", ["export", "saved_model"])
 def test_exporting_can_be_told(way, tmp_path):
-    model = built(internals.is_exporting)
+    model = built(context.is_exporting)
     model.export(str(tmp_path)) if way == "export" else tf.saved_model.save(model, str(tmp_path))
     assert model.answers() == {True}
 
 
 def test_a_request_for_a_concrete_function_is_on_the_stack():
-    model = built(internals.traces_concrete_function)
+    model = built(_callers.is_concrete_function)
     tf.function(model).get_concrete_function(X)
     assert model.answers() == {True}
 
 
 def test_a_dataset_function_is_on_the_stack():
-    model = built(internals.traces_dataset_function)
+    model = built(_callers.is_dataset_function)
     tf.data.Dataset.from_tensors(X).map(model)
     assert model.answers() == {True}
 
@@ -108,7 +106,7 @@ def test_the_state_tree_methods_are_on_the_stack_when_they_list_variables():
     class Listed(keras.layers.Layer):
         @property
         def variables(self):
-            answers.append(internals.serves_state_tree())
+            answers.append(_callers.is_state_tree())
             return []
 
     answers, model = [], Probe(bool)
@@ -124,7 +122,7 @@ def test_a_variable_takes_a_copy_of_its_handle():
     """`tests/distribute/test_parameter_server.py` shows that workers then survive."""
     variable = tf.Variable([1], shape=[None])
     before = variable.handle
-    internals.hide_shape_from_workers(CachingVariable(variable))
+    variables.hide_shape_from_workers(CachingVariable(variable))
     variable.assign([1, 2])
     assert variable.handle is not before
     assert tf.function(lambda: variable + 0, autograph=False)().numpy().tolist() == [1, 2]
@@ -203,7 +201,7 @@ def test_a_size_that_depends_on_data_has_a_static_bound():
     @tf.function(jit_compile=True)
     def sizes(values):
         kept = tf.boolean_mask(values, values > 0)
-        return tf.size(kept), tf.size(internals.without_dynamic_size(kept, 0))
+        return tf.size(kept), tf.size(launch.without_dynamic_size(kept, 0))
 
     assert list(map(int, sizes(tf.constant([1, 0, 2, 0, 0])))) == [2, 5]
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.workflows.toy import keras
-from tfrs_logq._core.notices import Notices
+from tfrs_logq._inputs.warnings import WarnOnce
 
 pytestmark = pytest.mark.filterwarnings("error:negative")
 
@@ -18,7 +18,7 @@ GOOD, BAD = np.ones((2, 1), np.float32), -np.ones((2, 1), np.float32)
 class Watchful(keras.Model):
     def __init__(self):
         super().__init__()
-        self.dense, self.notices = keras.layers.Dense(1), Notices()
+        self.dense, self.notices = keras.layers.Dense(1), WarnOnce()
 
     def call(self, x):
         self.notices.warn(tf.reduce_any(x < 0), "negative")
@@ -39,7 +39,7 @@ def test_fit_warns_once_for_each_owner(eagerly):
 
 
 def test_a_known_condition_warns_in_any_graph_and_copies_remember():
-    notices = Notices()
+    notices = WarnOnce()
     notices.warn(False, "negative")
     with pytest.warns(UserWarning, match="negative"):
         tf.function(lambda: notices.warn(True, "negative"), jit_compile=True)()
@@ -49,7 +49,7 @@ def test_a_known_condition_warns_in_any_graph_and_copies_remember():
 
 
 def test_graphs_that_python_cannot_follow_get_no_callback(tmp_path):
-    notices = Notices()
+    notices = WarnOnce()
 
     def step(x):
         with tf.GradientTape():

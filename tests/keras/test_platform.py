@@ -27,8 +27,8 @@ FIX = f'pip install "tf-keras=={SERIES}.\\*"'
     ],
 )
 def test_another_back_end_is_refused_on_construction(make, monkeypatch):
-    monkeypatch.setattr(tf.keras.backend, "backend", lambda: "jax")
-    with pytest.raises(RuntimeError, match=r"got 'jax'.*KERAS_BACKEND\"\] = \"tensorflow\""):
+    monkeypatch.setattr(tf.keras.backend, "backend", lambda: "numpy")
+    with pytest.raises(RuntimeError, match=r"got 'numpy'.*KERAS_BACKEND\"\] = \"tensorflow\""):
         make()
 
 

@@ -1,14 +1,11 @@
-"""The typed records that `inputs` makes and every later room reads."""
+"""The records that the core takes."""
 
 import dataclasses
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
-import tensorflow as tf
-
-from tfrs_logq._core import scoring, tracing
-from tfrs_logq._core.checks import Size, same, size
-
-IdLists: TypeAlias = tf.Tensor | tf.RaggedTensor
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array, Size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,51 +20,79 @@ class Options:
 class Candidates(NamedTuple):
     """C columns, the positives first."""
 
-    table: tf.Tensor  # [C, D], or [U, D] with `table_rows`
-    log_q: tf.Tensor  # [C]; +inf marks a slot that was never drawn: padding, or a queue's gap
-    keys: tf.Tensor | None = None  # [C]
-    is_barred: tf.Tensor | None = None  # [C]: drawn, and yet nobody's negative
-    table_rows: tf.Tensor | None = None  # [C]
+    table: Array  # [C, D], or [U, D] with `table_rows`
+    log_q: Array  # [C]; +inf marks a slot that was never drawn: padding, or a queue's gap
+    keys: Array | None = None  # [C] integers that stand for the ids
+    is_barred: Array | None = None  # [C]: drawn, and yet nobody's negative
+    table_rows: Array | None = None  # [C]
 
-    def embeddings(self, first: Size = 0, count: Size | None = None) -> tf.Tensor:
-        """Those of `count` columns from `first` on, or of all the rest."""
-        total = size(self.log_q)
-        is_all = same(first, 0) is True and (count is None or same(count, total) is True)
-        if is_all and self.table_rows is None:
-            return self.table
-        count = total - first if count is None else count
-        if self.table_rows is not None:
-            return scoring.dense_gather(
-                self.table, tf.gather(self.table_rows, first + tf.range(count))
-            )
-        if tracing.under_xla() and tf.is_tensor(first):
-            # XLA gets a slice's gradient wrong where its start depends on data.
-            return scoring.dense_gather(self.table, first + tf.range(count))
-        # The gradient of `table[first:][:count]` takes several times as long.
-        return tf.slice(self.table, [first, 0], [count, size(self.table, 1)])
+    def embeddings(self, positions: Array | None = None) -> Array:
+        """Those of all the columns, or of these."""
+        rows = self.table_rows
+        if positions is not None:
+            rows = positions if rows is None else xp.take(rows, positions)
+        return self.table if rows is None else xp.lookup(self.table, rows)
+
+    def positives(self, count: Size) -> Array:
+        """The embeddings of the first `count` columns."""
+        if self.table_rows is None:
+            return xp.first(self.table, count)
+        return xp.lookup(self.table, xp.first(self.table_rows, count))
 
 
 class OwnNegatives(NamedTuple):
     """K negatives for each row."""
 
-    embeddings: tf.Tensor  # [B, K, D]
-    log_q: tf.Tensor  # [B, K]
-    keys: tf.Tensor | None  # [B, K]
+    embeddings: Array  # [B, K, D]
+    log_q: Array  # [B, K]; +inf for a slot that was never drawn
+    keys: Array | None  # [B, K]
+
+
+class KeyLists(NamedTuple):
+    """N lists of keys."""
+
+    keys: Array  # [N, L], or [M] with `index`
+    index: Array | None = None  # [N, L] positions in `keys`; M for an empty slot
+
+    def mapped(self, function: Callable[[Array], Array], filler: int) -> Array:
+        """[N, L]: `function` of each key, which it gets as one vector."""
+        if self.index is not None:
+            return xp.take(xp.pad(function(self.keys), xp.size(self.keys) + 1, filler), self.index)
+        count, length = xp.size(self.keys), xp.size(self.keys, 1)
+        return xp.reshape(function(xp.reshape(self.keys, [count * length])), [count, length])
 
 
 class Batch(NamedTuple):
     """B checked rows. Padded slots hold harmless values."""
 
-    queries: tf.Tensor  # [B, D] or [B, H, D], divided by the temperature
+    queries: Array  # [B, D] or [B, H, D], divided by the temperature
     candidates: Candidates
-    weights: tf.Tensor  # [B]; NaN if a check failed where it could not raise
-    is_weighted: bool = True
-    is_real: tf.Tensor | None = None  # [B]: false for padding
-    query_keys: tf.Tensor | None = None  # [B]
-    mask: tf.Tensor | None = None  # [B or 1, C or 1], over the columns of all replicas
+    weights: Array  # [B]; NaN if a check failed where it could not raise
+    is_real: Array | None = None  # [B]: false for padding
+    query_keys: Array | None = None  # [B]
+    mask: Array | None = None  # [B or 1, C or 1], over the columns of all replicas
     negatives: OwnNegatives | None = None
     # Keys that are never negatives: one list of each for every query, or as in `list_of_row`.
-    excluded: tuple[IdLists, ...] = ()
-    list_of_row: tf.Tensor | None = None  # [B]
+    excluded: tuple[KeyLists, ...] = ()
+    list_of_row: Array | None = None  # [B]
     # Where `queries` has each query once. Its rows must have the same negatives.
-    query_of_row: tf.Tensor | None = None  # [B]
+    query_of_row: Array | None = None  # [B]
+
+
+class Pool(NamedTuple):
+    """What the rows are scored against: all replicas' positives, then their extra candidates."""
+
+    candidates: Candidates
+    num_positives: Size
+    own_columns: Array  # [B]: where this replica's positives are
+    # Turns a value for each of this replica's rows into one for each of the pool's positives.
+    of_all_rows: Callable[[Array], Array] = lambda per_row: per_row
+
+    @staticmethod
+    def of(batch: Batch) -> "Pool":
+        """On one replica."""
+        num_rows = xp.size(batch.weights)
+        return Pool(batch.candidates, num_rows, xp.arange(num_rows))
+
+    def at_own(self, per_column: Array) -> Array:
+        return xp.take(per_column, self.own_columns)

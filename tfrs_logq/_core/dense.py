@@ -3,89 +3,88 @@
 import math
 from typing import NamedTuple
 
-import tensorflow as tf
+import numpy as np
 
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring, selection
-from tfrs_logq._core.batch import Batch, Options
+from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
-from tfrs_logq._core.inputs.targets import Labelled
-from tfrs_logq._core.pool import Pool
+from tfrs_logq._core.selection import Selection
 
 # How TFRS marks a dropped score. Other losses and metrics expect a finite number.
-DROPPED = tf.float32.min / 100
+DROPPED = float(np.finfo(np.float32).min / 100)
 
 
 class Matrix(NamedTuple):
-    """What `tfrs.tasks.Retrieval` gives its loss, with any padding cut out."""
+    """What `tfrs.tasks.Retrieval` gives its loss."""
 
-    labels: tf.Tensor  # [B, C], 0 or 1
-    scores: tf.Tensor  # [B, C], corrected
-    is_kept: tf.Tensor  # [B, C]
-    weights: tf.Tensor  # [B]
-    rows: tf.Tensor | None  # where these rows stand among the padded ones
+    labels: Array  # [B, C], 0 or 1
+    scores: Array  # [B, C], corrected
+    is_kept: Array  # [B, C]
+    weights: Array  # [B]
 
 
-def matrix(batch: Batch, pool: Pool, options: Options) -> Matrix:
-    """Per-query negatives are the last columns."""
-    candidates, weights = pool.candidates, batch.weights
+class Labelled(NamedTuple):
+    """What a Keras loss is given."""
+
+    scores: Array  # [B, C], not yet corrected
+    is_dropped: Array  # [B, C]
+    labels: Array  # [B, C] booleans
+    selection: Selection
+
+
+def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = None) -> Matrix:
+    """Over these shared `columns`, or all. Per-query negatives come last."""
+    candidates = pool.candidates
     scores = scoring.best_head(scoring.shared_products(batch.queries, candidates.embeddings()))
-    labels = tf.equal(pool.own_columns[:, None], tf.range(tf.shape(scores)[1]))
+    labels = xp.equal(xp.expand_dims(pool.own_columns, 1), xp.arange(xp.size(scores, 1)))
     as_positive = scores - candidates.log_q
     has_positive = selection.has_positive(batch, pool)
     if has_positive is not None:
-        as_positive = logspace.without(as_positive, ~has_positive[:, None])
-    scores = tf.where(labels, as_positive, selection.select(batch, pool, options).logits(scores))
-    if batch.mask is not None and batch.mask.shape[1] == 1:
-        scores = logspace.without(scores, ~batch.mask)
-    if batch.is_real is not None:
-        drawn = _positions(tf.not_equal(candidates.log_q, math.inf))
-        scores, labels = (tf.gather(part, drawn, axis=1) for part in (scores, labels))
+        as_positive = logspace.only(xp.expand_dims(has_positive, 1), as_positive)
+    as_negative = selection.select(batch, pool, options).logits(xp.copy(scores))
+    scores = xp.where(labels, as_positive, as_negative)
+    if batch.mask is not None and selection.masks_whole_rows(batch.mask):
+        scores = logspace.only(batch.mask, scores)
+    if columns is not None:
+        scores, labels = (xp.take(part, columns, 1) for part in (scores, labels))
     if options.num_hardest is not None:
-        positive_first = tf.where(labels, tf.constant(math.inf, scores.dtype), scores)
-        _, kept = selection.hardest(positive_first, options.num_hardest + 1)
-        scores, labels = (tf.gather(part, kept, batch_dims=1) for part in (scores, labels))
+        count = xp.minimum(min(options.num_hardest, 2**30) + 1, xp.size(scores, 1))
+        _, kept = xp.top_k(xp.where(~labels, scores, math.inf), count)
+        scores, labels = (xp.take_per_row(part, kept) for part in (scores, labels))
     if batch.negatives is not None:
         own = scoring.best_head(scoring.own_products(batch.queries, batch.negatives.embeddings))
-        scores = tf.concat([scores, own + selection.own_negative_bias(batch, options)], 1)
-        labels = tf.concat([labels, tf.zeros_like(own, tf.bool)], 1)
-    rows = None if batch.is_real is None else _positions(batch.is_real)
-    if rows is not None:
-        scores, weights = scoring.dense_gather(scores, rows), scoring.dense_gather(weights, rows)
-        labels = tf.gather(labels, rows)
-    is_kept = tf.not_equal(scores, -math.inf)
-    scores = tf.where(is_kept, scores, tf.constant(DROPPED, scores.dtype))
-    return Matrix(tf.cast(labels, scores.dtype), scores, is_kept, weights, rows)
+        scores = xp.concat([scores, own + selection.own_negative_bias(batch, options)], 1)
+        labels = xp.pad(labels, xp.size(scores, 1), False, 1)
+    is_kept = logspace.is_kept(scores)
+    labels = xp.cast(labels, xp.dtype(scores))
+    return Matrix(labels, xp.where(is_kept, scores, DROPPED), is_kept, batch.weights)
 
 
-def _positions(flags: tf.Tensor) -> tf.Tensor:
-    return tf.where(flags)[:, 0]
-
-
-def row_losses(formula: Formula, given: Labelled) -> tf.Tensor:
+def row_losses(formula: Formula, given: Labelled) -> Array:
     """`formula` on a given score matrix."""
-    scores, labels, rules = given.scores, given.labels, given.selection
-    is_dropped = given.untempered < DROPPED / 2
-    is_broken = tf.reduce_any(tf.math.is_nan(scores), 1)
-    scores = logspace.or_zero(~is_dropped, scores)
+    scores, is_dropped, labels, rules = given
+    dtype, is_sound = xp.dtype(scores), ~xp.any(xp.isnan(scores), 1)
+    scores = xp.where(~is_dropped, scores, 0)
     positives = labels & ~is_dropped
 
-    def row_sum(values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(values, 1, keepdims=True)
+    def row_sum(values: Array) -> Array:
+        return xp.expand_dims(xp.sum(values, 1), 1)
 
-    def row_max(values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(values, 1, keepdims=True)
+    def row_max(values: Array) -> Array:
+        return xp.expand_dims(xp.max(values, 1), 1)
 
     if formula.positive_temperature is None:
-        positive = row_sum(logspace.or_zero(positives, scores))
+        positive = row_sum(xp.where(positives, scores, 0))
     else:
         temperature = formula.positive_temperature
         positive = logspace.soft_mean(scores, positives, temperature, row_max, row_sum)
-    logits = rules.logits(scoring.tempered(scores, formula.negative_temperature))
+    logits = rules.logits(xp.copy(scoring.tempered(scores, formula.negative_temperature)))
     rows = Rows(
-        positive=positive[:, 0],
-        log_sum=logspace.log_sum_exp(logspace.without(logits, labels | is_dropped)),
-        log_q=tf.linalg.matvec(tf.cast(labels, scores.dtype), -rules.columns.bias),
-        log_count=logspace.log_count(tf.reduce_sum(tf.cast(~labels, tf.int32), 1), scores.dtype),
+        positive=xp.reshape(positive, [-1]),
+        log_sum=logspace.log_sum_exp(logspace.only(~(labels | is_dropped), logits)),
+        log_q=-xp.sum(xp.cast(labels, dtype) * rules.columns.bias, 1),
+        log_count=logspace.log_count(xp.sum(xp.cast(~labels, "int32"), 1), dtype),
     )
-    losses = formula.losses(rows, tf.reduce_any(positives, 1))
-    return tf.where(is_broken, tf.constant(math.nan, losses.dtype), losses)
+    return xp.where(is_sound, formula.losses(rows, xp.any(positives, 1)), math.nan)

@@ -3,60 +3,75 @@
 import math
 from collections.abc import Callable
 
-import tensorflow as tf
+import numpy as np
 
-Reducer = Callable[[tf.Tensor], tf.Tensor]
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 
-
-def without(values: tf.Tensor, dropped: tf.Tensor) -> tf.Tensor:
-    """`values` with the `dropped` entries at -inf."""
-    return tf.where(dropped, tf.constant(-math.inf, values.dtype), values)
+Reducer = Callable[[Array], Array]
 
 
-def or_zero(condition: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """`values` where `condition` holds. It may have fewer axes, and spans the first ones."""
-    extra = values.shape.rank - condition.shape.rank
-    if extra:
-        condition = condition[(..., *[None] * extra)]
-    return tf.where(condition, values, tf.constant(0, values.dtype))
+def per_row(values: Array, like: Array) -> Array:
+    """`values`, which span the first axes of `like`, made to broadcast against it."""
+    for axis in range(xp.rank(values), xp.rank(like)):
+        values = xp.expand_dims(values, axis)
+    return values
 
 
-def top(logits: tf.Tensor) -> tf.Tensor:
-    """A finite shift that keeps the exponentials along the last axis in range."""
-    return tf.maximum(tf.stop_gradient(tf.reduce_max(logits, -1)), logits.dtype.min)
+def only(kept: Array, values: Array) -> Array:
+    """`values`, with -inf where they are not `kept`."""
+    return xp.where(kept, values, -math.inf)
 
 
-def log_sum_exp(logits: tf.Tensor) -> tf.Tensor:
+def is_kept(values: Array) -> Array:
+    return xp.not_equal(values, -math.inf)
+
+
+def or_zero(condition: Array, values: Array) -> Array:
+    """`values` where `condition`, which spans their first axes, holds."""
+    return xp.where(per_row(condition, values), values, 0)
+
+
+def lowest(x: Array) -> float:
+    return float(np.finfo(xp.dtype(x)).min)
+
+
+def shift(logits: Array) -> Array:
+    """A finite number for each row that keeps its exponentials in range."""
+    return xp.maximum(xp.max(logits, -1), lowest(logits))
+
+
+def log_sum_exp(logits: Array) -> Array:
     """Over the last axis. A row of -inf gives -inf, and a gradient of 0 in place of NaN."""
-    shift = top(logits)
-    total = tf.reduce_sum(tf.exp(logits - shift[..., None]), -1)
-    empty = tf.equal(total, 0)
-    return without(shift + tf.math.log(tf.where(empty, tf.ones_like(total), total)), empty)
+    top = xp.stop_gradient(shift(logits))
+    total = xp.sum(xp.exp(logits - xp.expand_dims(top, -1)), -1)
+    has_any = xp.not_equal(total, 0)
+    return only(has_any, top + xp.log(xp.where(has_any, total, 1)))
 
 
-def log_add_exp(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    return log_sum_exp(tf.stack([a, b], -1))
+def log_add_exp(a: Array, b: Array) -> Array:
+    return log_sum_exp(xp.concat([xp.expand_dims(a, -1), xp.expand_dims(b, -1)], -1))
 
 
-def share(log_part: tf.Tensor, log_rest: tf.Tensor) -> tf.Tensor:
+def share(log_part: Array, log_rest: Array) -> Array:
     """`part / (part + rest)`, and 0 for an empty part."""
-    return or_zero(tf.not_equal(log_part, -math.inf), tf.sigmoid(log_part - log_rest))
+    return xp.where(is_kept(log_part), xp.sigmoid(log_part - log_rest), 0)
 
 
-def log_count(count: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def log_count(count: Array, dtype: str) -> Array:
     """`log n`, kept finite at 0, where the row has no negatives and so no loss."""
-    return tf.math.log(tf.cast(tf.maximum(count, 1), dtype))
+    return xp.log(xp.cast(xp.maximum(count, 1), dtype))
 
 
 def soft_mean(
-    scores: tf.Tensor, kept: tf.Tensor, temperature: float, group_max: Reducer, group_sum: Reducer
-) -> tf.Tensor:
+    scores: Array, kept: Array, temperature: float, group_max: Reducer, group_sum: Reducer
+) -> Array:
     """`t * log mean exp(score / t)` over each group's kept scores; 0 for an empty group.
 
     The reducers give each entry its group's result, in a shape that broadcasts against `scores`.
     """
-    count = group_sum(tf.cast(kept, scores.dtype))
-    best = or_zero(count > 0, tf.stop_gradient(group_max(without(scores, ~kept))))
+    count = group_sum(xp.cast(kept, xp.dtype(scores)))
+    best = or_zero(count > 0, group_max(only(kept, xp.stop_gradient(scores))))
     # `expm1` and `log1p` keep the digits that a large temperature would round away.
-    mean = group_sum(tf.math.expm1(or_zero(kept, scores - best) / temperature))
-    return best + temperature * tf.math.log1p(mean / tf.maximum(count, 1))
+    mean = group_sum(xp.expm1(or_zero(kept, scores - best) / temperature))
+    return best + temperature * xp.log1p(mean / xp.maximum(count, 1))

@@ -1,30 +1,33 @@
 """Keras's reductions, as a weight for each row."""
 
-import tensorflow as tf
+from collections.abc import Callable
+from typing import NamedTuple
 
-from tfrs_logq._core import replicas
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 
 
-def scaled_weights(weights: tf.Tensor, reduction: str, counts: tf.Tensor | None) -> tf.Tensor:
-    """`weights`, divided so that the replicas' weighted sums add up to the reduced loss.
+class Reduction(NamedTuple):
+    weights: Array  # [B]
+    is_summed: bool
 
-    `counts` is 0 or false for rows that are left out, even of a mean's divisor.
+    def __call__(self, losses: Array) -> Array:
+        return xp.sum(self.weights * losses) if self.is_summed else self.weights * losses
+
+
+def of(
+    kind: str, weights: Array, counts: Array | None, total: Callable[[Array], Array]
+) -> Reduction:
+    """`counts` is 0 or false for rows that are left out, even of a mean's divisor.
+
+    `total` adds the divisor up over the replicas whose results will be added.
     """
     if counts is not None:
-        counts = tf.cast(counts, weights.dtype)
-        weights *= counts
-    if reduction in ("none", "sum"):
-        return weights
-    if reduction == "mean_with_sample_weight":
+        counts = xp.cast(counts, xp.dtype(weights))
+        weights = weights * counts
+    if kind in ("none", "sum"):
+        return Reduction(weights, kind == "sum")
+    if kind == "mean_with_sample_weight":
         counts = weights
-    elif counts is None:
-        counts = tf.ones_like(weights)
-    return tf.math.divide_no_nan(weights, replicas.total(tf.reduce_sum(counts)))
-
-
-def is_summed(reduction: str) -> bool:
-    return reduction != "none"
-
-
-def reduced(losses: tf.Tensor, scaled: tf.Tensor, reduction: str) -> tf.Tensor:
-    return tf.reduce_sum(scaled * losses) if is_summed(reduction) else scaled * losses
+    divisor = xp.cast(xp.size(weights), xp.dtype(weights)) if counts is None else xp.sum(counts)
+    return Reduction(xp.divide_or_zero(weights, total(divisor)), True)

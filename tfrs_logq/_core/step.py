@@ -3,149 +3,141 @@
 import math
 from typing import NamedTuple
 
-import tensorflow as tf
-
-from tfrs_logq._core import forecast, ids, logspace, reduction, scoring, selection, tracing
-from tfrs_logq._core import pool as pools
-from tfrs_logq._core.batch import Batch, Options
-from tfrs_logq._core.checks import size
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._core import logspace, scoring, selection, slopes
+from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
-from tfrs_logq._core.kernel import differentiable, solving, tile
-from tfrs_logq._core.kernel.records import Forecast, Problem, Want
-from tfrs_logq._keras import internals
+from tfrs_logq._core.kernel import blocks, gradients
+from tfrs_logq._core.kernel.records import Kernel, Plan, Problem, Slope
+from tfrs_logq._core.reduction import Reduction
 
 
 class Losses(NamedTuple):
-    value: tf.Tensor  # weighted and reduced
-    rows: tf.Tensor  # [B], unweighted and without gradients
+    value: Array  # weighted and reduced
+    rows: Array  # [B], unweighted and without gradients
 
 
 class Step:
-    @tracing.plain_python
-    def __init__(self, formula: Formula, batch: Batch, pool: pools.Pool, options: Options) -> None:
+    def __init__(
+        self, formula: Formula, batch: Batch, pool: Pool, options: Options, kernel: Kernel
+    ) -> None:
         self._formula, self._batch, self._pool, self._options = formula, batch, pool, options
-        self._merges = options.merge_duplicates is not False
-        self._groups = None
+        self._kernel, self._groups = kernel, None
         if formula.positive_temperature is not None and batch.query_keys is not None:
-            self._groups = ids.codes(pool.of_all_rows(batch.query_keys))
+            self._groups = xp.codes(pool.of_all_rows(batch.query_keys))
         self._has_positive = selection.has_positive(batch, pool)
         self._problem = self._shared_negatives()
+        self._plan = Plan.of(self._problem, options)
 
-    @tracing.plain_python
-    def losses(self, kind: str) -> Losses:
-        """`kind` is a Keras reduction."""
-        batch, pool = self._batch, self._pool
-        weights = reduction.scaled_weights(batch.weights, kind, batch.is_real)
-        count = selection.num_drawn(batch, pool, self._options, self._groups)
-        positive = self._positives()
+    def losses(self, reduce: Reduction) -> Losses:
+        batch = self._batch
+        positive, num_rows = self._positives(), xp.size(batch.weights)
+        count = selection.num_drawn(batch, self._pool, self._options, self._groups)
+        log_q = xp.first(batch.candidates.log_q, num_rows)
         rows = Rows(
             positive=positive,
             log_sum=positive,  # until the kernel has found it
-            log_q=pool.at_own(pool.candidates.log_q),
-            log_count=tf.broadcast_to(logspace.log_count(count, weights.dtype), tf.shape(weights)),
+            log_q=log_q if batch.is_real is None else xp.where(batch.is_real, log_q, 0),
+            log_count=xp.broadcast_to(logspace.log_count(count, xp.dtype(positive)), [num_rows]),
         )
-        if batch.is_real is not None:
-            rows = rows._replace(log_q=logspace.or_zero(batch.is_real, rows.log_q))
-        own = self._own_log_sum()
-        expected = self._forecast(rows, weights, own) if reduction.is_summed(kind) else None
-        log_sum = self._per_row(differentiable.log_sum(self._problem, expected, self._merges))
-        if own is not None:
-            log_sum = logspace.log_add_exp(log_sum, own)
+        own = None if batch.negatives is None else logspace.log_sum_exp(sum(self._own_negatives()))
+        slope = self._slope(rows, reduce.weights, own) if reduce.is_summed else None
+        log_sum = gradients.log_sum(self._kernel, self._problem, slope, self._plan)
+        log_sum = self._per_row(log_sum if own is None else logspace.log_add_exp(log_sum, own))
         losses = self._formula.losses(rows._replace(log_sum=log_sum), self._has_positive)
-        losses *= self._one_or_nan()
-        return Losses(reduction.reduced(losses, weights, kind), tf.stop_gradient(losses))
+        losses = losses + self._zero_or_nan()
+        return Losses(reduce(losses), xp.stop_gradient(losses))
 
-    @tracing.plain_python
-    def radii(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def radii(self) -> tuple[Array, Array]:
         """Each row's KL(worst-case weights || base weights), and whether the row has a loss."""
-        problem, negatives = tracing.constant((self._problem, self._batch.negatives))
-        sums = solving.solve(problem, None, Want.MOMENTS, self._merges).sums
-        if negatives is not None:
-            bias = selection.own_negative_bias(self._batch, self._options)
-            own, _ = tile.own(problem.queries, negatives.embeddings, bias, None, Want.MOMENTS)
-            sums = sums.joined(own)
-        sums = tracing.map_tensors(self._per_row, sums)
-        counts = tf.not_equal(sums.log_sum, -math.inf)
+        problem = xp.map_arrays(xp.stop_gradient, self._problem)
+        sums = self._kernel(problem, None, self._plan._replace(with_moments=True)).sums
+        if self._batch.negatives is not None:
+            scores, bias = map(xp.stop_gradient, self._own_negatives())
+            sums = blocks.with_moments_of(sums, scores, bias)
+        sums = xp.map_arrays(self._per_row, sums)
+        counts = logspace.is_kept(sums.log_sum)
         if self._has_positive is not None:
-            counts &= self._has_positive
-        radii = logspace.or_zero(counts, sums.mean_score - sums.log_sum + sums.log_base)
-        return tf.stop_gradient(radii), counts
+            counts = counts & self._has_positive
+        return xp.where(counts, sums.mean_score - sums.log_sum + sums.log_base, 0), counts
 
-    def _per_row(self, per_query: tf.Tensor) -> tf.Tensor:
+    def _per_row(self, per_query: Array) -> Array:
         owners = self._batch.query_of_row
-        return per_query if owners is None else scoring.dense_gather(per_query, owners)
+        return per_query if owners is None else xp.lookup(per_query, owners)
 
     def _shared_negatives(self) -> Problem:
         batch, pool, options = self._batch, self._pool, self._options
-        rules, first = selection.select(batch, pool, options, self._groups), 0
+        rules, kept = selection.select(batch, pool, options, self._groups), None
         if not options.in_batch_negatives:
-            # No row keeps these columns, so they need no products.
-            first = pool.num_positives
-            rules = rules.window(first, size(rules.columns.bias) - first)
-        limit = options.num_hardest and tf.minimum(
-            min(options.num_hardest, 2**30), size(rules.columns.bias)
-        )
+            # No row keeps the positives' columns, and there may be very many of them.
+            kept = pool.num_positives + xp.arange(xp.size(rules.columns.bias) - pool.num_positives)
+            marks = xp.map_arrays(lambda x: xp.take(x, kept), rules.columns._replace(bias=None))
+            mask = xp.map_arrays(lambda x: xp.take(x, kept, 1), rules.rows.mask)
+            rules = rules._replace(
+                rows=rules.rows._replace(mask=mask),
+                columns=marks._replace(bias=xp.lookup(rules.columns.bias, kept)),
+            )
+        hardest = options.num_hardest
         return Problem(
             scoring.tempered(batch.queries, self._formula.negative_temperature),
-            pool.candidates.embeddings(first),
+            pool.candidates.embeddings(kept),
             rules,
-            None if limit is None else tf.zeros([limit], tf.bool),
+            is_wanted=self._has_positive if batch.query_of_row is None else None,
+            num_hardest=None if hardest is None else xp.full([], min(hardest, 2**30), "int32"),
         )
 
-    def _own_log_sum(self) -> tf.Tensor | None:
-        if self._batch.negatives is None:
-            return None
+    def _own_negatives(self) -> tuple[Array, Array]:
+        """Their scores and their bias."""
+        assert self._batch.negatives is not None
         products = scoring.own_products(self._problem.queries, self._batch.negatives.embeddings)
-        bias = selection.own_negative_bias(self._batch, self._options)
-        return logspace.log_sum_exp(scoring.best_head(products) + bias)
+        return scoring.best_head(products), selection.own_negative_bias(self._batch, self._options)
 
-    def _positives(self) -> tf.Tensor:
-        batch, candidates, num_rows = self._batch, self._batch.candidates, size(self._batch.weights)
+    def _positives(self) -> Array:
+        batch, candidates = self._batch, self._batch.candidates
+        num_rows = xp.size(batch.weights)
         if batch.query_of_row is None:
-            scores = scoring.paired(batch.queries, candidates.embeddings(0, num_rows))
+            scores = scoring.paired(batch.queries, candidates.positives(num_rows))
         else:
-            assert candidates.table_rows is not None
-            items = candidates.table_rows[:num_rows]
+            items = xp.first(candidates.table_rows, num_rows)
             scores = scoring.picked(batch.queries, candidates.table, batch.query_of_row, items)
         return scores if self._groups is None else self._pooled(scores, self._groups)
 
-    def _pooled(self, scores: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
+    def _pooled(self, scores: Array, groups: Array) -> Array:
         """For each row, the soft mean of its query's positives."""
 
-        def group_sum(values: tf.Tensor) -> tf.Tensor:
-            totals = tf.math.unsorted_segment_sum(values, groups, tf.size(groups))
-            return scoring.dense_gather(totals, groups)
+        def group_sum(values: Array) -> Array:
+            return xp.lookup(xp.segment_sum(values, groups, xp.size(groups)), groups)
 
-        def group_max(values: tf.Tensor) -> tf.Tensor:
-            return tf.gather(tf.math.unsorted_segment_max(values, groups, tf.size(groups)), groups)
+        def group_max(values: Array) -> Array:
+            return xp.take(xp.segment_max(values, groups, xp.size(groups)), groups)
 
         pool, temperature = self._pool, self._formula.positive_temperature
         assert temperature is not None
-        kept = tf.ones_like(scores) if self._has_positive is None else self._has_positive
-        kept = pool.of_all_rows(tf.cast(kept, tf.int32)) > 0
+        kept = xp.full([xp.size(groups)], True, "bool")
+        if self._has_positive is not None:
+            kept = pool.of_all_rows(self._has_positive)
         pooled = logspace.soft_mean(
             pool.of_all_rows(scores), kept, temperature, group_max, group_sum
         )
-        return scoring.dense_gather(pooled, pool.own_columns)
+        return xp.lookup(pooled, pool.own_columns)
 
-    def _forecast(self, rows: Rows, weights: tf.Tensor, own: tf.Tensor | None) -> Forecast | None:
-        if not internals.is_taped(self._problem.queries, self._problem.columns):
-            return None
+    def _slope(self, rows: Rows, weights: Array, own: Array | None) -> Slope | None:
         if self._has_positive is not None:
-            weights = logspace.or_zero(self._has_positive, weights)
-        owners = self._batch.query_of_row
-        if owners is not None:
-            return forecast.of_queries(self._formula, weights, owners, size(self._batch.queries))
-        expected = forecast.of(self._formula, rows, weights)
-        return expected if own is None else expected._replace(aim=expected.aim.beside(own))
+            weights = xp.where(self._has_positive, weights, 0)
+        owners, slope = self._batch.query_of_row, None
+        if owners is None:
+            slope = slopes.of_rows(self._formula, rows, weights)
+        else:
+            slope = slopes.of_queries(self._formula, weights, owners, xp.size(self._batch.queries))
+        return slope if own is None or slope is None else slope.beside(own)
 
-    def _one_or_nan(self) -> tf.Tensor:
+    def _zero_or_nan(self) -> Array:
         """NaN for a row with a broken embedding, even a dropped one: its gradients are NaN too."""
         batch = self._batch
-        queries, table, negatives = batch.queries, self._pool.candidates.table, batch.negatives
-        checksum = self._per_row(tf.reduce_sum(queries, 1 if queries.shape.rank == 2 else [1, 2]))
-        checksum += tf.reduce_sum(table)
-        if negatives is not None:
-            checksum += tf.reduce_sum(negatives.embeddings, [1, 2])
-        one, nan = tf.constant(1, checksum.dtype), tf.constant(math.nan, checksum.dtype)
-        return tf.where(tf.math.is_finite(checksum), one, nan)
+        queries, table = map(xp.stop_gradient, (batch.queries, self._pool.candidates.table))
+        total = xp.sum(queries, 1 if xp.rank(queries) == 2 else (1, 2)) + xp.sum(table)
+        if batch.negatives is not None:
+            total = total + xp.sum(xp.stop_gradient(batch.negatives.embeddings), (1, 2))
+        is_sound = xp.isfinite(self._per_row(total))
+        return xp.where(is_sound, xp.full([], 0, xp.dtype(total)), math.nan)

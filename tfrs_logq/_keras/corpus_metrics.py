@@ -1,29 +1,36 @@
 """Feeds TFRS's corpus metrics, such as `FactorizedTopK`, for the task."""
 
-import tensorflow as tf
-
-from tfrs_logq._core import tracing
-from tfrs_logq._core.checks import size
-from tfrs_logq._core.inputs.embeddings import Reading
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._core.batch import Batch
 from tfrs_logq._keras import internals
+from tfrs_logq._keras.platform import keras
+from tfrs_logq._runtime import ids as framework
 
 
-@tracing.plain_python
+@xp.plain_python
 def update(
-    metric: tf.keras.layers.Layer, reading: Reading, match_by: str, is_weighted: bool
-) -> None:
-    batch, ids = reading.batch, reading.item_ids
+    metric: keras.layers.Layer,
+    batch: Batch,
+    queries: Array,
+    ids: Array | None,
+    *,
+    match_by: str,
+    is_weighted: bool,
+) -> object:
+    """`queries` are those before the temperature."""
     if match_by == "id" and ids is None:
         raise ValueError('`match_metrics_by="id"` needs `candidate_ids`, got None.')
     if match_by == "score" or (match_by == "auto" and internals.corpus_lacks_ids(metric)):
         ids = None
-    count = size(reading.queries)
+    count = xp.size(queries)
     rows = (
-        reading.queries,
-        batch.candidates.embeddings(0, count),
-        None if ids is None else ids[:count],
+        queries,
+        batch.candidates.positives(count),
+        None if ids is None else xp.first(ids, count),
         batch.weights if is_weighted else None,
     )
     if batch.is_real is not None:
-        rows = tracing.map_tensors(lambda part: tf.boolean_mask(part, batch.is_real), rows)
-    metric.update_state(rows[0], rows[1], true_candidate_ids=rows[2], sample_weight=rows[3])
+        real = framework.positions(batch.is_real)
+        rows = xp.map_arrays(lambda part: xp.take(part, real), rows)
+    return metric.update_state(rows[0], rows[1], true_candidate_ids=rows[2], sample_weight=rows[3])

@@ -4,34 +4,35 @@ import itertools
 import math
 from typing import Any
 
-import tensorflow as tf
-
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._keras import base, internals, platform
+from tfrs_logq._keras.platform import keras
 
 
-class RowMean(tf.keras.metrics.Mean):
+class RowMean(keras.metrics.Mean):
     def __init__(self, name: str, dtype: Any) -> None:
-        platform.require_tensorflow_backend(self)
-        with tf.name_scope(f"{base.variable_scope(name)}_{tf.keras.backend.get_uid('row_mean')}"):
+        platform.require_known_backend(self)
+        with base.name_scope(f"{base.variable_scope(name)}_{keras.backend.get_uid('row_mean')}"):
             super().__init__(name=name, dtype=base.full_precision(dtype))
 
     def update_state(self, values: Any, *weights: Any, sample_weight: Any = None) -> Any:
         """Takes [B] `values` and, by position or as `sample_weight`, their weights."""
         # `compile(metrics=...)` passes `y_true` and `y_pred`, and Keras would average the first.
         given = [w for w in (*weights, sample_weight) if w is not None]
-        shapes = [tf.convert_to_tensor(part).shape for part in (values, *given)]
-        if len(given) > 1 or shapes[0].rank == 0 or any((s.rank or 0) > 1 for s in shapes):
+        shapes = [xp.shape(xp.asarray(part)) for part in (values, *given)]
+        if len(given) > 1 or shapes[0] == () or any(len(s or ()) > 1 for s in shapes):
             raise ValueError(
                 f"{type(self).__name__} needs a value for each row, got "
-                f"{'a scalar' if shapes[0].rank == 0 else f'shapes {shapes}'}. Pass it in the "
+                f"{'a scalar' if shapes[0] == () else f'shapes {shapes}'}. Pass it in the "
                 "`loss_metrics` of `tfrs_logq.tasks.Retrieval` or `tfrs_logq.layers.RetrievalLoss`."
             )
         return super().update_state(values, *map(self._nan_if_negative, given))
 
-    def _nan_if_negative(self, weights: Any) -> tf.Tensor:
+    def _nan_if_negative(self, weights: Any) -> Array:
         # Weights of both signs give no mean, and Keras would report 0 where they cancel.
-        weights = tf.cast(tf.convert_to_tensor(weights, dtype_hint=self.dtype), self.dtype)
-        return tf.where(weights < 0, tf.constant(math.nan, self.dtype), weights)
+        weights = xp.cast(xp.asarray(weights, self.dtype), self.dtype)
+        return xp.where(weights >= 0, weights, math.nan)
 
     def claim_name(self) -> None:
         """Numbers this metric if another in the model has its name: logs would keep only one."""

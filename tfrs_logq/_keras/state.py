@@ -1,131 +1,78 @@
-"""State that every way of saving carries whole.
-
-It lives in plain numeric `tf.Variable`s. Unlike Keras 3 weights they may change size when restored,
-and unlike hash tables and strings they work under XLA and across workers. The names given to
-`_add_state` are part of the stored format.
-"""
+"""State that every way of saving carries whole. The names given to `_add_state` are its format."""
 
 import base64
 import contextlib
-import dataclasses
 import io
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import replicas
-from tfrs_logq._core.checks import Checks
-from tfrs_logq._keras import internals, lock
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._checks import Checks
 from tfrs_logq._keras.base import Layer, variable_scope
+from tfrs_logq._runtime import context, variables
 
 FORMAT_VERSION = 1
 
 _NO_IDS_YET, _INTEGERS, _STRINGS = 0, 1, 2
 
 
-def id_kind(ids: tf.Tensor) -> tf.Tensor:
-    return tf.constant(_STRINGS if ids.dtype == tf.string else _INTEGERS, tf.int64)
+def id_kind(is_text: bool) -> int:
+    return _STRINGS if is_text else _INTEGERS
 
 
-def require_id_kind(checks: Checks, name: str, ids: tf.Tensor, held: tf.Variable) -> None:
+def require_id_kind(checks: Checks, name: str, is_text: bool, variable: Array) -> None:
     """An integer never matches a string, so a mix-up would pass for an unseen id."""
-    given, other = ("strings", "integer") if ids.dtype == tf.string else ("integers", "string")
+    given, other = ("strings", "integer") if is_text else ("integers", "string")
+    held = variables.read(variable)
     checks.require(
-        tf.equal(held, _NO_IDS_YET) | tf.equal(held, id_kind(ids)),
+        xp.equal(held, _NO_IDS_YET) | xp.equal(held, id_kind(is_text)),
         f"`{name}` holds {given}, but this layer holds {other} ids.",
     )
-
-
-@dataclasses.dataclass
-class _Leaf:
-    """As much of a Keras 3 variable as a state tree asks for."""
-
-    path: str
-    value: tf.Variable
-    trainable: bool = False
-
-    def numpy(self) -> np.ndarray:
-        return self.value.numpy()
-
-    def assign(self, value: Any) -> None:
-        self.value.assign(value)
-
-
-@dataclasses.dataclass
-class _Leaves:
-    """Out of sight of Keras's tracking."""
-
-    items: list[_Leaf] = dataclasses.field(default_factory=list)
 
 
 class StatefulLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._state_names: tuple[str, ...] = ()
-        self._leaves = _Leaves()
-        self._server: str | None = None
+        self._store = variables.Store()
         self._format_version = self._add_state("format_version", np.int64(FORMAT_VERSION))
-        if replicas.on_parameter_servers():
-            self._server = self._format_version.device
 
-    def _add_state(self, name: str, value: Any, resizable: bool = False) -> tf.Variable:
+    def _add_state(self, name: str, value: Any, resizable: bool = False) -> Array:
         """A variable, which the caller must store as the attribute `_<name>`."""
         self._state_names = (*self._state_names, name)
         path = f"{variable_scope(self.name)}/{name}"
-        with contextlib.ExitStack() as stack:
-            if self._server is not None:
-                # This also keeps a partitioner from splitting it.
-                strategy = tf.distribute.get_strategy()
-                stack.enter_context(strategy.extended.colocate_vars_with(self._format_version))
-            shape = [None] if resizable else None
-            variable = tf.Variable(value, trainable=False, name=path, shape=shape)
-        if resizable and self._server is not None:
-            internals.hide_shape_from_workers(variable)
-        self._leaves.items.append(_Leaf(path, variable))
-        return variable
+        return self._store.add(self, path, np.asarray(value), resizable)
 
     @property
     def variables(self) -> list[Any]:
-        # Keras's other uses of this list take the shapes for fixed, and updates for its own.
-        return super().variables + (self._leaves.items if internals.serves_state_tree() else [])
+        return super().variables + self._store.unlisted()
 
-    def _exclusive(self, *inputs: tf.Tensor) -> contextlib.AbstractContextManager[object]:
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__} {self.name!r}"
+
+    def _exclusive(self, *inputs: Array) -> contextlib.AbstractContextManager[object]:
         """For a block that reads the state and `inputs`, and then writes the state."""
-        return lock.exclusive(f"{type(self).__name__}/{self.name}", self._server, *inputs)
-
-    def _beside_state(self) -> contextlib.AbstractContextManager[object]:
-        """For work on a whole variable, which should not travel to a worker in each step."""
-        is_remote = self._server is not None and not internals.is_exporting()
-        return tf.device(self._server) if is_remote else contextlib.nullcontext()
+        return self._store.exclusive(f"{type(self).__name__}/{self.name}", *inputs)
 
     def _require_usable_state(self) -> None:
-        if self._server is None and not tf.executing_eagerly() and replicas.on_parameter_servers():
-            raise ValueError(
-                f"{type(self).__name__} {self.name!r} was made outside `strategy.scope()`, so the "
-                "workers of a ParameterServerStrategy cannot reach its state. Make it inside."
-            )
-        self._check_restored_format()
-
-    def _check_restored_format(self) -> None:
-        """A checkpoint writes straight into the variables, so it can be refused only on use."""
-        if tf.executing_eagerly():
-            self._require_known_format(self._format_version.numpy())
-        elif tf.compat.v1.executing_eagerly_outside_functions():
-            with tf.init_scope():
-                self._check_restored_format()
+        self._store.require_reachable(self._title)
+        # A checkpoint writes straight into the variables, so it can be refused only on use.
+        if context.can_read_variables():
+            self._require_known_format(variables.to_numpy(self._format_version))
 
     def _require_known_format(self, version: Any) -> None:
         if version > FORMAT_VERSION:
             raise ValueError(
-                f"The state of {type(self).__name__} {self.name!r} has format {version}, but this "
-                f"release reads up to {FORMAT_VERSION}. Upgrade tfrs-logq."
+                f"The state of {self._title} has format {version}, but this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade tfrs-logq."
             )
 
     def _state(self) -> dict[str, np.ndarray]:
-        with tf.init_scope():
-            return {name: getattr(self, f"_{name}").numpy() for name in self._state_names}
+        return {name: variables.to_numpy(getattr(self, f"_{name}")) for name in self._state_names}
 
     def save_own_variables(self, store: Any) -> None:
         for name, value in self._state().items():
@@ -133,18 +80,22 @@ class StatefulLayer(Layer):
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         stored = {name: np.asarray(store[name]) for name in list(store.keys())}
-        owner = f"{type(self).__name__} {self.name!r}"
         self._require_known_format(stored.get("format_version", FORMAT_VERSION))
-        variables = {name: getattr(self, f"_{name}") for name in self._state_names}
-        for name, variable in variables.items():
-            shape = stored[name].shape if name in stored else "nothing"
-            if name not in stored or not variable.shape.is_compatible_with(shape):
+        held = {name: getattr(self, f"_{name}") for name in self._state_names}
+        for name, variable in held.items():
+            expected = variables.shape(variable)
+            if name not in stored or not _fits(stored[name].shape, expected):
+                found = stored[name].shape if name in stored else "nothing"
                 raise ValueError(
-                    f"{owner} expects `{name}` of shape {variable.shape}, but the file has "
-                    f"{shape}. Build the layer with the arguments that it was saved with."
+                    f"{self._title} expects `{name}` of shape {expected}, but the file has "
+                    f"{found}. Build the layer with the arguments that it was saved with."
                 )
-        for name, variable in variables.items():
-            variable.assign(stored[name].astype(variable.dtype.as_numpy_dtype))
+        for name, variable in held.items():
+            variables.load(variable, stored[name])
+
+
+def _fits(shape: tuple[int, ...], expected: tuple[int | None, ...]) -> bool:
+    return shape == expected or (expected == (None,) and len(shape) == 1)
 
 
 class TableLayer(StatefulLayer):

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import checks
-from tfrs_logq._keras.base import IS_KERAS_3, deserialize, serialize
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq._keras.base import deserialize, serialize
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
+from tfrs_logq._runtime import context, variables
 
 
 def checked(temperature: Any) -> Any:
@@ -14,35 +16,43 @@ def checked(temperature: Any) -> Any:
     if temperature is None:
         return None
     if not hasattr(temperature, "shape") or isinstance(temperature, np.generic):
-        return checks.positive_number("temperature", temperature)
-    if tf.TensorShape(temperature.shape).num_elements() != 1:
+        return _arguments.positive_number("temperature", temperature)
+    if set(temperature.shape) - {1}:
         raise ValueError(f"`temperature` must be a scalar, got shape {temperature.shape}.")
-    if not hasattr(temperature, "assign"):
-        if tf.is_symbolic_tensor(temperature):
+    if not is_variable(temperature):
+        if xp.known(temperature) is None:
             return temperature
-        return checks.positive_number("temperature", np.asarray(temperature).item())
+        return _arguments.positive_number("temperature", xp.to_numpy(temperature).item())
     if is_untrained_by_keras(temperature):
         raise ValueError(
             "`temperature` is a trainable `tf.Variable`, which Keras 3 would never train. Pass a "
             "`keras.Variable`, or the result of `add_weight`."
         )
-    checks.positive_number("temperature", _value(temperature))
+    _arguments.positive_number("temperature", _value(temperature).item())
     return temperature
 
 
-def is_untrained_by_keras(variable: tf.Variable) -> bool:
-    return IS_KERAS_3 and isinstance(variable, tf.Variable) and variable.trainable
+def is_variable(value: object) -> bool:
+    return isinstance(value, (variables.Native, getattr(keras, "Variable", variables.Native)))
+
+
+def is_untrained_by_keras(variable: Any) -> bool:
+    return IS_KERAS_3 and xp.NAME == "tensorflow" and not _is_keras(variable) and variable.trainable
+
+
+def _is_keras(variable: object) -> bool:
+    return isinstance(variable, keras.Variable)
 
 
 def to_config(temperature: Any) -> Any:
-    if not hasattr(temperature, "assign"):
+    if not is_variable(temperature):
         return temperature
-    constraint = temperature.constraint
+    constraint = getattr(temperature, "constraint", None)
     return {
-        "value": _value(temperature),
+        "value": _value(temperature).item(),
         "shape": list(temperature.shape),
-        "dtype": tf.as_dtype(temperature.dtype).name,
-        "trainable": bool(temperature.trainable),
+        "dtype": _value(temperature).dtype.name,
+        "trainable": bool(getattr(temperature, "trainable", True)),
         # A plain function has no config, and must not stop the model from being saved.
         "constraint": serialize(constraint) if hasattr(constraint, "get_config") else None,
     }
@@ -55,12 +65,12 @@ def from_config(config: Any) -> Any:
     settings = {"dtype": config["dtype"], "trainable": config["trainable"], "name": "temperature"}
     constraint = deserialize(config["constraint"])
     if not IS_KERAS_3:
-        return tf.Variable(value, constraint=constraint, **settings)
-    variable = tf.keras.Variable(value, **settings)
+        return variables.Native(value, constraint=constraint, **settings)
+    variable = keras.Variable(value, **settings)
     variable.constraint = constraint  # The constructor would silently ignore it.
     return variable
 
 
-def _value(variable: Any) -> float:
-    with tf.init_scope():
-        return float(variable.numpy().item())
+def _value(variable: Any) -> np.ndarray:
+    with context.outside_graph():
+        return xp.to_numpy(xp.asarray(variable))

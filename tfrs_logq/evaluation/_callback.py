@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation._inputs import as_cutoffs, as_labels, as_selection
 from tfrs_logq.evaluation._measures import as_metrics, by_key
 from tfrs_logq.evaluation._metrics import evaluate
 from tfrs_logq.evaluation._neighbours import check_neighbours
 
 
-class EvaluateRanking(tf.keras.callbacks.Callback):
+class EvaluateRanking(keras.callbacks.Callback):
     """Adds the metrics of `evaluate` to each epoch's logs, as `val_ndcg@20` and so on.
 
     List it before the callbacks that read them, and give those that monitor one `mode="max"`.

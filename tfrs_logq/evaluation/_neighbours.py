@@ -4,21 +4,23 @@ import warnings
 from collections.abc import Collection
 from typing import Any
 
-import tensorflow as tf
-
 from tfrs_logq._keras import internals
+from tfrs_logq._keras.platform import keras
 
 
-def check_neighbours(source: tf.keras.callbacks.Callback, log_names: Collection[str]) -> None:
+def check_neighbours(source: keras.callbacks.Callback, log_names: Collection[str]) -> None:
     """Checks the callbacks that run with `source`, which logs `log_names` (higher is better)."""
-    keras = tf.keras.callbacks
     runs_earlier = True
     for callback in internals.callbacks_running_with(source):
         runs_earlier = runs_earlier and callback is not source
         name = type(callback).__name__
         reorder = f"List {type(source).__name__} before {name} in `callbacks`"
         if runs_earlier and isinstance(
-            callback, keras.TensorBoard | keras.CSVLogger | keras.History | keras.ProgbarLogger
+            callback,
+            keras.callbacks.TensorBoard
+            | keras.callbacks.CSVLogger
+            | keras.callbacks.History
+            | keras.callbacks.ProgbarLogger,
         ):
             warnings.warn(f"{reorder}, or {name} will miss the ranking metrics.", stacklevel=2)
 

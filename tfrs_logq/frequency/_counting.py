@@ -1,49 +1,54 @@
 """Exact counts of the ids in a dataset or an array."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import ids as id_ops
+from tfrs_logq._inputs import ids as id_arguments
+from tfrs_logq._runtime import ids as framework
 
 _CHUNK = 2**18
 
 
-def count(data: Any, name: str = "data") -> tuple[tf.Tensor, tf.Tensor]:
+class Counted(NamedTuple):
+    ids: np.ndarray  # distinct: int64, or bytes objects
+    counts: np.ndarray
+
+
+def count(data: Any, name: str = "data") -> Counted:
     """The distinct ids in `data`, and how often each occurs."""
-    if not isinstance(data, tf.data.Dataset):
-        ids = flat_ids(name, data)
-        return add_up(ids, tf.ones_like(ids, tf.int64))
-    if isinstance(data.element_spec, tf.RaggedTensorSpec):
-        data = data.map(lambda ids: getattr(ids, "flat_values", ids))
-    if not isinstance(data.element_spec, tf.TensorSpec):
-        raise ValueError(
-            f"`{name}` must yield tensors of ids, got {data.element_spec}. Select the id first, as "
-            'in `data.map(lambda row: row["item_id"])`.'
-        )
-    if data.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError(f"`{name}` repeats for ever. Give one pass of it.")
-    ids = flat_ids(name, tf.zeros([0], data.element_spec.dtype))
-    parts = [(ids, tf.zeros([0], tf.int64))]
-    if data.element_spec.shape.rank == 0:
-        chunks = data.batch(_CHUNK)
-    else:
-        chunks = data.map(lambda batch: tf.reshape(batch, [-1])).rebatch(_CHUNK)
-    for chunk in chunks:
-        parts.append(count(chunk, name))
+    parts: list[Counted] = []
+    for chunk in _chunks(name, data):
+        ids = _flat_ids(name, chunk)
+        parts.append(_added_up(ids, np.ones(len(ids), np.int64)))
         # Merging only when the new parts outgrow the old keeps the work linear.
-        if sum(len(part[0]) for part in parts[1:]) > len(parts[0][0]):
+        if sum(len(part.ids) for part in parts[1:]) > len(parts[0].ids):
             parts = [_merged(parts)]
-    return _merged(parts)
+    return _merged(parts) if parts else Counted(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
-def flat_ids(name: str, value: Any) -> tf.Tensor:
-    ids = tf.reshape(id_ops.as_ids(name, value), [-1])
-    return ids if ids.dtype == tf.string else id_ops.keys(ids)
+def from_counts(ids: Any, counts: Any) -> Counted:
+    flat = _flat_ids("ids", ids)
+    return _added_up(flat, _checked_counts(counts, len(flat)))
 
 
-def checked_counts(counts: Any, length: int) -> tf.Tensor:
+def _chunks(name: str, data: Any) -> Any:
+    if not hasattr(data, "element_spec"):
+        return [data]
+    # Whoever has a `tf.data.Dataset` has TensorFlow, on any back end.
+    from tfrs_logq._tensorflow import datasets
+
+    return datasets.id_chunks(name, data, _CHUNK)
+
+
+def _flat_ids(name: str, value: Any) -> np.ndarray:
+    ids = framework.to_host(name, value).reshape(-1)
+    if ids.dtype.kind not in "iuO":
+        ids = framework.to_host(name, id_arguments.as_ids(name, value)).reshape(-1)
+    return ids if ids.dtype == object else ids.astype(np.int64)
+
+
+def _checked_counts(counts: Any, length: int) -> np.ndarray:
     given = np.asarray(counts).reshape(-1)
     if len(given) != length:
         raise ValueError(f"`counts` has {len(given)} entries, but `ids` has {length}.")
@@ -55,14 +60,17 @@ def checked_counts(counts: Any, length: int) -> tf.Tensor:
     total = given.sum(dtype=np.float64)
     if total >= 2.0**63:
         raise ValueError(f"`counts` must add up to less than 2**63, got {total}.")
-    return tf.constant(given.astype(np.int64))
+    return given.astype(np.int64)
 
 
-def add_up(ids: tf.Tensor, counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    distinct, codes = tf.unique(ids)
-    return distinct, tf.math.unsorted_segment_sum(counts, codes, tf.size(distinct))
+def _added_up(ids: np.ndarray, counts: np.ndarray) -> Counted:
+    distinct, codes = framework.host_unique(ids)
+    totals = np.zeros(len(distinct), np.int64)
+    np.add.at(totals, codes, counts)
+    return Counted(distinct, totals)
 
 
-def _merged(parts: list[tuple[tf.Tensor, tf.Tensor]]) -> tuple[tf.Tensor, tf.Tensor]:
-    ids, counts = zip(*parts, strict=True)
-    return add_up(tf.concat(ids, 0), tf.concat(counts, 0))
+def _merged(parts: list[Counted]) -> Counted:
+    return (
+        parts[0] if len(parts) == 1 else _added_up(*map(np.concatenate, zip(*parts, strict=True)))
+    )

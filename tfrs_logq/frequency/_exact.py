@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core.checks import Checks
-from tfrs_logq._keras import base, internals, state
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._checks import Checks
+from tfrs_logq._inputs import ids as id_arguments
+from tfrs_logq._keras import base, state
+from tfrs_logq._runtime import context, variables
+from tfrs_logq._runtime import ids as framework
 from tfrs_logq.frequency import _counting
 from tfrs_logq.frequency._base import Frequency, Reading
 
@@ -43,6 +46,7 @@ class ItemFrequency(Frequency):
         self._words = self._add_state("words", nothing, resizable=True)
         self._offsets = self._add_state("offsets", nothing, resizable=True)
         self._corrects_batches = False
+        self._padding_checked: object = None
 
     @classmethod
     def from_counts(cls, ids: Any, counts: Any, **kwargs: Any) -> "ItemFrequency":
@@ -51,10 +55,7 @@ class ItemFrequency(Frequency):
         The counts of a repeated id add up. A count of 0 lists an item that only uniform sampling
         can draw.
         """
-        flat = _counting.flat_ids("ids", ids)
-        table = _table(
-            "counts", *_counting.add_up(flat, _counting.checked_counts(counts, len(flat)))
-        )
+        table = _table("counts", _counting.from_counts(ids, counts))
         layer = cls(**kwargs)
         layer.load_own_variables(table)
         return layer
@@ -64,7 +65,7 @@ class ItemFrequency(Frequency):
 
         Pass the item of every training row, repeats included, not the catalogue.
         """
-        self.load_own_variables(_table("data", *_counting.count(data)))
+        self.load_own_variables(_table("data", _counting.count(data)))
 
     @classmethod
     def of_catalogue(cls, catalogue: Any, name: str) -> "ItemFrequency":
@@ -76,90 +77,87 @@ class ItemFrequency(Frequency):
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         super().load_own_variables(store)
+        self._padding_checked = None
         if self._corrects_batches:
             # Steps that are already traced will not ask again.
             self._check_spread()
 
     def warn_if_flat(self) -> None:
-        if tf.executing_eagerly() and self._corrects_batches:
-            return
-        if (
-            tf.compat.v1.executing_eagerly_outside_functions()
-            and not internals.only_infers_shapes()
-        ):
+        is_checked = self._corrects_batches and context.is_eager()
+        if not is_checked and context.can_read_variables() and not context.only_infers_shapes():
             self._corrects_batches = True
             self._check_spread()
 
     def warn_if_counted(self, padding_id: int | str | None) -> None:
-        if padding_id is None or not tf.compat.v1.executing_eagerly_outside_functions():
+        is_checked = self._padding_checked == padding_id and context.is_eager()
+        if padding_id is None or is_checked or not context.can_read_variables():
             return
-        with tf.init_scope():
-            is_counted = bool(self.look_up(tf.constant([padding_id])).counts[0] > 0)
-        self._notices.warn(
-            is_counted,
-            f"ItemFrequency {self.name!r} has counted the padding id {padding_id!r}, which makes "
-            "every item's probability too small. Call `adapt` on the ids without their padding.",
+        self._padding_checked = padding_id
+        keys, counts = map(variables.to_numpy, (self._keys, self._counts))
+        self._once.warn(
+            counts[keys == framework.host_keys(np.array([padding_id]))[0]].any(),
+            f"{self._title} has counted the padding id {padding_id!r}, which makes every item's "
+            "probability too small. Call `adapt` on the ids without their padding.",
         )
 
     def _check_spread(self) -> None:
-        with tf.init_scope():
-            counts = self._counts.numpy()
+        counts = variables.to_numpy(self._counts)
         counts = counts[counts > 0]
-        self._notices.warn(
+        self._once.warn(
             len(counts) >= _IMPLAUSIBLY_FLAT and counts.min() == counts.max(),
-            f"ItemFrequency {self.name!r} has the same count for every item, so it leaves in-batch "
-            "negatives uncorrected. Call `adapt` on the item of every training row, repeats "
-            "included, not on the catalogue.",
+            f"{self._title} has the same count for every item, so it leaves in-batch negatives "
+            "uncorrected. Call `adapt` on the item of every training row, repeats included, not on "
+            "the catalogue.",
         )
 
-    def _read(
-        self, checks: Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
-    ) -> Reading:
-        self._require_counts(checks, self._total)
+    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
+        self._require_counts(checks, variables.read(self._total))
         return self.look_up(ids)
 
-    def look_up(self, ids: tf.Tensor) -> Reading:
+    def look_up(self, ids: Array) -> Reading:
         """For [N] `ids`. An id that is listed with a count of 0 is known."""
-        wanted = id_ops.keys(ids)
-        with self._beside_state():
-            keys = self._keys.value()
-            rows = id_ops.position(keys, wanted)
-            listed = tf.equal(tf.gather(keys, rows), wanted)
-            counts = tf.gather(self._counts.value(), rows) * tf.cast(listed, tf.int64)
-        return Reading(counts, self._total, listed)
+        with xp.wide():
+            wanted = framework.keys(ids)
+            with self._store.nearby():
+                keys = variables.read(self._keys)
+                rows = xp.find(keys, wanted)
+                is_listed = xp.equal(xp.take(keys, rows), wanted)
+                counts = xp.where(is_listed, xp.take(variables.read(self._counts), rows), 0)
+            return Reading(counts, variables.read(self._total), is_listed)
 
-    def num_items(self, checks: Checks, name: str, ids: tf.Tensor) -> tf.Tensor:
+    def _num_items(self, checks: Checks, name: str, ids: Array) -> Array:
         """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
         self._require_usable_state()
-        self._require_counts(checks, self._total)
-        state.require_id_kind(checks, name, ids, self._id_kind)
-        with self._beside_state():
-            return checks.after(tf.size(self._keys.value()))
+        self._require_counts(checks, variables.read(self._total))
+        state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
+        with self._store.nearby():
+            return checks.after(xp.size(variables.read(self._keys)))
 
-    def ids_at(self, checks: Checks, rows: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        """The listed ids with these numbers, which are below `num_items`."""
-        with self._beside_state():
-            if dtype != tf.string:
-                return id_ops.narrowed(checks, tf.gather(self._keys.value(), rows), dtype)
-            offsets = self._offsets.value()
-            starts = tf.gather(offsets, rows)
-            return id_ops.unpack_strings(self._words, starts, tf.gather(offsets, rows + 1) - starts)
+    def _ids_at(self, rows: Array, as_text: bool) -> Array:
+        """The listed ids with these numbers, which are below `_num_items`."""
+        with self._store.nearby():
+            if not as_text:
+                return xp.take(variables.read(self._keys), rows)
+            offsets = variables.read(self._offsets)
+            starts, ends = xp.take(offsets, rows), xp.take(offsets, rows + 1)
+            return framework.unpack_strings(self._words, starts, ends - starts)
 
 
-def _table(name: str, ids: tf.Tensor, counts: tf.Tensor) -> dict[str, Any]:
-    total = int(tf.reduce_sum(counts))
+def _table(name: str, counted: _counting.Counted) -> dict[str, Any]:
+    ids, counts = counted
+    total = int(counts.sum())
     if total == 0:
         raise ValueError(f"`{name}` must hold at least one draw, got none.")
-    keys = id_ops.keys(ids).numpy()
+    keys, is_text = framework.host_keys(ids), ids.dtype == object
     order = np.argsort(keys)
-    strings = ids.numpy()[order] if ids.dtype == tf.string else []
+    strings = ids[order] if is_text else []
     joined = b"".join(strings)
     return {
         "format_version": state.FORMAT_VERSION,
-        "id_kind": state.id_kind(ids),
+        "id_kind": state.id_kind(is_text),
         "total": total,
         "keys": keys[order],
-        "counts": counts.numpy()[order],
-        "words": np.frombuffer(joined + bytes(-len(joined) % id_ops.WORD_BYTES), np.int64),
+        "counts": counts[order],
+        "words": np.frombuffer(joined + bytes(-len(joined) % 8), np.int64),
         "offsets": np.cumsum([0, *map(len, strings)]),
     }

@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core import replicas
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._checks import Checks
+from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
+from tfrs_logq._runtime import replicas, variables
 from tfrs_logq.frequency._base import Frequency, Reading
 
 
@@ -43,9 +45,9 @@ class StreamingFrequency(Frequency):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._num_buckets = check.integer("num_buckets", num_buckets)
-        self._num_hashes = check.integer("num_hashes", num_hashes)
-        self._half_life = check.positive_number("half_life", half_life)
+        self._num_buckets = _arguments.integer("num_buckets", num_buckets)
+        self._num_hashes = _arguments.integer("num_hashes", num_hashes)
+        self._half_life = _arguments.positive_number("half_life", half_life)
         cells = self._num_buckets * self._num_hashes
         self._salts = self._add_state("salts", np.arange(1, num_hashes + 1, dtype=np.int64))
         self._counts = self._add_state("counts", np.zeros(cells, np.float64))
@@ -54,68 +56,60 @@ class StreamingFrequency(Frequency):
         self._draws = self._add_state("draws", np.int64(0))
         self._total = self._add_state("total", np.float64(0))
 
-    def _read(
-        self, checks: check.Checks, ids: tf.Tensor, training: Any, valid: tf.Tensor | None
-    ) -> Reading:
+    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
         learns = base.explicit_training(self, training)
-        keys = checks.after(id_ops.keys(ids))
+        keys = checks.after(id_arguments.keys(ids))
         if not learns:
-            self._require_counts(checks, self._total)
+            self._require_counts(checks, variables.read(self._total))
             counts = self._smallest_counts(keys)
-            return Reading(counts, self._total, counts > 0)
-        draws = tf.ones_like(keys) if valid is None else tf.cast(valid, tf.int64)
-        rows, weight = replicas.pooled(tf.stack([keys, draws], 1))
+            return Reading(counts, variables.read(self._total), counts > 0)
+        counted = checks.counted(keys, counted)
+        draws = xp.cast(xp.equal(keys, keys) if counted is None else counted, "int64")
+        rows, weight = replicas.pooled(xp.concat([xp.expand_dims(x, 1) for x in (keys, draws)], 1))
         with self._exclusive(rows):
-            self._count(checks, rows[:, 0], weight * rows[:, 1], state.id_kind(ids))
-            return Reading(self._smallest_counts(keys), self._total.value(), None)
+            self._count(rows[:, 0], weight * rows[:, 1], state.id_kind(id_arguments.is_text(ids)))
+            return Reading(self._smallest_counts(keys), variables.read(self._total), None)
 
-    def _smallest_counts(self, keys: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_min(self._decayed(self._cells(keys), self._draws), 1)
+    def _smallest_counts(self, keys: Array) -> Array:
+        cells = self._cells(keys)
+        age = variables.read(self._draws) - variables.take(self._touched, cells)
+        return xp.min(variables.take(self._counts, cells) * self._decay(age), 1)
 
-    def _count(
-        self, checks: check.Checks, keys: tf.Tensor, draws: tf.Tensor, id_kind: tf.Tensor
-    ) -> None:
+    def _count(self, keys: Array, draws: Array, id_kind: int) -> None:
         """Each of `keys` stands for its number of `draws`."""
-        draws = checks.or_else(draws, tf.constant(0, tf.int64))
-        added = tf.reduce_sum(draws)
-        now = self._draws + added
-        cells = tf.reshape(self._cells(keys), [-1])
+        added = xp.sum(draws)
+        now, cells = variables.read(self._draws) + added, xp.reshape(self._cells(keys), [-1])
         # Every copy of a cell carries the same new value, so the order of the writes is no matter.
-        codes = id_ops.codes(cells)
-        draws = tf.reshape(
-            tf.tile(tf.cast(draws, tf.float64)[:, None], [1, self._num_hashes]), [-1]
-        )
-        hits = tf.gather(tf.math.unsorted_segment_sum(draws, codes, tf.size(cells)), codes)
-        # Padding, or a check that failed under XLA, puts back what was there.
-        counts, before = tf.gather(self._counts, cells), tf.gather(self._touched, cells)
-        touched = tf.where(hits > 0, now, before)
-        replicas.scatter(self._counts, cells, counts * self._decay(touched - before) + hits)
-        replicas.scatter(self._touched, cells, touched)
-        replicas.assign(self._total, self._total * self._decay(added) + tf.cast(added, tf.float64))
-        replicas.assign(self._draws, now)
-        replicas.assign(self._id_kind, tf.where(added > 0, id_kind, self._id_kind.value()))
+        codes, sizes = xp.codes(cells), [xp.size(keys), self._num_hashes]
+        draws = xp.broadcast_to(xp.expand_dims(xp.cast(draws, "float64"), 1), sizes)
+        hits = xp.take(xp.segment_sum(xp.reshape(draws, [-1]), codes, xp.size(cells)), codes)
+        # An id that is not counted puts back what was there.
+        counts, before = (variables.take(v, cells) for v in (self._counts, self._touched))
+        touched = xp.where(hits > 0, now, before)
+        total = variables.read(self._total) * self._decay(added) + xp.cast(added, "float64")
+        variables.scatter(self._counts, cells, counts * self._decay(touched - before) + hits)
+        variables.scatter(self._touched, cells, touched)
+        variables.assign(self._total, total)
+        variables.assign(self._draws, now)
+        variables.assign(self._id_kind, xp.where(added < 1, variables.read(self._id_kind), id_kind))
 
-    def _decay(self, draws: tf.Tensor) -> tf.Tensor:
-        return tf.exp(tf.cast(draws, tf.float64) * (-math.log(2) / self._half_life))
+    def _decay(self, draws: Array) -> Array:
+        return xp.exp(xp.cast(draws, "float64") * (-math.log(2) / self._half_life))
 
-    def _decayed(self, cells: tf.Tensor, now: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._counts, cells) * self._decay(now - tf.gather(self._touched, cells))
+    def _cells(self, keys: Array) -> Array:
+        """[N, num_hashes], by SplitMix64 in signed integers. Stored counts depend on this."""
 
-    def _cells(self, keys: tf.Tensor) -> tf.Tensor:
-        """[N, num_hashes], by SplitMix64. Stored counts depend on this function."""
+        def times(bits: Array, factor: int) -> Array:
+            return bits * (factor - 2**64)
 
-        def word(value: int) -> tf.Tensor:
-            return tf.constant(value, tf.uint64)
+        def fold(bits: Array, shift: int) -> Array:
+            return bits ^ (bits // 2**shift) % 2 ** (64 - shift)
 
-        def fold(bits: tf.Tensor, shift: int) -> tf.Tensor:
-            return tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, word(shift)))
-
-        salts = tf.cast(self._salts.value(), tf.uint64) * word(0x9E3779B97F4A7C15)
-        bits = tf.bitcast(keys, tf.uint64)[:, None] + salts
-        bits = fold(bits, 30) * word(0xBF58476D1CE4E5B9)
-        bits = fold(fold(bits, 27) * word(0x94D049BB133111EB), 31)
-        buckets = tf.bitcast(bits, tf.int64) % self._num_buckets
-        return buckets + self._num_buckets * tf.range(self._num_hashes, dtype=tf.int64)
+        bits = xp.expand_dims(keys, 1) + times(variables.read(self._salts), 0x9E3779B97F4A7C15)
+        bits = times(fold(bits, 30), 0xBF58476D1CE4E5B9)
+        bits = fold(times(fold(bits, 27), 0x94D049BB133111EB), 31)
+        rows = xp.cast(xp.arange(self._num_hashes), "int64")
+        return bits % self._num_buckets + self._num_buckets * rows
 
     def get_config(self) -> dict[str, Any]:
         return {

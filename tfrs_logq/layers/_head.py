@@ -5,17 +5,16 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import tensorflow as tf
-
+from tfrs_logq import _backend as xp
 from tfrs_logq import losses, metrics
-from tfrs_logq._core import dense, foreign
-from tfrs_logq._core.batch import Batch, Options
-from tfrs_logq._core.checks import TensorLike
-from tfrs_logq._core.pool import Pool
-from tfrs_logq._core.step import Step
-from tfrs_logq._keras import base
+from tfrs_logq._backend import Array
+from tfrs_logq._core.batch import Batch, Options, Pool
+from tfrs_logq._inputs import run
+from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras import temperature as temperatures
+from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.row_metrics import RowMean
+from tfrs_logq._runtime import ids
 from tfrs_logq.frequency._base import Frequency, checked_frequency
 
 Subclass = TypeVar("Subclass", bound="Head")
@@ -26,10 +25,10 @@ class Head(base.Layer):
 
     def __init__(
         self,
-        loss: foreign.AnyLoss | None,
+        loss: other_losses.AnyLoss | None,
         *,
-        loss_metrics: Sequence[tf.keras.metrics.Metric] | None,
-        temperature: TensorLike | None,
+        loss_metrics: Sequence[keras.metrics.Metric] | None,
+        temperature: Array | None,
         frequency: Frequency | None,
         options: Options,
         **kwargs: Any,
@@ -41,7 +40,7 @@ class Head(base.Layer):
         self._frequency = None if frequency is None else checked_frequency(frequency)
         _check_loss(self._loss, self._loss_metrics)
         if isinstance(self._loss, losses.RowLoss):
-            if self._loss.as_formula().always_drops_hits:
+            if self._loss._formula().always_drops_hits:
                 options = dataclasses.replace(options, drop_hits=True)
             # Keras does not look into a loss, so it would neither train nor save these.
             # One attribute each, because Keras 3's checkpoints do not look into a list.
@@ -55,27 +54,31 @@ class Head(base.Layer):
                     )
         self._options = options
 
-    def _evaluate(self, batch: Batch, pool: Pool) -> tf.Tensor:
+    def _evaluate(self, batch: Batch, pool: Pool, is_weighted: bool = True) -> Array:
         """Returns the loss, and updates `loss_metrics`."""
         loss, is_ours = self._loss, isinstance(self._loss, losses.RowLoss)
         if is_ours:
-            step = Step(loss.as_formula(), batch, pool, self._options)
-            value, rows = step.losses(loss.reduction)
+            step = run.step(loss._formula(), batch, pool, self._options)
+            value, rows = run.losses(step, batch, loss.reduction)
         else:
-            matrix = dense.matrix(batch, pool, self._options)
-            value = foreign.value(loss, matrix, batch)
+            given = other_losses.unpadded(batch, pool, self._options)
+            value, matrix = other_losses.value(loss, given, batch, is_weighted), given.matrix
         for metric in self._loss_metrics:
             if isinstance(metric, RowMean):
                 metric.claim_name()
             if isinstance(metric, metrics.RobustnessRadius):
                 radii, counts = step.radii()
-                metric.update_state(radii, batch.weights * tf.cast(counts, radii.dtype))
+                metric.update_state(radii, batch.weights * xp.cast(counts, xp.dtype(radii)))
             elif isinstance(metric, metrics.MeanLoss) and is_ours:
                 metric.update_state(rows, batch.weights)
             elif isinstance(metric, metrics.MeanLoss):
-                metric.update_state(foreign.row_losses(loss, matrix), matrix.weights)
-            elif batch.is_real is not None and value.shape.rank == 1:
-                metric.update_state(tf.boolean_mask(value, batch.is_real))
+                metric.update_state(other_losses.row_losses(loss, matrix), matrix.weights)
+            elif batch.is_real is not None and xp.rank(value) == 1:
+                real = ids.positions(batch.is_real)
+                if real is None:
+                    metric.update_state(value, sample_weight=xp.cast(batch.is_real, "float32"))
+                else:
+                    metric.update_state(xp.take(value, real))
             else:
                 metric.update_state(value)
         return value
@@ -106,7 +109,7 @@ def revived(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_loss(loss: object, loss_metrics: Sequence[tf.keras.metrics.Metric]) -> None:
+def _check_loss(loss: object, loss_metrics: Sequence[keras.metrics.Metric]) -> None:
     if not callable(loss) or isinstance(loss, type):
         raise ValueError(f"`loss` must be a Keras loss instance, got {loss!r}.")
     if isinstance(loss, losses.RowLoss):
@@ -116,5 +119,5 @@ def _check_loss(loss: object, loss_metrics: Sequence[tf.keras.metrics.Metric]) -
             raise ValueError(
                 f"RobustnessRadius needs a `loss` from tfrs_logq.losses, got {loss!r}."
             )
-        if isinstance(metric, metrics.MeanLoss) and not isinstance(loss, tf.keras.losses.Loss):
+        if isinstance(metric, metrics.MeanLoss) and not isinstance(loss, keras.losses.Loss):
             raise ValueError(f"MeanLoss needs `loss` to be a Keras Loss, got {loss!r}.")

@@ -3,24 +3,23 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-import tensorflow as tf
-
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import dense, foreign, suspects, tracing
-from tfrs_logq._core import pool as pools
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Options
-from tfrs_logq._core.checks import TensorLike
-from tfrs_logq._core.inputs import embeddings
-from tfrs_logq._core.notices import Notices
-from tfrs_logq._keras import base
-from tfrs_logq.frequency._base import Frequency
+from tfrs_logq._core.dense import Matrix
+from tfrs_logq._inputs import embeddings, warnings
+from tfrs_logq._inputs import pool as pools
+from tfrs_logq._keras import base, other_losses
+from tfrs_logq._keras.platform import keras
+from tfrs_logq.frequency._base import Frequency, in_batch_estimator
 from tfrs_logq.layers._head import Head
 
 
 class Outcome(NamedTuple):
-    value: tf.Tensor
+    value: Array
     reading: embeddings.Reading
-    matrix: Callable[[], dense.Matrix]
+    matrix: Callable[[], Matrix]
 
 
 @base.registered
@@ -44,17 +43,17 @@ class RetrievalLoss(Head):
             that off, and True also insists on `candidate_ids`.
         cross_replica: Under `tf.distribute`, scores against the candidates of all replicas.
 
-    >>> layer = RetrievalLoss(remove_accidental_hits=True)
-    >>> round(float(layer(tf.zeros([3, 8]), tf.zeros([3, 8]), candidate_ids=[4, 9, 4])), 4)
+    >>> layer, zeros = RetrievalLoss(remove_accidental_hits=True), [[0.0, 0.0]] * 3
+    >>> round(float(layer(zeros, zeros, candidate_ids=[4, 9, 4])), 4)
     2.4849
     """
 
     def __init__(
         self,
-        loss: foreign.AnyLoss | None = None,
+        loss: other_losses.AnyLoss | None = None,
         *,
-        loss_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
-        temperature: TensorLike | None = None,
+        loss_metrics: Sequence[keras.metrics.Metric] | None = None,
+        temperature: Array | None = None,
         num_hard_negatives: int | None = None,
         remove_accidental_hits: bool = False,
         frequency: Frequency | None = None,
@@ -64,11 +63,11 @@ class RetrievalLoss(Head):
         **kwargs: Any,
     ) -> None:
         options = Options(
-            drop_hits=check.flag("remove_accidental_hits", remove_accidental_hits),
-            num_hardest=check.limit("num_hard_negatives", num_hard_negatives),
-            in_batch_negatives=check.flag("in_batch_negatives", in_batch_negatives),
-            merge_duplicates=check.flag_or_auto("merge_duplicates", merge_duplicates),
-            cross_replica=check.flag("cross_replica", cross_replica),
+            drop_hits=_arguments.flag("remove_accidental_hits", remove_accidental_hits),
+            num_hardest=_arguments.limit("num_hard_negatives", num_hard_negatives),
+            in_batch_negatives=_arguments.flag("in_batch_negatives", in_batch_negatives),
+            merge_duplicates=_arguments.flag_or_auto("merge_duplicates", merge_duplicates),
+            cross_replica=_arguments.flag("cross_replica", cross_replica),
         )
         super().__init__(
             loss,
@@ -84,25 +83,25 @@ class RetrievalLoss(Head):
                 "`in_batch_negatives` is False. Pass the sampler's q as "
                 "`candidate_sampling_probability`."
             )
-        self._notices = Notices()
+        self._once = warnings.WarnOnce()
 
-    @tracing.plain_python
+    @xp.plain_python
     def call(
         self,
-        query_embeddings: TensorLike,
-        candidate_embeddings: TensorLike,
-        sample_weight: TensorLike | None = None,
-        candidate_sampling_probability: TensorLike | None = None,
-        candidate_ids: TensorLike | None = None,
-        score_mask: TensorLike | None = None,
-        query_ids: TensorLike | None = None,
-        negative_embeddings: TensorLike | None = None,
-        negative_sampling_probability: TensorLike | None = None,
-        negative_ids: TensorLike | None = None,
+        query_embeddings: Array,
+        candidate_embeddings: Array,
+        sample_weight: Array | None = None,
+        candidate_sampling_probability: Array | None = None,
+        candidate_ids: Array | None = None,
+        score_mask: Array | None = None,
+        query_ids: Array | None = None,
+        negative_embeddings: Array | None = None,
+        negative_sampling_probability: Array | None = None,
+        negative_ids: Array | None = None,
         training: bool | None = None,
-        candidate_mask: TensorLike | None = None,
-        exclude_ids: TensorLike | None = None,
-    ) -> tf.Tensor:
+        candidate_mask: Array | None = None,
+        exclude_ids: Array | None = None,
+    ) -> Array:
         """Returns the loss, and updates `loss_metrics`.
 
         Args:
@@ -139,18 +138,17 @@ class RetrievalLoss(Head):
             candidate_mask=candidate_mask,
             exclude_ids=exclude_ids,
         )
-        return self.run_step(arguments).value
+        return self._run(arguments).value
 
-    @tracing.plain_python
-    def run_step(self, arguments: embeddings.Arguments) -> Outcome:
+    @xp.plain_python
+    def _run(self, arguments: embeddings.Arguments) -> Outcome:
         """`call` for the task, whose metrics need more than the loss."""
-        options = self._options
-        reading = embeddings.read(arguments, options, self._temperature, self._frequency)
+        options, frequency = self._options, in_batch_estimator(self._frequency)
+        reading = embeddings.read(arguments, options, self._temperature, frequency)
         batch, pool = reading.batch, pools.gathered(reading.batch, options.cross_replica)
-        suspects.warn(self._notices, arguments, batch, pool, options)
-        return Outcome(
-            self._evaluate(batch, pool), reading, lambda: dense.matrix(batch, pool, options)
-        )
+        warnings.warn_of_slips(self._once, arguments, batch, pool, options)
+        value = self._evaluate(batch, pool, reading.is_weighted)
+        return Outcome(value, reading, lambda: other_losses.unpadded(batch, pool, options).matrix)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,18 +1,17 @@
 """Ids in, loss out."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorflow as tf
-
-from tfrs_logq import losses
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import pool as pools
-from tfrs_logq._core import reduction, tracing
+from tfrs_logq import _arguments, losses
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Options
-from tfrs_logq._core.checks import TensorLike
-from tfrs_logq._core.inputs import items
+from tfrs_logq._inputs import items
+from tfrs_logq._inputs import pool as pools
 from tfrs_logq._keras import base
+from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._head import Head, revived
@@ -44,16 +43,16 @@ class SampledSoftmax(Head):
         cross_replica: As in `RetrievalLoss`.
         seed: Fixes the uniform draws.
 
-    >>> tower = tf.keras.layers.Embedding(5, 8, embeddings_initializer="zeros")
+    >>> tower = keras.layers.Embedding(5, 8, embeddings_initializer="zeros")
     >>> frequency = ItemFrequency.from_counts([1, 2, 3, 4], [4, 3, 2, 1])
     >>> layer = SampledSoftmax(tower, frequency, negatives="all", padding_id=0)
-    >>> round(float(layer(tf.zeros([2, 2, 8]), [[1, 2], [0, 3]])), 4)  # 3 * log(4)
+    >>> round(float(layer([[[0.0] * 8] * 2] * 2, [[1, 2], [0, 3]])), 4)  # 3 * log(4)
     4.1589
     """
 
     def __init__(
         self,
-        item_tower: Callable[..., tf.Tensor],
+        item_tower: Callable[..., Array],
         frequency: Frequency | None,
         loss: losses.RowLoss | None = None,
         *,
@@ -61,8 +60,8 @@ class SampledSoftmax(Head):
         num_uniform: int | None = None,
         catalogue: Any = None,
         padding_id: int | str | None = None,
-        temperature: TensorLike | None = None,
-        loss_metrics: Sequence[tf.keras.metrics.Metric] | None = None,
+        temperature: Array | None = None,
+        loss_metrics: Sequence[keras.metrics.Metric] | None = None,
         cross_replica: bool = False,
         seed: int | None = None,
         **kwargs: Any,
@@ -75,12 +74,12 @@ class SampledSoftmax(Head):
                 "losses work in `RetrievalLoss`."
             )
         _check_source(
-            check.one_of("negatives", negatives, _NEGATIVES), frequency, num_uniform, catalogue
+            _arguments.one_of("negatives", negatives, _NEGATIVES), frequency, num_uniform, catalogue
         )
         options = Options(
             in_batch_negatives=negatives in ("batch", "mixed"),
             # Each replica has the whole catalogue, which gathering would count once for each.
-            cross_replica=check.flag("cross_replica", cross_replica) and negatives != "all",
+            cross_replica=_arguments.flag("cross_replica", cross_replica) and negatives != "all",
         )
         super().__init__(
             loss,
@@ -91,7 +90,7 @@ class SampledSoftmax(Head):
             **kwargs,
         )
         self._item_tower, self._negatives = item_tower, negatives
-        self._padding_id = check.optional_id("padding_id", padding_id)
+        self._padding_id = _arguments.optional_id("padding_id", padding_id)
         self._cross_replica, self._sampler = bool(cross_replica), None
         if negatives != "batch":
             if frequency is None and not isinstance(catalogue, ItemFrequency):
@@ -107,15 +106,15 @@ class SampledSoftmax(Head):
                 dtype=self.dtype,
             )
 
-    @tracing.plain_python
+    @xp.plain_python
     def call(
         self,
-        query_embeddings: TensorLike,
-        item_ids: TensorLike,
-        sample_weight: TensorLike | None = None,
-        exclude_ids: TensorLike | None = None,
+        query_embeddings: Array,
+        item_ids: Array,
+        sample_weight: Array | None = None,
+        exclude_ids: Array | None = None,
         training: bool | None = None,
-    ) -> tf.Tensor:
+    ) -> Array:
         """Returns the loss, and updates `loss_metrics`. Unreduced, it is shaped like `item_ids`.
 
         Args:
@@ -128,41 +127,28 @@ class SampledSoftmax(Head):
                 sequence, such as its user's history.
             training: Passed on to the tower. Needed with a `StreamingFrequency`.
         """
-        checks = check.Checks()
-        rows = items.rows(
-            checks,
-            query_embeddings,
-            item_ids,
-            sample_weight=sample_weight,
-            exclude_ids=exclude_ids,
-            padding_id=self._padding_id,
-        )
-        is_layer = isinstance(self._item_tower, tf.keras.layers.Layer)
-        mode = {"training": training} if is_layer and training is not None else {}
-        batch = items.embedded(
-            checks,
-            rows,
-            self._draw(checks, rows, training),
-            tower=lambda ids: self._item_tower(ids, **mode),
-            padding_id=self._padding_id,
-            temperature=self._temperature,
-        )
+        arguments = items.Arguments(query_embeddings, item_ids, sample_weight, exclude_ids)
+        batch, shaped_like_ids = items.read(arguments, self._source(training), self._temperature)
         value = self._evaluate(batch, pools.gathered(batch, self._options.cross_replica))
-        return value if reduction.is_summed(self._loss.reduction) else rows.shaped_like_ids(value)
+        return shaped_like_ids(value) if self._loss.reduction == "none" else value
 
-    def _draw(
-        self, checks: check.Checks, rows: items.ItemRows, training: bool | None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The ids and q of the rows' items, and of any further negatives."""
-        ids, frequency = rows.item_ids, self._frequency
+    def _source(self, training: bool | None) -> items.Source:
+        name, frequency, sampler = "item_ids", self._frequency, self._sampler
         if frequency is not None and self._options.in_batch_negatives:
             frequency.warn_if_flat()
             frequency.warn_if_counted(self._padding_id)
-        if self._sampler is not None:
-            return self._sampler.draw(checks, "item_ids", ids, training, rows.is_real)
-        if frequency is None:
-            return ids, tf.ones_like(ids, tf.float32)
-        return ids, frequency.estimate(checks, "item_ids", ids, training, rows.is_real)
+
+        def draw(ids: Array) -> tuple[Array, Callable[[Array], Array]]:
+            if sampler is not None:
+                drawn = sampler._draw(name, ids)
+                return drawn[0], functools.partial(sampler._probabilities, name, drawn, training)
+            if frequency is not None:
+                return ids, functools.partial(frequency._estimate, name, ids, training)
+            return ids, lambda _: xp.full([xp.size(ids)], 1, "float32")
+
+        is_layer = isinstance(self._item_tower, keras.layers.Layer)
+        mode = {"training": training} if is_layer and training is not None else {}
+        return items.Source(draw, lambda ids: self._item_tower(ids, **mode), self._padding_id)
 
     def get_config(self) -> dict[str, Any]:
         sampler = {} if self._sampler is None else self._sampler.get_config()

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import ids as id_ops
+from tfrs_logq import _arguments
+from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq.sampling import _buffering
 
 
@@ -41,10 +41,12 @@ def group_by_query(
     >>> sorted(batch["user"].numpy().tolist() for batch in batches)
     [[1, 1], [2, 2]]
     """
-    batch_size = check.integer("batch_size", batch_size)
-    group_size = check.integer("group_size", group_size)
+    batch_size = _arguments.integer("batch_size", batch_size)
+    group_size = _arguments.integer("group_size", group_size)
     # A whole number of batches, so that only the epoch's last batch is short.
-    buffer_size = batch_size * math.ceil(check.integer("buffer_size", buffer_size) / batch_size)
+    buffer_size = batch_size * math.ceil(
+        _arguments.integer("buffer_size", buffer_size) / batch_size
+    )
 
     def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
         rows, ids_of, unpack = _packed(dataset, query_id)
@@ -110,7 +112,7 @@ def _as_ids(value: Any) -> tf.Tensor:
     # Layers accept whole floats for Keras's sake. Here a float column is more likely a rating.
     if tf.is_tensor(value) and value.dtype.is_floating:
         raise ValueError(f"`query_id` must hold integers or strings, got {value.dtype.name}.")
-    return id_ops.as_ids("query_id", value)
+    return id_arguments.as_ids("query_id", value)
 
 
 def _keys(query_ids: Any) -> tf.Tensor:
@@ -120,7 +122,7 @@ def _keys(query_ids: Any) -> tf.Tensor:
             f"`query_id` must select one id per row, got shape {ids.shape[1:]}. Apply "
             "`group_by_query` to a dataset that is not batched."
         )
-    return id_ops.keys(tf.reshape(ids, [-1]))
+    return id_arguments.keys(tf.reshape(ids, [-1]))
 
 
 def _grouped_order(keys: tf.Tensor, group_size: int, random: tf.Tensor) -> tf.Tensor:
@@ -129,7 +131,7 @@ def _grouped_order(keys: tf.Tensor, group_size: int, random: tf.Tensor) -> tf.Te
 
     positions = tf.range(tf.size(keys))
     shuffled = permutation(0)
-    codes = id_ops.codes(tf.gather(keys, shuffled))
+    codes = tf.unique(tf.gather(keys, shuffled)).idx
     by_query = tf.argsort(codes, stable=True)
     codes = tf.gather(codes, by_query)
     within_query = positions - tf.gather(tf.math.segment_min(positions, codes), codes)

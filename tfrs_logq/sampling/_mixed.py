@@ -4,21 +4,18 @@ import random
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core import replicas, tracing
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._checks import Checks
+from tfrs_logq._inputs import ids as id_arguments
+from tfrs_logq._inputs import warnings
 from tfrs_logq._keras import base, state
+from tfrs_logq._runtime import ids as framework
+from tfrs_logq._runtime import replicas, variables
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency, checked_frequency
-
-_MODE_MARK = "_tfrs_logq_sampler_mode"
-
-
-def sampler_mode(*tensors: Any) -> str | None:
-    """The mode of the `MixedNegatives` that returned one of these very tensors, if any did."""
-    return next((getattr(t, _MODE_MARK) for t in tensors if hasattr(t, _MODE_MARK)), None)
 
 
 @base.registered
@@ -61,12 +58,14 @@ class MixedNegatives(state.StatefulLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._mode = check.one_of("mode", mode, ("mixed", "uniform", "all"))
+        self._mode = _arguments.one_of("mode", mode, ("mixed", "uniform", "all"))
         if mode == "all" and num_uniform is not None:
             raise ValueError(f'`num_uniform` must be None in the mode "all", got {num_uniform!r}.')
-        self._num_uniform = None if mode == "all" else check.integer("num_uniform", num_uniform)
-        self._given_seed = None if seed is None else check.integer("seed", seed, minimum=0)
-        self._cross_replica = check.flag("cross_replica", cross_replica)
+        self._num_uniform = (
+            None if mode == "all" else _arguments.integer("num_uniform", num_uniform)
+        )
+        self._given_seed = None if seed is None else _arguments.integer("seed", seed, minimum=0)
+        self._cross_replica = _arguments.flag("cross_replica", cross_replica)
         self._frequency = checked_frequency(frequency)
         self._catalogue = _checked_catalogue(catalogue, frequency, f"{self.name}_catalogue")
         # Python's generator is the one that `keras.utils.set_random_seed` fixes.
@@ -74,84 +73,73 @@ class MixedNegatives(state.StatefulLayer):
         self._seed = self._add_state("seed", np.int64(first))
         self._calls = self._add_state("calls", np.int64(0))
 
-    @tracing.plain_python
-    def call(
-        self, batch_item_ids: Any, training: bool | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    @xp.plain_python
+    def call(self, batch_item_ids: Any, training: bool | None = None) -> tuple[Array, Array]:
         """`training` is needed only with a `StreamingFrequency`, which counts the batch's ids."""
-        return self.draw(check.Checks(), "batch_item_ids", batch_item_ids, training)
-
-    @tracing.plain_python
-    def draw(
-        self,
-        checks: check.Checks,
-        name: str,
-        ids: Any,
-        training: Any,
-        valid: tf.Tensor | None = None,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """`call` for another layer. Where `valid` is false, a slot is padding and not among B."""
-        self._require_usable_state()
-        batch = checks.vector(name, id_ops.as_ids(name, ids, checks, valid))
-        num_items = self._listing().num_items(checks, name, batch)
-        batch, uniform = checks.after(batch), 1 / tf.cast(num_items, tf.float64)
-        valid = tf.ones_like(batch, tf.bool) if valid is None else tf.reshape(valid, [-1])
-        with self._exclusive(batch, valid):
-            drawn = self._listing().ids_at(checks, self._rows(num_items), batch.dtype)
-            ids = tf.concat([batch, drawn], 0)
-            if self._mode == "mixed":
-                from_batch = tf.concat([valid, tf.zeros_like(drawn, tf.bool)], 0)
-                q = self._mixture(checks, name, ids, from_batch, uniform, training)
-            else:
-                q = tf.fill(tf.shape(ids), uniform)
-            replicas.assign(self._calls, checks.or_else(self._calls + 1, self._calls.value()))
-        q = checks.or_nan(tf.cast(q, self.dtype))
-        for tensor in (ids, q):
-            setattr(tensor, _MODE_MARK, self._mode)
+        name, checks = "batch_item_ids", Checks()
+        batch = checks.after(checks.vector(name, id_arguments.as_ids(name, batch_item_ids, checks)))
+        drawn = ids, _ = self._draw(name, batch)
+        from_batch = checks.counted(batch, xp.equal(batch, batch))
+        q = self._probabilities(name, drawn, training, xp.pad(from_batch, xp.size(ids), False))
+        q = checks.or_nan(q)
+        for output in (ids, q):
+            warnings.remember_sampler_mode(output, self._mode)
         return ids, q
+
+    def _draw(self, name: str, batch: Array) -> tuple[Array, Array]:
+        """`batch`, then the drawn ids; and `1 / N`, which is NaN if a compiled check failed."""
+        self._require_usable_state()
+        checks, is_text = Checks(), id_arguments.is_text(batch)
+        with xp.wide():
+            num_items, batch = self._listing()._num_items(checks, name, batch), checks.after(batch)
+            with self._exclusive(batch):
+                calls = variables.read(self._calls)
+                drawn = self._listing()._ids_at(self._rows(num_items, calls), is_text)
+                if not is_text:
+                    drawn = id_arguments.narrowed(checks, drawn, xp.dtype(batch))
+                variables.assign(self._calls, checks.or_else(calls + 1, calls))
+            uniform = xp.cast(1 / xp.cast(num_items, "float64"), self.dtype)
+        return xp.concat([batch, checks.after(drawn)], 0), checks.or_nan(uniform)
 
     def _listing(self) -> ItemFrequency:
         catalogue = self._frequency if self._catalogue is None else self._catalogue
         assert isinstance(catalogue, ItemFrequency)
         return catalogue
 
-    def _rows(self, num_items: tf.Tensor) -> tf.Tensor:
+    def _rows(self, num_items: Array, calls: Array) -> Array:
         if self._num_uniform is None:
-            return tf.range(num_items)
-        stream = self._calls * replicas.count() + tf.cast(replicas.index(), tf.int64)
-        # 64 bits, because 32 would favour the first items of a large catalogue.
-        return tf.random.stateless_uniform(
-            [self._num_uniform],
-            tf.stack([self._seed.value(), stream]),
-            minval=0,
-            maxval=tf.cast(num_items, tf.int64),
-            dtype=tf.int64,
-        )
+            return xp.arange(num_items)
+        stream = calls * replicas.count() + xp.cast(replicas.index(), "int64")
+        seed = variables.read(self._seed)
+        return framework.random_below(num_items, self._num_uniform, seed, stream)
 
-    def _mixture(
-        self,
-        checks: check.Checks,
-        name: str,
-        ids: tf.Tensor,
-        from_batch: tf.Tensor,
-        uniform: tf.Tensor,
-        training: Any,
-    ) -> tf.Tensor:
-        assert self._num_uniform is not None
+    def _probabilities(
+        self, name: str, drawn: tuple[Array, Array], training: Any, from_batch: Array
+    ) -> Array:
+        """The q of `_draw`'s ids. `from_batch` marks those that are among the B real rows."""
+        ids, uniform = drawn
+        if self._mode != "mixed":
+            return xp.broadcast_to(uniform, [xp.size(ids)])
         self._frequency.warn_if_flat()
-        p = tf.cast(self._frequency.estimate(checks, name, ids, training, from_batch), tf.float64)
-        counts, _, listed = self._listing().look_up(ids)
+        p = self._frequency._estimate(name, ids, training, from_batch & (uniform > 0))
+        with xp.wide():
+            p, uniform = (xp.cast(x, "float64") for x in (p, uniform))
+            return xp.cast(self._mixture(ids, p, uniform, from_batch), self.dtype)
+
+    def _mixture(self, ids: Array, p: Array, uniform: Array, from_batch: Array) -> Array:
+        assert self._num_uniform is not None
+        counts, _, is_listed = self._listing().look_up(ids)
         if self._listing() is self._frequency:
             # An item listed with a count of 0 truly never comes from the batch.
-            p *= tf.cast(tf.logical_not(listed) | (counts > 0), tf.float64)
-        uniform *= tf.cast(listed, tf.float64)
-        batch_size, num_uniform = tf.reduce_sum(tf.cast(from_batch, tf.int32)), self._num_uniform
+            p = p * xp.cast(~is_listed | (counts > 0), "float64")
+        batch_size, num_uniform = xp.sum(xp.cast(from_batch, "int32")), self._num_uniform
         if self._cross_replica:
             batch_size, num_uniform = replicas.total(batch_size), num_uniform * replicas.count()
-        in_batch = tf.cast(tf.maximum(batch_size - 1, 0), tf.float64)
+        in_batch = xp.cast(xp.maximum(batch_size - 1, 0), "float64")
+        uniform = uniform * xp.cast(is_listed, "float64")
         q = (in_batch * p + num_uniform * uniform) / (in_batch + num_uniform)
         # Only the positive of a one-row batch can lack both sources, and it is nobody's negative.
-        return tf.where(q > 0, q, p)
+        return xp.where(xp.not_equal(q, 0), q, p)
 
     def get_config(self) -> dict[str, Any]:
         return {

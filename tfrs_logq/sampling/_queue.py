@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import ids as id_ops
-from tfrs_logq._core import replicas, tracing
+from tfrs_logq import _arguments
+from tfrs_logq import _backend as xp
+from tfrs_logq import _checks as check
+from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
+from tfrs_logq._tensorflow import context, replicas, variables
+from tfrs_logq._tensorflow.ids import WORD_BYTES, unpack_strings
 
 
 @base.registered
@@ -47,12 +50,12 @@ class CandidateQueue(state.StatefulLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._size = check.integer("size", size)
-        self._embedding_dim = check.integer("embedding_dim", embedding_dim)
-        self._warmup_steps = check.integer("warmup_steps", warmup_steps, minimum=0)
-        self._max_id_bytes = check.integer("max_id_bytes", max_id_bytes)
-        self._cross_replica = check.flag("cross_replica", cross_replica)
-        self._id_words = math.ceil(max_id_bytes / id_ops.WORD_BYTES)
+        self._size = _arguments.integer("size", size)
+        self._embedding_dim = _arguments.integer("embedding_dim", embedding_dim)
+        self._warmup_steps = _arguments.integer("warmup_steps", warmup_steps, minimum=0)
+        self._max_id_bytes = _arguments.integer("max_id_bytes", max_id_bytes)
+        self._cross_replica = _arguments.flag("cross_replica", cross_replica)
+        self._id_words = math.ceil(max_id_bytes / WORD_BYTES)
         # Newest first, so the first `filled` slots are the filled ones and there is no cursor.
         self._embeddings = self._add_state(
             "embeddings", np.zeros((size, embedding_dim), self.dtype)
@@ -64,7 +67,7 @@ class CandidateQueue(state.StatefulLayer):
         self._filled = self._add_state("filled", np.int64(0))
         self._steps = self._add_state("steps", np.int64(0))
 
-    @tracing.plain_python
+    @xp.plain_python
     def call(
         self, embeddings: Any, ids: Any, probabilities: Any, training: bool | None = None
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -73,11 +76,11 @@ class CandidateQueue(state.StatefulLayer):
         checks = check.Checks()
         embeddings = check.floating("embeddings", embeddings)
         embeddings = check.ranked("embeddings", embeddings, (2,), "[N, D]")
-        length, width = check.size(embeddings, 0), check.size(embeddings, 1)
+        length, width = xp.size(embeddings, 0), xp.size(embeddings, 1)
         message = f"`embeddings` has width {{}}, but `embedding_dim` is {self._embedding_dim}."
-        checks.require(check.same(width, self._embedding_dim), message, width)
-        ids = checks.vector("ids", id_ops.as_ids("ids", ids, checks), length, "embeddings")
-        state.require_id_kind(checks, "ids", ids, self._id_kind)
+        checks.require(xp.equal(width, self._embedding_dim), message, width)
+        ids = checks.vector("ids", id_arguments.as_ids("ids", ids, checks), length, "embeddings")
+        state.require_id_kind(checks, "ids", ids.dtype == tf.string, self._id_kind)
         q = probabilities if tf.is_tensor(probabilities) else tf.constant(probabilities, self.dtype)
         q = checks.per_item("probabilities", q, length, "embeddings")
         q = checks.probabilities("probabilities", q)
@@ -92,7 +95,13 @@ class CandidateQueue(state.StatefulLayer):
                 checks.or_nan(tf.concat([q, tf.cast(old_q, q.dtype)], 0)),
             )
             if learns:
-                self._store(checks, tf.stop_gradient(embeddings), packed, q, state.id_kind(ids))
+                self._push(
+                    checks,
+                    tf.stop_gradient(embeddings),
+                    packed,
+                    q,
+                    state.id_kind(ids.dtype == tf.string),
+                )
         return joined
 
     def _negatives(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -102,7 +111,7 @@ class CandidateQueue(state.StatefulLayer):
             self._ids.value(),
             self._probabilities.value(),
         )
-        if tracing.under_xla():
+        if context.shapes_are_fixed():
             # XLA needs fixed shapes. The task takes q = inf for a slot that holds nothing.
             is_usable = tf.range(self._size, dtype=tf.int64) < usable
             return embeddings, ids, tf.where(is_usable, q, tf.constant(math.inf, q.dtype))
@@ -110,50 +119,50 @@ class CandidateQueue(state.StatefulLayer):
         slots = slice(first, tf.cast(usable, tf.int32), step)
         return embeddings[slots], ids[slots], q[slots]
 
-    def _store(
+    def _push(
         self,
         checks: check.Checks,
         embeddings: tf.Tensor,
         ids: tf.Tensor,
         q: tf.Tensor,
-        id_kind: tf.Tensor,
+        id_kind: int,
     ) -> None:
-        variables = (self._embeddings, self._ids, self._probabilities)
+        held = (self._embeddings, self._ids, self._probabilities)
         rows = [
             replicas.pooled(tf.cast(tensor, variable.dtype))[0]
-            for tensor, variable in zip(checks.after((embeddings, ids, q)), variables, strict=True)
+            for tensor, variable in zip(checks.after((embeddings, ids, q)), held, strict=True)
         ]
         # One overflow in float16 must not spoil every step until it has left the queue.
         is_sound = checks.or_else(tf.reduce_all(tf.math.is_finite(rows[0])), False)
 
         def assign(variable: tf.Variable, value: tf.Tensor) -> None:
-            replicas.assign(variable, tf.where(is_sound, value, variable.value()))
+            variables.assign(variable, tf.where(is_sound, value, variable.value()))
 
-        for variable, newest in zip(variables, rows, strict=True):
+        for variable, newest in zip(held, rows, strict=True):
             assign(variable, tf.concat([newest, variable.value()], 0)[: self._size])
         assign(self._filled, tf.minimum(self._filled + tf.size(rows[2], tf.int64), self._size))
         assign(self._steps, self._steps + 1)
-        assign(self._id_kind, id_kind)
+        assign(self._id_kind, tf.constant(id_kind, tf.int64))
 
     def _packed(self, checks: check.Checks, ids: tf.Tensor) -> tf.Tensor:
         if ids.dtype != tf.string:
-            return tf.pad(id_ops.keys(ids)[:, None], [[0, 0], [0, self._id_words]])
+            return tf.pad(id_arguments.keys(ids)[:, None], [[0, 0], [0, self._id_words]])
         lengths = tf.strings.length(ids)
         checks.require(
             tf.reduce_all(lengths <= self._max_id_bytes),
             f"`ids` holds a string of {{}} bytes, but `max_id_bytes` is {self._max_id_bytes}.",
             tf.reduce_max(lengths),
         )
-        words = tf.io.decode_raw(ids, tf.int64, fixed_length=self._id_words * id_ops.WORD_BYTES)
+        words = tf.io.decode_raw(ids, tf.int64, fixed_length=self._id_words * WORD_BYTES)
         return tf.concat([tf.cast(lengths, tf.int64)[:, None], words], 1)
 
     def _unpacked(self, checks: check.Checks, packed: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         packed = checks.after(packed)
         if dtype != tf.string:
-            return id_ops.narrowed(checks, packed[:, 0], dtype)
+            return id_arguments.narrowed(checks, packed[:, 0], dtype.name)
         slots = tf.range(tf.shape(packed, tf.int64)[0])
-        starts = slots * self._id_words * id_ops.WORD_BYTES
-        return id_ops.unpack_strings(packed[:, 1:], starts, packed[:, 0])
+        starts = slots * self._id_words * WORD_BYTES
+        return unpack_strings(packed[:, 1:], starts, packed[:, 0])
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,1 +1,1 @@
-"""The loss and its gradients, one tile of scores at a time. `docs/kernel.md` explains it."""
+"""Each row's log-sum-exp and its gradients, without holding all the scores. It knows no loss."""

@@ -1,106 +1,91 @@
 """What the kernel takes and returns."""
 
-import enum
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-import tensorflow as tf
-
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace
+from tfrs_logq._core.batch import Options
 from tfrs_logq._core.selection import Selection
+
+_FEWEST_HARDEST = 64
 
 
 class Problem(NamedTuple):
     """The B x C logits `selection.logits(scores of queries with columns)`, held as factors."""
 
-    queries: tf.Tensor  # [B, D] or [B, H, D]
-    columns: tf.Tensor  # [C, D]
+    queries: Array  # [B, D] or [B, H, D]
+    columns: Array  # [C, D]
     selection: Selection
-    # Each row keeps only as many columns as this has entries. XLA knows a size, but not a value.
-    hardest: tf.Tensor | None = None
+    is_wanted: Array | None = None  # [B]: false for a row whose sums nobody reads
+    num_hardest: Array | None = None  # each row keeps only this many columns
 
     @property
-    def bias(self) -> tf.Tensor:
+    def bias(self) -> Array:
         return self.selection.columns.bias
 
-    def with_bias(self, bias: tf.Tensor) -> "Problem":
+    def with_bias(self, bias: Array) -> "Problem":
         columns = self.selection.columns._replace(bias=bias)
         return self._replace(selection=self.selection._replace(columns=columns))
 
 
-class Want(enum.Enum):
-    """What to find beside each row's log-sum."""
+class Plan(NamedTuple):
+    """The settings that the kernel is compiled for. Hyperparameters are none of them."""
 
-    NOTHING = enum.auto()
-    GRADIENTS = enum.auto()
-    MOMENTS = enum.auto()
+    merges: bool
+    hardest_slots: int | None  # at least `Problem.num_hardest`
+    heads: int | None  # if known
+    with_moments: bool = False
+    # Whether a tile is cut into blocks of columns, so that its loop can stop at their count.
+    in_blocks: bool = False
+
+    @staticmethod
+    def of(problem: Problem, options: Options) -> "Plan":
+        slots = options.num_hardest and max(_FEWEST_HARDEST, min(options.num_hardest, 2**30))
+        # A mask and the choice of the hardest both tell the copies of a column apart.
+        tells_apart = slots is not None or problem.selection.rows.mask is not None
+        return Plan(
+            merges=options.merge_duplicates is not False and not tells_apart,
+            hardest_slots=slots and 1 << (slots - 1).bit_length(),
+            heads=(xp.shape(problem.queries) or ())[1] if xp.rank(problem.queries) == 3 else 1,
+        )
 
 
-class Aim(NamedTuple):
-    """Asks for the gradients of `sum(weight * log(exp(log_sum) + exp(rival)))`. Both are [B]."""
+class Slope(NamedTuple):
+    """The loss's derivative by each row's log-sum: `weight * sigmoid(log_sum - midpoint)`."""
 
-    weight: tf.Tensor
-    rival: tf.Tensor
+    weight: Array  # [B]
+    midpoint: Array | None = None  # [B]; None for a constant slope
+    fits: Array | None = None  # a scalar, for a slope that was fitted and so may be wrong
 
-    def slope(self, log_sum: tf.Tensor) -> tf.Tensor:
-        return self.weight * logspace.share(log_sum, self.rival)
+    def at(self, log_sum: Array) -> Array:
+        if self.midpoint is None:
+            return xp.where(logspace.is_kept(log_sum), self.weight, 0)
+        return self.weight * logspace.share(log_sum, self.midpoint)
 
-    def beside(self, other_log_sum: tf.Tensor) -> "Aim":
-        """The aim for a part of the negatives, if the other parts come to `other_log_sum`."""
-        return self._replace(rival=logspace.log_add_exp(self.rival, other_log_sum))
-
-
-class Forecast(NamedTuple):
-    """The gradient that will reach the log-sums should be a multiple of `aim.slope`."""
-
-    aim: Aim
-    # None if that is certain. Otherwise a scalar: whether it is worth trying.
-    is_promising: tf.Tensor | None = None
+    def beside(self, other: Array) -> "Slope":
+        """The slope for a part of the negatives, if the log-sum of the rest is `other`."""
+        is_constant = self.midpoint is None
+        midpoint = other if is_constant else logspace.log_add_exp(self.midpoint, other)
+        return self._replace(midpoint=midpoint)
 
 
 class Sums(NamedTuple):
     """Per row. The weights are the softmax's over the kept negatives."""
 
-    log_sum: tf.Tensor
-    by_query: tf.Tensor | None = None  # the derivative of `log_sum` by the row's query
-    mean_score: tf.Tensor | None = None  # under the weights
-    log_base: tf.Tensor | None = None  # log sum(1 / q)
-
-    def joined(self, other: "Sums") -> "Sums":
-        """The sums over the negatives of both."""
-        shares = (
-            logspace.share(self.log_sum, other.log_sum),
-            logspace.share(other.log_sum, self.log_sum),
-        )
-
-        def mean(a: tf.Tensor | None, b: tf.Tensor | None) -> tf.Tensor | None:
-            if a is None:
-                return None
-            axes = (..., *[None] * (a.shape.rank - 1))
-            return shares[0][axes] * a + shares[1][axes] * b
-
-        return Sums(
-            logspace.log_add_exp(self.log_sum, other.log_sum),
-            mean(self.by_query, other.by_query),
-            mean(self.mean_score, other.mean_score),
-            None if self.log_base is None else logspace.log_add_exp(self.log_base, other.log_base),
-        )
-
-
-def zero_sums(queries: tf.Tensor, want: Want, row_axes: int = 1) -> Sums:
-    """Zeros in the shape of the sums for `queries`, whose rows span `row_axes` axes."""
-    zeros = tf.zeros(tf.unstack(tf.shape(queries)[:row_axes], row_axes), queries.dtype)
-    if want is Want.MOMENTS:
-        return Sums(zeros, mean_score=zeros, log_base=zeros)
-    return Sums(zeros, by_query=tf.zeros_like(queries) if want is Want.GRADIENTS else None)
+    log_sum: Array
+    by_query: Array | None = None  # the derivative of `log_sum` by the row's query
+    own_weight: Array | None = None  # of a column with an `own_bias`, for each head
+    mean_score: Array | None = None  # under the weights
+    log_base: Array | None = None  # log sum(1 / q)
 
 
 class Solution(NamedTuple):
     sums: Sums
-    # [C, D + 1]: the aim's gradient by each column's embedding and, last, by its bias.
-    by_column: tf.Tensor | None = None
+    # [C, D + 1]: the loss's gradient by each column's embedding and, last, by its bias.
+    by_column: Array | None = None
 
 
-def zero_solution(problem: Problem, want: Want) -> Solution:
-    count, width = tf.unstack(tf.shape(problem.columns), 2)
-    by_column = tf.zeros([count, width + 1], problem.columns.dtype)
-    return Solution(zero_sums(problem.queries, want), by_column if want is Want.GRADIENTS else None)
+# `solving.solve`, as a framework launches it. It forms gradients if it is given a slope.
+Kernel: TypeAlias = Callable[[Problem, Slope | None, Plan], Solution]

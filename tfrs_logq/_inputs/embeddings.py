@@ -1,17 +1,20 @@
 """The call of the task and the layer: embeddings, and what goes with them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
-import tensorflow as tf
+from tfrs_logq import _backend as xp
+from tfrs_logq import _checks as check
+from tfrs_logq._backend import Array, Size
+from tfrs_logq._checks import Checks
+from tfrs_logq._core.batch import Batch, Candidates, KeyLists, Options, OwnNegatives
+from tfrs_logq._inputs import common, ids
+from tfrs_logq._runtime import context, replicas
+from tfrs_logq._runtime import ids as framework
 
-from tfrs_logq._core import checks as check
-from tfrs_logq._core import ids, replicas, tracing
-from tfrs_logq._core.batch import Batch, Candidates, IdLists, Options, OwnNegatives
-from tfrs_logq._core.checks import Checks, Size, TensorLike, size
-from tfrs_logq._core.inputs import common
-from tfrs_logq._keras import internals
-from tfrs_logq.frequency._base import Frequency
+# A frequency table: from an argument's name, its ids, `training` and which ids count, to their q.
+Estimator: TypeAlias = Callable[[str, Array, bool | None, Array | None], Array]
 
 SEQUENCE_ADVICE = (
     "Queries of rank 3 are read as [B, H, D] heads. For sequences, give the [B, T, D] queries and "
@@ -22,40 +25,41 @@ SEQUENCE_ADVICE = (
 class Arguments(NamedTuple):
     """As the caller gave them. `layers.RetrievalLoss.call` describes each."""
 
-    query_embeddings: TensorLike
-    candidate_embeddings: TensorLike
-    sample_weight: TensorLike | None = None
-    candidate_sampling_probability: TensorLike | None = None
-    candidate_ids: TensorLike | None = None
-    score_mask: TensorLike | None = None
-    query_ids: TensorLike | None = None
-    negative_embeddings: TensorLike | None = None
-    negative_sampling_probability: TensorLike | None = None
-    negative_ids: TensorLike | None = None
+    query_embeddings: Array
+    candidate_embeddings: Array
+    sample_weight: Array | None = None
+    candidate_sampling_probability: Array | None = None
+    candidate_ids: Array | None = None
+    score_mask: Array | None = None
+    query_ids: Array | None = None
+    negative_embeddings: Array | None = None
+    negative_sampling_probability: Array | None = None
+    negative_ids: Array | None = None
     training: bool | None = None
-    candidate_mask: TensorLike | None = None
-    exclude_ids: TensorLike | None = None
+    candidate_mask: Array | None = None
+    exclude_ids: Array | None = None
 
 
 class Reading(NamedTuple):
     batch: Batch
     # For corpus metrics: before the temperature, and as strings or integers.
-    queries: tf.Tensor
-    item_ids: tf.Tensor | None
+    queries: Array
+    item_ids: Array | None
+    is_weighted: bool
 
 
 def read(
     given: Arguments,
     options: Options,
-    temperature: TensorLike | None,
-    frequency: Frequency | None,
+    temperature: Array | None,
+    frequency: Estimator | None,
 ) -> Reading:
     checks = Checks()
     needs_ids = _needs_ids(given, options, frequency)
     queries, candidates = _embeddings(checks, given)
-    num_rows, num_columns, dtype = size(queries), size(candidates), queries.dtype
+    num_rows, num_columns, dtype = xp.size(queries), xp.size(candidates), xp.dtype(queries)
     is_column = _candidate_mask(checks, given.candidate_mask, num_columns)
-    is_row = None if is_column is None else is_column[:num_rows]
+    is_row = None if is_column is None else xp.first(is_column, num_rows)
     if is_column is not None:
         queries, candidates = checks.after((queries, candidates))
     queries, candidates = common.cleaned(queries, is_row), common.cleaned(candidates, is_column)
@@ -69,16 +73,16 @@ def read(
     if given.query_ids is not None:
         query_ids = checks.vector("query_ids", given.query_ids, num_rows, "queries")
         query_keys = ids.keys(ids.as_ids("query_ids", query_ids, checks, is_row))
-    excluded: tuple[IdLists, ...] = ()
+    excluded: tuple[KeyLists, ...] = ()
     if given.exclude_ids is not None:
         items = ("candidate_ids", item_ids)
-        excluded = (common.exclusions(checks, given.exclude_ids, num_rows, items, is_row),)
+        excluded = (ids.exclusions(checks, given.exclude_ids, num_rows, items, is_row),)
     negatives = _own_negatives(checks, given, queries, item_ids, is_row)
     mask = _score_mask(checks, given.score_mask, num_rows, num_columns, options)
     tempered = common.tempered(checks, queries, temperature)
     if not options.in_batch_negatives and negatives is None:
         checks.require(
-            (num_columns > num_rows) | check.same(num_rows, 0),
+            (num_columns > num_rows) | xp.equal(num_rows, 0),
             "With `in_batch_negatives=False` there must be extra candidates or "
             "`negative_embeddings`, got {} candidates for {} queries.",
             num_columns,
@@ -88,13 +92,11 @@ def read(
     # Last, so that a call that fails leaves a StreamingFrequency as it was.
     if frequency is not None:
         _require_no_extras(checks, is_column, num_rows, num_columns)
-        frequency.warn_if_flat()
-        q = frequency.estimate(
-            checks, "candidate_ids", checks.after(item_ids), given.training, is_column
-        )
+        counted = checks.counted(item_ids, is_column)
+        q = frequency("candidate_ids", checks.after(item_ids), given.training, counted)
     else:
         q = _given_q(checks, given.candidate_sampling_probability, is_column, num_rows, num_columns)
-    log_q = tf.zeros([num_columns], dtype) if q is None else common.log_q(q, is_column, dtype)
+    log_q = xp.full([num_columns], 0, dtype) if q is None else common.log_q(q, is_column, dtype)
 
     batch = Batch(
         queries=tempered,
@@ -107,14 +109,12 @@ def read(
         excluded=excluded,
     )
     batch = checks.after(batch)
-    batch = batch._replace(
-        weights=checks.or_nan(common.cleaned(batch.weights, is_row)),
-        is_weighted=given.sample_weight is not None or checks.may_give_nan,
-    )
-    return Reading(batch, queries, item_ids)
+    weights = common.cleaned(batch.weights, is_row)
+    batch = batch._replace(weights=checks.or_nan(weights) if checks.may_give_nan else weights)
+    return Reading(batch, queries, item_ids, given.sample_weight is not None or checks.may_give_nan)
 
 
-def _needs_ids(given: Arguments, options: Options, frequency: Frequency | None) -> bool:
+def _needs_ids(given: Arguments, options: Options, frequency: Estimator | None) -> bool:
     if frequency is not None and given.candidate_sampling_probability is not None:
         raise ValueError(
             "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
@@ -140,81 +140,84 @@ def _needs_ids(given: Arguments, options: Options, frequency: Frequency | None) 
     return any(is_on for _, is_on in needs)
 
 
-def _embeddings(checks: Checks, given: Arguments) -> tuple[tf.Tensor, tf.Tensor]:
+def _embeddings(checks: Checks, given: Arguments) -> tuple[Array, Array]:
     name, queries = "candidate_embeddings", common.queries(given.query_embeddings)
     candidates = check.floating(name, given.candidate_embeddings)
-    if queries.shape.rank == 3:
+    if xp.rank(queries) == 3:
         _refuse_sequences(queries, candidates, given.candidate_ids)
-    expected = f"[C, D] to go with `query_embeddings` of shape {queries.shape}"
+    expected = f"[C, D] to go with `query_embeddings` of shape {xp.shape(queries)}"
     candidates = check.ranked(name, candidates, (2,), expected)
     common.same_width(checks, f"`{name}`", candidates, queries)
     checks.require(
-        size(candidates) >= size(queries),
+        xp.size(candidates) >= xp.size(queries),
         f"`{name}` must hold a positive for each query, got {{}} candidates for {{}} queries.",
-        size(candidates),
-        size(queries),
+        xp.size(candidates),
+        xp.size(queries),
     )
     dtype = check.working_dtype(queries, candidates)
-    return tf.cast(queries, dtype), tf.cast(candidates, dtype)
+    return xp.cast(queries, dtype), xp.cast(candidates, dtype)
 
 
-def _refuse_sequences(queries: tf.Tensor, candidates: tf.Tensor, item_ids: TensorLike) -> None:
-    if candidates.shape.rank == 3:
+def _refuse_sequences(queries: Array, candidates: Array, item_ids: Array) -> None:
+    if xp.rank(candidates) == 3:
         raise ValueError(
-            f"`candidate_embeddings` must have shape [C, D], got {candidates.shape}. "
+            f"`candidate_embeddings` must have shape [C, D], got {xp.shape(candidates)}. "
             + SEQUENCE_ADVICE
         )
     if item_ids is None:
         return
-    is_ragged = isinstance(item_ids, tf.RaggedTensor)
-    shape = item_ids.shape if is_ragged else ids.as_tensor("candidate_ids", item_ids).shape
+    is_ragged = framework.is_ragged(item_ids)
+    shape = check.shape(item_ids if is_ragged else ids.as_array("candidate_ids", item_ids))
     # Ids of two unknown sizes may yet be a column, unless the queries' second size is unknown too.
-    if shape.rank == 2 and 1 not in shape and (shape[1] or queries.shape[1] is None or is_ragged):
+    is_open = check.shape(queries)[1] is None or is_ragged
+    if len(shape) == 2 and 1 not in shape and (shape[1] or is_open):
         raise ValueError(f"`candidate_ids` must have shape [C], got {shape}. " + SEQUENCE_ADVICE)
 
 
-def _candidate_mask(checks: Checks, value: TensorLike | None, length: Size) -> tf.Tensor | None:
+def _candidate_mask(checks: Checks, value: Array | None, length: Size) -> Array | None:
     if value is None:
         return None
     name = "candidate_mask"
     mask = checks.vector(name, value, length, "candidates")
-    if mask.dtype == tf.string:
+    if ids.is_text(mask):
         raise ValueError(f"`{name}` must be boolean, got strings.")
-    if mask.dtype != tf.bool:
+    if xp.dtype(mask) != "bool":
         message = f"`{name}` must hold booleans, or only 0 and 1, got values from {{}} to {{}}."
-        is_flag = tf.reduce_all(tf.equal(mask, 0) | tf.equal(mask, 1))
-        checks.require(is_flag, message, tf.reduce_min(mask), tf.reduce_max(mask))
-    return checks.after(tf.cast(mask, tf.bool))
+        is_flag = xp.all(xp.equal(mask, 0) | xp.equal(mask, 1))
+        checks.require(is_flag, message, lambda: xp.min(mask), lambda: xp.max(mask))
+    return checks.after(xp.cast(mask, "bool"))
 
 
 def _item_ids(
     checks: Checks,
-    value: TensorLike,
+    value: Array,
     needs_ids: bool,
-    is_column: tf.Tensor | None,
+    is_column: Array | None,
     num_rows: Size,
     num_columns: Size,
-) -> tf.Tensor:
+) -> Array:
     name = "candidate_ids"
-    item_ids = checks.vector(name, ids.as_tensor(name, value))
-    length = size(item_ids)
+    item_ids = checks.vector(name, ids.as_array(name, value))
+    length = xp.size(item_ids)
     if needs_ids:
         checks.same_size(name, length, "candidates", num_columns)
     else:
         # Only metrics read them, and TFRS users then give just the positives' ids.
         message = f"`{name}` has {{}} entries, but there are {{}} queries and {{}} candidates."
-        fits = check.same(length, num_rows) | check.same(length, num_columns)
+        fits = xp.equal(length, num_rows) | xp.equal(length, num_columns)
         checks.require(fits, message, length, num_rows, num_columns)
-    return ids.as_ids(name, item_ids, checks, None if is_column is None else is_column[:length])
+    return ids.as_ids(
+        name, item_ids, checks, None if is_column is None else xp.first(is_column, length)
+    )
 
 
 def _require_no_extras(
-    checks: Checks, is_column: tf.Tensor | None, num_rows: Size, num_columns: Size
+    checks: Checks, is_column: Array | None, num_rows: Size, num_columns: Size
 ) -> None:
     checks.require(
-        check.same(num_columns, num_rows)
+        xp.equal(num_columns, num_rows)
         if is_column is None
-        else ~tf.reduce_any(is_column[num_rows:]),
+        else ~xp.any(is_column & (xp.arange(xp.size(is_column)) >= num_rows)),
         "`candidate_embeddings` has {} rows for {} queries, but `frequency` holds only for the "
         "batch's own items: extra candidates were not drawn by popularity. Leave `frequency` out, "
         "and pass the q from `MixedNegatives` or `CandidateQueue`.",
@@ -225,21 +228,21 @@ def _require_no_extras(
 
 def _given_q(
     checks: Checks,
-    value: TensorLike | None,
-    is_column: tf.Tensor | None,
+    value: Array | None,
+    is_column: Array | None,
     num_rows: Size,
     num_columns: Size,
-) -> tf.Tensor | None:
+) -> Array | None:
     if value is None:
-        return None if is_column is None else tf.ones([num_columns])
+        return None if is_column is None else xp.full([num_columns], 1, "float32")
     name = "candidate_sampling_probability"
     q = checks.per_item(name, value, num_columns, "candidates")
     exempt = None
     if is_column is not None:
         q, exempt = checks.after(q), ~is_column
-    if tracing.under_xla() and q.dtype.is_floating:
+    if context.shapes_are_fixed() and check.is_floating(q):
         # XLA needs fixed shapes, so there a queue marks its empty slots and sends them along.
-        empty_slots = tf.equal(q, math.inf) & (tf.range(size(q)) >= num_rows)
+        empty_slots = xp.equal(q, math.inf) & (xp.arange(xp.size(q)) >= num_rows)
         exempt = empty_slots if exempt is None else exempt | empty_slots
     return checks.probabilities(name, q, exempt)
 
@@ -247,60 +250,60 @@ def _given_q(
 def _own_negatives(
     checks: Checks,
     given: Arguments,
-    queries: tf.Tensor,
-    item_ids: tf.Tensor | None,
-    is_row: tf.Tensor | None,
+    queries: Array,
+    item_ids: Array | None,
+    is_row: Array | None,
 ) -> OwnNegatives | None:
     if given.negative_embeddings is None:
         return None
     name = "negative_embeddings"
     embeddings = check.floating(name, given.negative_embeddings)
-    embeddings = tf.cast(check.ranked(name, embeddings, (3,), "[B, K, D]"), queries.dtype)
-    checks.same_size(name, size(embeddings), "queries", size(queries))
+    embeddings = xp.cast(check.ranked(name, embeddings, (3,), "[B, K, D]"), xp.dtype(queries))
+    checks.same_size(name, xp.size(embeddings), "queries", xp.size(queries))
     common.same_width(checks, f"`{name}`", embeddings, queries)
-    shape = [size(embeddings, 0), size(embeddings, 1)]
+    shape = [xp.size(embeddings, 0), xp.size(embeddings, 1)]
 
-    def per_negative(name: str, value: tf.Tensor) -> tf.Tensor:
+    def per_negative(name: str, value: Array) -> Array:
         value = check.ranked(name, value, (2,), "[B, K]")
-        checks.same_size(name, size(value, 0), "queries", shape[0])
-        checks.same_size(f"{name}[i]", size(value, 1), "negatives per query", shape[1])
+        checks.same_size(name, xp.size(value, 0), "queries", shape[0])
+        checks.same_size(f"{name}[i]", xp.size(value, 1), "negatives per query", shape[1])
         return checks.after(value)
 
-    log_q, keys = tf.zeros(shape, queries.dtype), None
+    log_q, keys = xp.full(shape, 0, xp.dtype(queries)), None
     if given.negative_sampling_probability is not None:
         name = "negative_sampling_probability"
-        q = tf.convert_to_tensor(given.negative_sampling_probability, dtype_hint=tf.float64)
-        q = tf.fill(shape, q) if q.shape.rank == 0 else per_negative(name, q)
+        q = xp.asarray(given.negative_sampling_probability, "float64")
+        q = xp.broadcast_to(q, shape) if xp.shape(q) == () else per_negative(name, q)
         if is_row is not None:
-            q = tf.where(is_row[:, None], q, tf.ones_like(q))
-        log_q = common.log_q(checks.probabilities(name, q), None, queries.dtype)
+            q = xp.where(ids.per_entry(is_row), q, 1)
+        log_q = common.log_q(checks.probabilities(name, q), None, xp.dtype(queries))
     if given.negative_ids is not None:
         name = "negative_ids"
-        own_ids = per_negative(name, ids.as_tensor(name, given.negative_ids))
-        own_ids = ids.as_ids(name, own_ids, checks, common.per_entry(is_row, own_ids))
-        common.same_kind(name, own_ids, "candidate_ids", item_ids)
+        own_ids = per_negative(name, ids.as_array(name, given.negative_ids))
+        own_ids = ids.as_ids(name, own_ids, checks, ids.per_entry(is_row))
+        ids.same_kind(name, own_ids, "candidate_ids", item_ids)
         keys = ids.keys(own_ids)
     return OwnNegatives(common.cleaned(checks.after(embeddings), is_row), log_q, keys)
 
 
 def _score_mask(
-    checks: Checks, value: TensorLike | None, num_rows: Size, num_columns: Size, options: Options
-) -> tf.Tensor | None:
+    checks: Checks, value: Array | None, num_rows: Size, num_columns: Size, options: Options
+) -> Array | None:
     """As [B, C], or as [1, C] or [B, 1] if it is known to be that."""
     if value is None:
         return None
     mask = check.ranked("score_mask", value, (2, 1), "[B, C]")
-    if mask.dtype != tf.bool and not (internals.only_infers_shapes() or internals.is_exporting()):
-        raise ValueError(f"`score_mask` must be boolean, got {mask.dtype.name}.")
-    mask = tf.cast(mask if mask.shape.rank == 2 else mask[None], tf.bool)
+    if xp.dtype(mask) != "bool" and not (context.only_infers_shapes() or context.is_exporting()):
+        raise ValueError(f"`score_mask` must be boolean, got {xp.dtype(mask)}.")
+    mask = xp.cast(mask if xp.rank(mask) == 2 else xp.expand_dims(mask, 0), "bool")
     if options.cross_replica:
-        num_columns = replicas.total(tf.convert_to_tensor(num_columns))
-    given, full = [size(mask, 0), size(mask, 1)], [num_rows, num_columns]
-    fits = [check.same(a, 1) | check.same(a, b) for a, b in zip(given, full, strict=True)]
+        num_columns = replicas.total(num_columns)
+    given, full = [xp.size(mask, 0), xp.size(mask, 1)], [num_rows, num_columns]
+    fits = [xp.equal(a, 1) | xp.equal(a, b) for a, b in zip(given, full, strict=True)]
     message = "`score_mask` has shape [{}, {}], but the scores have shape [{}, {}]."
     checks.require(fits[0] & fits[1], message, *given, *full)
-    if mask.shape[1] == 1:
-        return tf.ensure_shape(tf.broadcast_to(checks.after(mask), [num_rows, 1]), [None, 1])
-    if mask.shape[0] == 1:
-        return tf.ensure_shape(tf.broadcast_to(checks.after(mask), [1, num_columns]), [1, None])
-    return tf.broadcast_to(checks.after(mask), full)
+    if check.shape(mask)[1] == 1:
+        return xp.ensure_shape(xp.broadcast_to(checks.after(mask), [num_rows, 1]), [None, 1])
+    if check.shape(mask)[0] == 1:
+        return xp.ensure_shape(xp.broadcast_to(checks.after(mask), [1, num_columns]), [1, None])
+    return xp.broadcast_to(checks.after(mask), full)

@@ -1,0 +1,290 @@
+"""JAX. `tensorflow.py` documents each name."""
+
+import builtins
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._backend.records import Array, Record, Size, map_arrays
+
+# Arrays, dtypes and shapes
+
+reshape = jnp.reshape
+expand_dims = jnp.expand_dims
+broadcast_to = jnp.broadcast_to
+transpose = jnp.transpose
+concat = jnp.concatenate
+to_numpy = np.asarray
+rank = jnp.ndim
+shape = jnp.shape
+
+
+def is_array(x: object) -> bool:
+    return isinstance(x, jax.Array)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def ensure_shape(x: Array, sizes: object) -> Array:
+    return x
+
+
+def asarray(value: Array, hint: str | None = None) -> Array:
+    if hasattr(value, "assign"):
+        return value.value  # A Keras variable's, in the running step.
+    if isinstance(value, list | tuple) and hint is not None:
+        return jnp.asarray(value, jax.dtypes.canonicalize_dtype(hint))
+    return jnp.asarray(value)
+
+
+def copy(x: Array) -> Array:
+    return x
+
+
+def dtype(x: Array) -> str:
+    return x.dtype.name
+
+
+def size(x: Array, axis: int = 0) -> Size:
+    return x.shape[axis]
+
+
+def reshape_like(x: Array, model: Array) -> Array:
+    return x.reshape(model.shape)
+
+
+def arange(count: Size) -> Array:
+    return jnp.arange(count, dtype=jnp.int32)
+
+
+def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
+    return jnp.full(sizes, value, jax.dtypes.canonicalize_dtype(dtype))
+
+
+def first(x: Array, count: Size) -> Array:
+    return x[:count]
+
+
+def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
+    widths = [(0, length - old if i == axis else 0, 0) for i, old in enumerate(x.shape)]
+    return lax.pad(x, jnp.asarray(value, x.dtype), widths)
+
+
+# Elementwise
+
+exp = exp_in_place = jnp.exp
+log = jnp.log
+log1p = jnp.log1p
+expm1 = jnp.expm1
+floor = jnp.floor
+sign = jnp.sign
+sigmoid = jax.nn.sigmoid
+softplus = jax.nn.softplus
+isfinite = jnp.isfinite
+isnan = jnp.isnan
+where = jnp.where
+
+
+def equal(a: Array, b: Array) -> Array:
+    return a == b
+
+
+def not_equal(a: Array, b: Array) -> Array:
+    return a != b
+
+
+def minimum(a: Array, b: Array) -> Array:
+    return jnp.minimum(a, b) if is_array(a) or is_array(b) else builtins.min(a, b)
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return jnp.maximum(a, b) if is_array(a) or is_array(b) else builtins.max(a, b)
+
+
+def divide_or_zero(a: Array, b: Array) -> Array:
+    return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
+
+
+def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
+    amount = amount[:, None] if is_array(amount) else amount
+    return jnp.where(of_rows[:, None] == of_columns, x + amount, x)
+
+
+# Reductions and products
+
+any = jnp.any
+all = jnp.all
+einsum = jnp.einsum
+
+
+def sum(x: Array, axis: Any = None) -> Array:
+    return jnp.sum(x, axis, x.dtype)
+
+
+def cumsum(x: Array) -> Array:
+    return jnp.cumsum(x, dtype=x.dtype)
+
+
+def max(x: Array, axis: Any = None) -> Array:
+    return jnp.max(x, axis, initial=None if x.size else _extreme(x, -1))
+
+
+def min(x: Array, axis: Any = None) -> Array:
+    return jnp.min(x, axis, initial=None if x.size else _extreme(x, 1))
+
+
+def _extreme(x: Array, sign: int) -> Any:
+    return sign * (jnp.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).max)
+
+
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
+    axes = (((1,), (int(transpose_b),)), ((), ()))
+    return lax.dot_general(a, b, axes, preferred_element_type=jnp.result_type(a, jnp.float32))
+
+
+def checksum(x: Array) -> Array:
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    return sum(bits, tuple(range(1, bits.ndim)))
+
+
+# Indexing and sorting
+
+segment_sum = jax.ops.segment_sum
+segment_min = jax.ops.segment_min
+segment_max = jax.ops.segment_max
+top_k = lax.top_k
+sort = jnp.sort
+
+
+def take(x: Array, positions: Array, axis: int = 0) -> Array:
+    if jnp.ndim(positions) == 0:
+        return lax.dynamic_index_in_dim(x, positions, axis, keepdims=False)
+    return jnp.take(x, positions, axis, mode="clip")
+
+
+lookup = take
+
+
+def take_per_row(x: Array, positions: Array) -> Array:
+    return jnp.take_along_axis(x, positions, 1, mode="clip")
+
+
+def put(x: Array, position: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(x, value, position, 0)
+
+
+def add_at(x: Array, positions: Array, values: Array) -> Array:
+    return x.at[positions].add(values)
+
+
+def flags(positions: Array, count: Size) -> Array:
+    return segment_max(jnp.ones(positions.size, jnp.uint8), positions.ravel(), count)
+
+
+def find(ordered: Array, wanted: Array) -> Array:
+    search = jnp.searchsorted if ordered.ndim == 1 else jax.vmap(jnp.searchsorted)
+    return jnp.minimum(search(ordered, wanted), ordered.shape[-1] - 1).astype(jnp.int32)
+
+
+def codes(keys: Array) -> Array:
+    return find(jnp.sort(keys), keys) if keys.size else arange(0)
+
+
+# Control
+
+
+def plain_python(function: Record) -> Record:
+    return function
+
+
+def wide() -> contextlib.AbstractContextManager[object]:
+    return jax.enable_x64(True)
+
+
+def beside(x: object) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
+def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
+    return lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
+
+
+def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
+    return then() if condition else otherwise()
+
+
+def instead_if(
+    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
+) -> Record:
+    return lax.cond(condition, lambda: function(given), lambda: otherwise)
+
+
+def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:
+    @functools.cache
+    def compiled(**settings: Hashable) -> Callable[..., Record]:
+        return jax.jit(functools.partial(function, **settings))
+
+    return lambda *records, **settings: compiled(**settings)(*records)
+
+
+# Checks
+
+
+def known(condition: Array) -> bool | None:
+    try:
+        return bool(condition)
+    except jax.errors.ConcretizationTypeError:
+        return None
+
+
+def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
+    return None
+
+
+def after(assertions: Sequence[object], record: Record) -> Record:
+    return record
+
+
+# Gradients
+
+stop_gradient = lax.stop_gradient
+
+
+def derivative(function: Callable[[Array], Array], x: Array) -> Array:
+    return lax.stop_gradient(jax.grad(lambda x: jnp.sum(function(x)))(x))
+
+
+def custom_gradient(
+    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
+    backward: Callable[[Any, Array], tuple[Array, ...]],
+    inputs: tuple[Array, ...],
+    constants: object,
+) -> Array:
+    @jax.custom_vjp
+    def operation(inputs: Any, constants: Any) -> Array:
+        return forward(inputs, constants, False)[0]
+
+    operation.defvjp(
+        lambda inputs, constants: forward(_last_derivative(inputs), constants, True),
+        lambda saved, upstream: (backward(saved, _last_derivative(upstream)), None),
+    )
+    return operation(inputs, map_arrays(lax.stop_gradient, constants))
+
+
+@jax.custom_jvp
+def _last_derivative(record: Any) -> Any:
+    return record
+
+
+@_last_derivative.defjvp
+def _refuse(*_: object) -> Any:
+    raise ValueError(FIRST_DERIVATIVES_ONLY)

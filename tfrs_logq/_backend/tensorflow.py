@@ -1,0 +1,442 @@
+"""TensorFlow: eager, in a graph, or under XLA."""
+
+import builtins
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import record as tape
+
+from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._backend.records import Array, Record, Size, arrays_of, map_arrays, refilled
+
+
+def under_xla() -> bool:
+    """Whether the caller is being traced for `jit_compile=True`. TensorFlow only."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+# Arrays, dtypes and shapes
+
+is_array = tf.is_tensor
+cast = tf.cast
+reshape = tf.reshape
+expand_dims = tf.expand_dims
+broadcast_to = tf.broadcast_to
+transpose = tf.transpose
+concat = tf.concat
+ensure_shape = tf.ensure_shape
+
+
+def asarray(value: Array, hint: str | None = None) -> Array:
+    """`hint` is the dtype for Python numbers."""
+    return tf.convert_to_tensor(value, dtype_hint=hint)
+
+
+def to_numpy(x: Array) -> np.ndarray:
+    return np.asarray(x)
+
+
+def copy(x: Array) -> Array:
+    """For a function that may overwrite its argument."""
+    return x
+
+
+def dtype(x: Array) -> str:
+    return x.dtype.name
+
+
+def shape(x: Array) -> tuple[int | None, ...] | None:
+    """As much as is known while tracing."""
+    return None if x.shape.rank is None else tuple(x.shape.as_list())
+
+
+def rank(x: Array) -> int:
+    return x.shape.rank
+
+
+def size(x: Array, axis: int = 0) -> Size:
+    known = tf.compat.dimension_value(x.shape[axis])
+    return tf.unstack(tf.shape(x), x.shape.rank)[axis] if known is None else known
+
+
+def reshape_like(x: Array, model: Array) -> Array:
+    return tf.reshape(x, tf.shape(model))
+
+
+def arange(count: Size) -> Array:
+    """int32, as all positions are."""
+    return tf.range(count)
+
+
+def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
+    return tf.fill(sizes, tf.constant(value, dtype))
+
+
+def first(x: Array, count: Size) -> Array:
+    """`x[:count]`."""
+    if isinstance(count, int) and count == x.shape[0]:
+        return x
+    # The gradient of `x[:count]` takes several times as long.
+    return tf.slice(x, [0] * x.shape.rank, [count, *(size(x, i) for i in range(1, x.shape.rank))])
+
+
+def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
+    """`x` grown to `length` along `axis`."""
+    widths = [[0, length - size(x, axis) if i == axis else 0] for i in range(x.shape.rank)]
+    filler = tf.constant(np.array(value, x.dtype.as_numpy_dtype))
+    return tf.pad(x, widths, constant_values=filler)
+
+
+# Elementwise
+
+exp = tf.exp
+log = tf.math.log
+log1p = tf.math.log1p
+expm1 = tf.math.expm1
+floor = tf.floor
+sign = tf.sign
+sigmoid = tf.sigmoid
+softplus = tf.nn.softplus
+isfinite = tf.math.is_finite
+isnan = tf.math.is_nan
+divide_or_zero = tf.math.divide_no_nan
+# It may overwrite its argument, as `+=` may.
+exp_in_place = tf.exp
+
+
+def _also_on_numbers(on_arrays: Callable[..., Array], on_numbers: Callable[..., Any]) -> Any:
+    """So that sizes that are Python integers stay so."""
+    return lambda a, b: on_arrays(a, b) if is_array(a) or is_array(b) else on_numbers(a, b)
+
+
+equal = _also_on_numbers(tf.equal, lambda a, b: a == b)
+not_equal = tf.not_equal
+minimum = _also_on_numbers(tf.minimum, builtins.min)
+maximum = _also_on_numbers(tf.maximum, builtins.max)
+
+
+def where(condition: Array, x: Array, otherwise: Array) -> Array:
+    """`otherwise` may be a Python number."""
+    return tf.where(condition, x, tf.convert_to_tensor(otherwise, x.dtype))
+
+
+def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
+    """Adds a number, or one for each row, where the two marks agree. It may overwrite `x`."""
+    amount = tf.expand_dims(amount, 1) if is_array(amount) else amount
+    return tf.where(tf.equal(tf.expand_dims(of_rows, 1), of_columns), x + amount, x)
+
+
+# Reductions and products
+
+sum = tf.reduce_sum
+max = tf.reduce_max
+min = tf.reduce_min
+any = tf.reduce_any
+all = tf.reduce_all
+cumsum = tf.cumsum
+einsum = tf.einsum
+
+
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
+    """`out` is a buffer that the result may be written to."""
+    return tf.matmul(a, b, transpose_b=transpose_b)
+
+
+def checksum(x: Array) -> Array:
+    """An int32 for each entry along the first axis, equal wherever the bits are."""
+    bits = tf.bitcast(x, tf.int32)
+    return tf.reduce_sum(bits, list(range(1, bits.shape.rank)))
+
+
+# Indexing and sorting. Negative segments are dropped.
+
+segment_sum = tf.math.unsorted_segment_sum
+segment_min = tf.math.unsorted_segment_min
+segment_max = tf.math.unsorted_segment_max
+
+
+def take(x: Array, positions: Array, axis: int = 0) -> Array:
+    """For an `x` that needs no gradient. A scalar position drops the axis."""
+    return tf.gather(x, positions, axis=axis)
+
+
+def take_per_row(x: Array, positions: Array) -> Array:
+    """[B, K] entries of a [B, N] matrix."""
+    return tf.gather(x, positions, batch_dims=1)
+
+
+def lookup(x: Array, positions: Array) -> Array:
+    """`take` with a dense gradient. A sparse one warns, or keeps a row for each repeat."""
+
+    @tf.custom_gradient
+    def gather(x: Array) -> tuple[Array, object]:
+        def backward(upstream: Array) -> Array:
+            total = segment_sum(upstream, positions, size(x))
+            total.set_shape(x.shape)
+            return total
+
+        return tf.gather(x, positions), backward
+
+    is_constant = tf.executing_eagerly() and not tape.should_record_backprop([x])
+    return tf.gather(x, positions) if is_constant else gather(x)
+
+
+def put(x: Array, position: Array, value: Array) -> Array:
+    """`x` with `x[position] = value`, for one position. It may overwrite `x`."""
+    return tf.tensor_scatter_nd_update(x, tf.reshape(position, [1, 1]), tf.expand_dims(value, 0))
+
+
+def add_at(x: Array, positions: Array, values: Array) -> Array:
+    """`x` with `x[positions] += values`, where repeats add up. It may overwrite `x`."""
+    return tf.tensor_scatter_nd_add(x, tf.expand_dims(positions, -1), values)
+
+
+def flags(positions: Array, count: Size) -> Array:
+    """[count]: nonzero at `positions`, of which negative ones are dropped."""
+    # Bytes are quickest, but a GPU has kernels for them only under XLA.
+    ones = tf.ones_like(positions, tf.uint8 if under_xla() else tf.float32)
+    return segment_max(ones, positions, count)
+
+
+def top_k(x: Array, k: Size) -> tuple[Array, Array]:
+    """Along the last axis, best first, and their positions. Ties go to the first."""
+    return tuple(tf.math.top_k(x, k))
+
+
+def sort(x: Array) -> Array:
+    """Along the last axis."""
+    # `tf.sort` negates, which overflows. `-1 - x` reverses the order of all integers.
+    return -1 - tf.math.top_k(-1 - x, size(x, -1)).values
+
+
+def find(ordered: Array, wanted: Array) -> Array:
+    """Where each of `wanted` stands in the sorted, non-empty `ordered`, if it is there at all.
+
+    Both are vectors, or both matrices that are searched row by row. Equal entries give one answer.
+    """
+    last = size(ordered, -1) - 1
+    if not under_xla() or ordered.shape.rank == 2:
+        return tf.minimum(tf.searchsorted(ordered, wanted), last)
+
+    # XLA's `searchsorted` compares every pair, so bisect by hand.
+    def narrow(found: Array, step: Array) -> tuple[Array, Array]:
+        probe = found + tf.minimum(step, last - found)
+        return tf.where(tf.gather(ordered, probe) <= wanted, probe, found), step // 2
+
+    powers = tf.constant([2**power for power in range(31)])
+    start = (tf.zeros_like(wanted, tf.int32), tf.reduce_max(tf.where(powers <= last, powers, 0)))
+    return tf.while_loop(lambda _, step: step > 0, narrow, start)[0]
+
+
+def codes(keys: Array) -> Array:
+    """int32 codes in [0, N) that are equal exactly where the N `keys` are."""
+    if not under_xla():
+        return tf.unique(keys).idx
+    # `tf.unique` has a shape that depends on the data; sorting has not.
+    falling, order = tf.math.top_k(keys, tf.size(keys))
+    previous = tf.concat([falling[:1], falling[:-1]], 0)
+    ranks = tf.cumsum(tf.cast(tf.not_equal(falling, previous), tf.int32))
+    return segment_sum(ranks, order, tf.size(keys))
+
+
+# Control
+
+# Our code never branches on an array, and AutoGraph would take seconds to find that out.
+plain_python = tf.autograph.experimental.do_not_convert
+
+
+def wide() -> contextlib.AbstractContextManager[object]:
+    """A block in which 64-bit dtypes are real."""
+    return contextlib.nullcontext()
+
+
+def beside(x: object) -> contextlib.AbstractContextManager[object]:
+    """A block that makes new arrays on the device of `x`."""
+    return contextlib.nullcontext()
+
+
+def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
+    """`state = step(i, state)`, `count` times."""
+    # It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).
+    start = (tf.constant(0), *arrays_of(state))
+    _, *arrays = tf.while_loop(
+        lambda i, *_: i < count,
+        lambda i, *arrays: (i + 1, *arrays_of(step(i, refilled(state, arrays)))),
+        start,
+        shape_invariants=tuple(tf.TensorShape(_any_size(part)) for part in start),
+        parallel_iterations=1,
+    )
+    return refilled(state, arrays)
+
+
+def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
+    """For a condition on sizes. Both results must have one structure."""
+    if not tf.is_symbolic_tensor(condition):
+        return then() if condition else otherwise()
+    results: list[Record] = []
+
+    def flat(function: Callable[[], Record]) -> list[Array]:
+        results.append(function())
+        return arrays_of(results[-1])
+
+    chosen = tf.cond(condition, lambda: flat(then), lambda: flat(otherwise))
+    return refilled(results[0], tf.nest.flatten(chosen))
+
+
+def instead_if(
+    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
+) -> Record:
+    """`function(given)` if a `condition` on values holds."""
+    if not under_xla():
+        return branch(condition, lambda: function(given), lambda: otherwise)
+
+    # XLA runs a branch on one core, but a loop of one turn on all.
+    def turn(number: Array, _: Record) -> Record:
+        # Work that does not depend on the turn would be moved out of the loop, and always be done.
+        return function(map_arrays(lambda x: tf.where(number > 0, tf.zeros_like(x), x), given))
+
+    return loop(turn, otherwise, tf.cast(condition, tf.int32))
+
+
+def _any_size(x: Array) -> tuple[None, ...]:
+    return (None,) * x.shape.rank
+
+
+def traced_once(
+    function: Callable[..., Record], *, jit_compile: bool = False
+) -> Callable[..., Record]:
+    """`function` as one graph for arrays of every size. Nothing is differentiated through it.
+
+    Positional arguments are records. Keyword arguments are hashable settings.
+    """
+    graphs: dict[Hashable, Any] = {}
+
+    @functools.wraps(function)
+    def run(*records: object, **settings: Hashable) -> Record:
+        outline = map_arrays(lambda x: f"{x.dtype.name}{x.shape.rank}", records)
+        # XLA cannot compile loops that were traced outside it.
+        key, arrays = (outline, tuple(settings.items()), under_xla()), arrays_of(records)
+        if key not in graphs:
+
+            def call(*arrays: Array) -> Record:
+                return function(*refilled(outline, arrays), **settings)
+
+            call.__name__ = function.__name__
+            graph = tf.function(call, autograph=False, jit_compile=jit_compile or None)
+            specs = (tf.TensorSpec(_any_size(x), x.dtype) for x in arrays)
+            graphs[key] = graph.get_concrete_function(*specs)
+        return graphs[key](*arrays)
+
+    return run
+
+
+# Checks
+
+
+def known(condition: Array) -> bool | None:
+    """The value of a scalar, or None while it is being traced."""
+    return None if tf.is_symbolic_tensor(condition) else bool(condition)
+
+
+def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
+    """For a condition that is not `known`. None where the compiler would drop it."""
+    if under_xla():
+        return None
+    start, *rest = message.split("{}")
+    data = [
+        start,
+        *(part for pair in zip(values, rest, strict=True) for part in pair if _says(part)),
+    ]
+    return tf.raw_ops.Assert(condition=condition, data=list(map(tf.convert_to_tensor, data)))
+
+
+def _says(part: object) -> bool:
+    return not isinstance(part, str) or bool(part)
+
+
+def after(assertions: Sequence[object], record: Record) -> Record:
+    """`record`, available once the `assertions` have passed."""
+    with tf.control_dependencies(assertions):
+        return map_arrays(lambda x: tf.identity(x) if is_array(x) else x, record)
+
+
+# Gradients
+
+stop_gradient = tf.stop_gradient
+
+
+def derivative(function: Callable[[Array], Array], x: Array) -> Array:
+    """Of the sum of `function(x)`, as a constant."""
+    x = tf.identity(x)
+    with tf.GradientTape(watch_accessed_variables=False) as inner:
+        inner.watch(x)
+        y = function(x)
+    return tf.stop_gradient(inner.gradient(y, x, unconnected_gradients="zero"))
+
+
+def custom_gradient(
+    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
+    backward: Callable[[Any, Array], tuple[Array, ...]],
+    inputs: tuple[Array, ...],
+    constants: object,
+) -> Array:
+    """A vector as long as `inputs[0]`, with first derivatives by `inputs`. Higher ones fail.
+
+    `forward(inputs, constants, expects_gradient)` returns the vector and a record, from which
+    `backward(record, upstream)` finds the gradients, also if none was expected.
+    """
+    expects_gradient = bool(tape.should_record_backprop(list(inputs)))
+
+    @tf.custom_gradient
+    def operation(*inputs: Array) -> tuple[Array, Callable[[Array], Sequence[Array]]]:
+        with _unrecorded():
+            result, saved = forward(*_constant((inputs, constants)), expects_gradient)
+
+        def gradients(upstream: Array) -> Sequence[Array]:
+            upstream = tf.convert_to_tensor(upstream)
+            with _unrecorded():
+                found = backward(saved, _constant(upstream))
+            for gradient, source in zip(found, inputs, strict=True):
+                gradient.set_shape(source.shape)
+            return _last_derivative(found, [upstream, *inputs])
+
+        result.set_shape(inputs[0].shape[:1])
+        return result, gradients
+
+    return operation(*inputs)
+
+
+_unrecorded = tape.stop_recording
+
+
+def _constant(record: Record) -> Record:
+    # Without a tape, `tf.gradients` would follow a graph's edges.
+    if tf.executing_eagerly():
+        return record
+    return map_arrays(lambda x: tf.stop_gradient(x) if x.dtype.is_floating else x, record)
+
+
+def _last_derivative(gradients: Sequence[Array], sources: Sequence[Array]) -> Sequence[Array]:
+    """`gradients`, made to fail if differentiated: TensorFlow would take them for constants."""
+    if tf.executing_eagerly() and not tape.could_possibly_record():
+        return gradients
+
+    @tf.custom_gradient
+    def guard(*inputs: Array) -> tuple[Sequence[Array], Callable[..., Sequence[Array]]]:
+        def backward(*upstream: Array) -> Sequence[Array]:
+            # Judged at run time, because `tf.function` also builds derivatives that nobody uses.
+            is_unused = all([all(tf.equal(tf.convert_to_tensor(part), 0)) for part in upstream])
+            if known(is_unused) is False:
+                raise ValueError(FIRST_DERIVATIVES_ONLY)
+            check = assertion(is_unused, FIRST_DERIVATIVES_ONLY, ())
+            zeros = tuple(where(is_unused, tf.zeros_like(x), math.nan) for x in inputs)
+            return zeros if check is None else after([check], zeros)
+
+        return [tf.identity(gradient) for gradient in inputs[: len(gradients)]], backward
+
+    return guard(*gradients, *sources)

@@ -1,0 +1,136 @@
+"""Checks of arrays, which fail as early as they can: at trace time, or else at run time."""
+
+import functools
+import math
+import operator
+from typing import Any, TypeVar
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array, Size
+
+Record = TypeVar("Record")
+
+
+def is_floating(x: Array) -> bool:
+    return "float" in xp.dtype(x)
+
+
+def working_dtype(*arrays: Array) -> str:
+    """Sums run in float32, or in float64 if any input is."""
+    return "float64" if any(xp.dtype(x) == "float64" for x in arrays) else "float32"
+
+
+def shape(x: Array) -> tuple[int | None, ...]:
+    """Of an array whose rank is known."""
+    return xp.shape(x) or ()
+
+
+def ranked(name: str, value: Array, ranks: tuple[int, ...], expected: str) -> Array:
+    """`value` as an array with one of `ranks`; the first is assumed when its rank is unknown."""
+    x = xp.asarray(value)
+    if xp.shape(x) is None:
+        return xp.ensure_shape(x, [None] * ranks[0])
+    if xp.rank(x) not in ranks:
+        raise ValueError(f"`{name}` must have shape {expected}, got {xp.shape(x)}.")
+    return x
+
+
+def floating(name: str, value: Array) -> Array:
+    x = xp.asarray(value)
+    if not is_floating(x):
+        raise ValueError(f"`{name}` must be floating point, got {xp.dtype(x)}.")
+    return x
+
+
+class Checks:
+    """Collects the conditions of one entry point, which passes on only checked arrays.
+
+    A condition that is known at once raises `ValueError`. In a TensorFlow graph it becomes an
+    assertion, which `after` waits for. Compiled code cannot raise, so there `or_nan` turns a
+    result into NaN, and `or_else` keeps a failed call from changing any state.
+    """
+
+    def __init__(self) -> None:
+        self._assertions: list[object] = []
+        self._unasserted: list[Array] = []
+
+    def require(self, condition: Array, message: str, *values: Any) -> None:
+        """`message` has a `{}` for each of `values`. A function stands for its result."""
+        holds = xp.known(condition)
+        if holds:
+            return
+        shown = [value() if callable(value) else value for value in values]
+        if holds is not None:
+            raise ValueError(message.format(*map(_as_text, shown)))
+        assertion = xp.assertion(condition, message, shown)
+        if assertion is None:
+            self._unasserted.append(condition)
+        else:
+            self._assertions.append(assertion)
+
+    @property
+    def may_give_nan(self) -> bool:
+        return bool(self._unasserted)
+
+    def after(self, record: Record) -> Record:
+        """The same arrays, available once every assertion so far has passed."""
+        return xp.after(self._assertions, record) if self._assertions else record
+
+    def or_else(self, x: Array, fallback: Any) -> Array:
+        """`x` once the checks pass, or `fallback` where a failure could not raise."""
+        if self._unasserted:
+            return xp.where(functools.reduce(operator.and_, self._unasserted), x, fallback)
+        return self.after(x)
+
+    def or_nan(self, x: Array) -> Array:
+        return self.or_else(x, math.nan)
+
+    def counted(self, ids: Array, is_real: Array | None) -> Array | None:
+        """Which of `ids` may change any state: the real ones, and none after a failure."""
+        if not self._unasserted:
+            return is_real
+        return self.or_else(xp.equal(ids, ids) if is_real is None else is_real, False)
+
+    def same_size(self, name: str, size: Size, what: str, expected: Size) -> None:
+        message = f"`{name}` has {{}} entries, but there are {{}} {what}."
+        self.require(xp.equal(size, expected), message, size, expected)
+
+    def vector(self, name: str, value: Array, length: Size = None, what: str = "") -> Array:
+        """`value` as [N], from [N], [N, 1] or [1, N]."""
+        x = ranked(name, value, (1, 2), "[N] or [N, 1]")
+        if xp.rank(x) == 2:
+            rows, columns = xp.size(x, 0), xp.size(x, 1)
+            message = f"`{name}` must have shape [N] or [N, 1], got [{{}}, {{}}]."
+            if 1 not in shape(x):
+                self.require(xp.equal(rows, 1) | xp.equal(columns, 1), message, rows, columns)
+            x = xp.reshape(x, [rows * columns])
+        if length is not None:
+            self.same_size(name, xp.size(x), what, length)
+        return x
+
+    def per_item(self, name: str, value: Array, length: Size, what: str) -> Array:
+        """Like `vector`, for numbers: a scalar stands for every entry."""
+        x = xp.asarray(value, "float64")
+        if xp.shape(x) == ():
+            return xp.broadcast_to(x, [length])
+        return self.vector(name, x, length, what)
+
+    def probabilities(self, name: str, q: Array, exempt: Array | None = None) -> Array:
+        """`q` in float32 or better, with every entry but the `exempt` ones in (0, 1]."""
+        q = xp.cast(q, working_dtype(q))
+        checked = q if exempt is None else xp.where(~exempt, q, 1)
+        self.require(
+            xp.all((checked > 0) & (checked <= 1)),
+            f"`{name}` must hold probabilities in (0, 1] and no NaN, got values from {{}} to {{}}. "
+            "If these are counts, divide them by their total, or use "
+            "`tfrs_logq.frequency.ItemFrequency`.",
+            lambda: xp.min(checked),
+            lambda: xp.max(checked),
+        )
+        return q
+
+
+def _as_text(value: Any) -> object:
+    if not xp.is_array(value):
+        return value
+    return "?" if xp.known(value) is None else xp.to_numpy(xp.stop_gradient(value))

@@ -1,1 +1,0 @@
-"""Raw arguments in, one checked, typed batch out. Padding, sequences and ids are settled here."""

@@ -1,0 +1,167 @@
+"""The arithmetic on scores that are held whole: one block, or all of a small batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._core import logspace, scoring
+from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
+
+Logits = Callable[[Array], Array]
+
+
+class Partial(NamedTuple):
+    """Each row's sums over one block, in units of `exp(shift)`."""
+
+    shift: Array
+    total: Array
+    score_total: Array | None = None
+    log_base: Array | None = None
+
+
+def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partial, Array]:
+    """The sums, and the softmax's weights before normalising, which may overwrite `products`."""
+    scores, to_best_head = scoring.with_best_head(products, plan.heads)
+    shift = logspace.shift(to_logits(xp.copy(scores)))
+    shifted = xp.copy(scores) if plan.with_moments else scores
+    # The shift comes before the bias, whose digits a large score would round away.
+    shifted -= xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
+    weights = xp.exp_in_place(to_logits(shifted))
+    partial = Partial(shift, xp.sum(weights, 1))
+    if plan.with_moments:
+        zeros = xp.full([xp.size(scores), xp.size(scores, 1)], 0, xp.dtype(scores))
+        partial = partial._replace(
+            score_total=xp.sum(weights * scores, 1), log_base=logspace.log_sum_exp(to_logits(zeros))
+        )
+    return partial, to_best_head(weights)
+
+
+def joined(partials: Partial) -> tuple[Sums, Array]:
+    """For [N, B] `partials`: the sums over all N blocks, and what normalises each's weights."""
+    shift = xp.max(partials.shift, 0)
+    units = xp.exp(partials.shift - shift)
+    total = xp.sum(units * partials.total, 0)
+    sums, factors = Sums(shift + xp.log(total)), xp.divide_or_zero(units, total)
+    if partials.score_total is not None:
+        sums = sums._replace(
+            mean_score=xp.sum(factors * partials.score_total, 0),
+            log_base=logspace.log_sum_exp(xp.transpose(partials.log_base)),
+        )
+    return sums, factors
+
+
+def _alone(partial: Partial) -> tuple[Sums, Array]:
+    """`joined` for a single block."""
+    factor = xp.where(partial.total > 0, 1 / partial.total, 0)
+    mean_score = None if partial.score_total is None else factor * partial.score_total
+    log_sum = partial.shift + xp.log(partial.total)
+    return Sums(log_sum, mean_score=mean_score, log_base=partial.log_base), factor
+
+
+def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
+    """The moments over the negatives of `sums` and over [B, K] further ones."""
+    plan = Plan(False, None, 1, with_moments=True)
+    more, _ = exponentials(scores, lambda x: x + bias, plan)
+    shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
+    total = xp.exp(sums.log_sum - shift)
+    first = Partial(shift, total, total * sums.mean_score, sums.log_base)
+    both = xp.map_arrays(lambda *x: xp.concat([xp.expand_dims(p, 0) for p in x], 0), first, more)
+    return joined(both)[0]
+
+
+def with_ones(queries: Array) -> Array:
+    """The bias acts as one more dimension of a column, which meets a 1 in every query."""
+    axis = xp.rank(queries) - 1
+    return xp.pad(queries, xp.size(queries, axis) + 1, 1, axis)
+
+
+def transposed(queries: Array) -> Array:
+    """[D + 1, B * H], for `gradients`."""
+    return xp.transpose(scoring.flat_heads(with_ones(queries)))
+
+
+def for_each_head(per_row: Array, queries: Array) -> Array:
+    """[B] as [B * H]."""
+    if xp.rank(queries) == 2:
+        return per_row
+    sizes = [xp.size(queries), xp.size(queries, 1)]
+    return xp.reshape(xp.broadcast_to(xp.expand_dims(per_row, 1), sizes), [-1])
+
+
+def gradients(
+    weights: Array, factor: Array, slope: Array, queries_t: Array, columns: Array
+) -> tuple[Array, Array]:
+    """A block's part of `by_query`, [B * H, D], and of `by_column`, [D + 1, C]."""
+    # Normalising scales the small operands, which saves a pass over the block. Scaling after the
+    # transpose keeps XLA from folding that into the product, which is several times slower.
+    by_query = xp.matmul(weights, columns) * xp.expand_dims(factor, 1)
+    return by_query, xp.matmul(queries_t * (factor * slope), weights)
+
+
+def whole(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+    """The kernel for a batch that is one block."""
+    zeros = None if slope is None else no_gradients(problem.columns, plan)
+    sums, by_column = solve(problem, problem.selection.logits, slope, plan, zeros)
+    return Solution(sums, None if slope is None else by_rows(by_column, plan))
+
+
+def no_gradients(columns: Array, plan: Plan) -> Array:
+    """The `by_column` that `solve` adds to: [D + 1, C], but [C, D + 1] for hard negatives."""
+    sizes = [xp.size(columns), xp.size(columns, 1) + 1]
+    return xp.full(sizes if plan.hardest_slots else sizes[::-1], 0, xp.dtype(columns))
+
+
+def by_rows(by_column: Array, plan: Plan) -> Array:
+    """`no_gradients`'s layout as [C, D + 1]."""
+    return by_column if plan.hardest_slots else xp.transpose(by_column)
+
+
+def solve(
+    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
+) -> Solution:
+    """For rows whose columns are all in this block."""
+    if plan.hardest_slots is not None:
+        return _hardest(problem, to_logits, slope, plan, by_column)
+    queries, columns, rules, *_ = problem
+    partial, weights = exponentials(scoring.shared_products(queries, columns), to_logits, plan)
+    sums, factor = _alone(partial)
+    if slope is None:
+        return Solution(sums)
+    weights, factor = scoring.flat_heads(weights), for_each_head(factor, queries)
+    slopes = for_each_head(slope.at(sums.log_sum), queries)
+    by_query, by_block = gradients(weights, factor, slopes, transposed(queries), columns)
+    by_column += by_block
+    sums = sums._replace(by_query=scoring.by_head(by_query, queries))
+    if rules.rows.own_bias is not None:
+        own = for_each_head(xp.maximum(rules.rows.own_column, 0), queries)
+        own_weight = factor * xp.reshape(xp.take_per_row(weights, xp.expand_dims(own, 1)), [-1])
+        sums = sums._replace(own_weight=xp.reshape_like(own_weight, queries[..., 0]))
+    return Solution(sums, by_column)
+
+
+def _hardest(
+    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
+) -> Solution:
+    """One product finds each row's hardest columns. The rest reads only those."""
+    queries, columns = problem.queries, problem.columns
+    logits = to_logits(scoring.best_head(scoring.shared_products(queries, columns)))
+    slots = xp.minimum(plan.hardest_slots, xp.size(columns))
+    best, chosen = xp.top_k(logits, slots)
+    is_kept = logspace.is_kept(best) & (xp.arange(slots) < problem.num_hardest)
+    bias = logspace.only(is_kept, xp.take(problem.bias, chosen))
+    embeddings = xp.take(columns, chosen)
+    products = scoring.own_products(queries, embeddings)
+    partial, weights = exponentials(products, lambda scores: scores + bias, plan)
+    sums, factor = _alone(partial)
+    if slope is None:
+        return Solution(sums)
+    weights = weights * logspace.per_row(factor, weights)
+    scaled = with_ones(queries) * logspace.per_row(slope.at(sums.log_sum), queries)
+    head = "h" * (xp.rank(queries) - 2)
+    by_query = xp.einsum(f"b{head}k,bkd->b{head}d", weights, embeddings)
+    if head:
+        by_chosen = xp.einsum("bhk,bhd->bkd", weights, scaled)
+    else:
+        by_chosen = xp.expand_dims(weights, 2) * xp.expand_dims(scaled, 1)
+    return Solution(sums._replace(by_query=by_query), xp.add_at(by_column, chosen, by_chosen))

@@ -1,0 +1,178 @@
+"""The step before the kernel's loop: padding is left out, and repeated columns stand once.
+
+Columns are copies only if embedding, q and marks are all equal, and each copy gets its own share of
+the gradient. So packing changes no result, also where dropout makes equal ids differ.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array, Size
+from tfrs_logq._core import logspace, selection
+from tfrs_logq._core.kernel import blocks
+from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
+from tfrs_logq._core.kernel.tiling import Columns, Grid, Rows, Tiles, ceil_divide
+
+# Hash buckets per column. A column that meets another kind in its bucket just stays unmerged.
+_SPARE_BUCKETS = 16
+
+
+class Packing(NamedTuple):
+    """Where each row, or each column, goes. Without `slot`, it stays where it is."""
+
+    count: Size
+    slot: Array | None = None  # -1 for one that is left out
+    is_first: Array | None = None  # of those that share a slot
+
+    def mover(self, room: Size) -> Callable[[Array], Array]:
+        """Moves an array's entries to their slots. The spare slots hold anything finite."""
+        if self.slot is None:
+            return lambda x: xp.pad(x, room)
+        slot = self.slot if self.is_first is None else xp.where(self.is_first, self.slot, -1)
+        source = xp.segment_sum(xp.arange(xp.size(slot)), slot, room)
+        return lambda x: xp.take(x, source)
+
+    def unpacked(self, x: Array, count: Size) -> Array:
+        """From [slots, ...]. One that was left out gets anything finite."""
+        if self.slot is None:
+            return xp.first(x, count)
+        return xp.take(x, xp.maximum(self.slot, 0))
+
+
+def _sizes(x: Array, start: int) -> list[Size]:
+    return [xp.size(x, axis) for axis in range(start, xp.rank(x))]
+
+
+def _in_parts(x: Array, count: Size, length: Size) -> Array:
+    return xp.reshape(x, [count, length, *_sizes(x, 1)])
+
+
+def _in_order(is_kept: Array) -> Packing:
+    ones = xp.cast(is_kept, "int32")
+    return Packing(xp.sum(ones), xp.where(is_kept, xp.cumsum(ones) - 1, -1))
+
+
+def of_rows(problem: Problem) -> Packing:
+    if problem.is_wanted is None:
+        return Packing(xp.size(problem.queries))
+    if problem.selection.rows.mask is None:
+        return _in_order(problem.is_wanted)
+    # Moving a mask's rows would cost more than it saves.
+    return Packing(xp.size(problem.queries) * xp.cast(xp.any(problem.is_wanted), "int32"))
+
+
+def of_columns(problem: Problem, plan: Plan) -> Packing:
+    count = xp.size(problem.columns)
+    if problem.selection.rows.mask is not None:
+        return Packing(count)
+    is_live = logspace.is_kept(problem.bias)
+    if not plan.merges:
+        return _in_order(is_live)
+    marks = problem.selection.columns._replace(position=None)
+    traits = [problem.columns, *(mark for mark in marks if mark is not None)]
+    checksum = xp.checksum(traits[0])
+    for trait in traits[1:]:
+        checksum = checksum * 1_000_003 + xp.checksum(trait)
+    positions, num_buckets = xp.arange(count), _SPARE_BUCKETS * count + 1021
+    bucket = checksum % num_buckets
+    first = xp.take(xp.segment_min(positions, bucket, num_buckets), bucket)
+    is_copy = xp.all(xp.equal(traits[0], xp.take(traits[0], first)), 1)
+    for trait in traits[1:]:
+        is_copy = is_copy & xp.equal(trait, xp.take(trait, first))
+    first = xp.where(is_copy, first, positions)
+    is_first = is_live & xp.equal(first, positions)
+    distinct = _in_order(is_first)
+    return Packing(distinct.count, xp.take(distinct.slot, first), is_first)
+
+
+class Packed(NamedTuple):
+    tiles: Tiles
+    rows: Packing
+    columns: Packing
+    copies: Array | None  # how many columns each slot stands for
+
+
+def pack(
+    problem: Problem, slope: Slope | None, rows: Packing, columns: Packing, grid: Grid
+) -> Packed:
+    num_tiles, height, num_blocks, width = grid
+    row_marks, marks, lists = problem.selection
+    room, copies = num_blocks * width, None
+    move = columns.mover(room)
+    marks = xp.map_arrays(move, marks._replace(bias=None, position=None))
+    if columns.slot is None:
+        bias = xp.pad(problem.bias, room, -math.inf)
+    else:
+        ones = xp.full([xp.size(problem.bias)], 1, xp.dtype(problem.bias))
+        copies = xp.segment_sum(ones, columns.slot, room)
+        bias = move(problem.bias) + xp.log(copies)
+    if row_marks.own_column is not None:
+        marks = marks._replace(position=xp.arange(room))
+        if columns.slot is not None:
+            own = xp.take(columns.slot, row_marks.own_column)
+            row_marks = row_marks._replace(own_column=own)
+        if columns.is_first is not None:
+            # With hits kept, a row's own column goes, and its copies stay.
+            own_bias = xp.log1p(-1 / xp.maximum(xp.take(copies, xp.maximum(own, 0)), 1))
+            row_marks = row_marks._replace(own_bias=own_bias)
+    marks, codes = selection.renumbered(marks._replace(bias=bias), lists)
+    if row_marks.mask is not None:
+        mask = xp.pad(row_marks.mask, room, False, 1)
+        row_marks = row_marks._replace(mask=xp.reshape(mask, [xp.size(mask), num_blocks, width]))
+    move_row = rows.mover(num_tiles * height)
+    per_row = xp.map_arrays(move_row, Rows(problem.queries, row_marks, slope))
+    if per_row.slope is not None and rows.slot is not None:
+        weight = xp.where(xp.arange(num_tiles * height) < rows.count, per_row.slope.weight, 0)
+        per_row = per_row._replace(slope=per_row.slope._replace(weight=weight))
+    per_column = Columns(move(problem.columns), marks)
+    tiles = Tiles(
+        xp.map_arrays(lambda x: _in_parts(x, num_tiles, height), per_row),
+        xp.map_arrays(lambda x: _in_parts(x, num_blocks, width), per_column),
+        codes,
+        problem.num_hardest,
+        xp.cast(ceil_divide(rows.count, height), "int32"),
+        xp.cast(ceil_divide(columns.count, width), "int32"),
+    )
+    return Packed(tiles, rows, columns, copies)
+
+
+def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solution) -> Solution:
+    """`found` has sums of [tiles, height, ...], and a `by_column` for each slot."""
+    _, rows, columns, copies = packed
+
+    def per_row(x: Array) -> Array:
+        flat = xp.reshape(x, [xp.size(x) * xp.size(x, 1), *_sizes(x, 2)])
+        return rows.unpacked(flat, xp.size(problem.queries))
+
+    sums = xp.map_arrays(per_row, found.sums)
+    if problem.is_wanted is not None:
+        sums = sums._replace(log_sum=logspace.only(problem.is_wanted, sums.log_sum))
+    if slope is None:
+        return Solution(sums)
+    by_slot = found.by_column
+    if columns.slot is None:
+        return Solution(sums, xp.first(by_slot, xp.size(problem.columns)))
+    own, surplus = problem.selection.rows.own_column, None
+    if sums.own_weight is not None:
+        own_slot = xp.take(columns.slot, own)
+        surplus = _for_each_other_copy(
+            problem, slope, sums, xp.take(copies, xp.maximum(own_slot, 0))
+        )
+        by_slot = xp.add_at(by_slot, xp.maximum(own_slot, 0), surplus)
+    share = xp.divide_or_zero(
+        xp.cast(columns.slot >= 0, xp.dtype(copies)), columns.unpacked(copies, 0)
+    )
+    by_column = columns.unpacked(by_slot, 0) * xp.expand_dims(share, 1)
+    if surplus is not None:
+        by_column = xp.add_at(by_column, own, -surplus)
+    return Solution(sums._replace(own_weight=None), by_column)
+
+
+def _for_each_other_copy(problem: Problem, slope: Slope, sums: Sums, copies: Array) -> Array:
+    """[B, D + 1]: what a row sends to each copy of its own column, and not to that column."""
+    is_live = logspace.is_kept(xp.take(problem.bias, problem.selection.rows.own_column))
+    scale = xp.divide_or_zero(xp.where(is_live, slope.at(sums.log_sum), 0), copies - 1)
+    parts = xp.expand_dims(sums.own_weight, -1) * blocks.with_ones(problem.queries)
+    return xp.expand_dims(scale, 1) * (parts if xp.rank(parts) == 2 else xp.sum(parts, 1))

@@ -1,0 +1,1 @@
+"""The door: raw arguments in, one checked `Batch` out. All that comes after trusts it."""

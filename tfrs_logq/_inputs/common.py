@@ -1,0 +1,48 @@
+"""The arguments of numbers that several entry points take."""
+
+import math
+
+from tfrs_logq import _backend as xp
+from tfrs_logq import _checks as check
+from tfrs_logq._backend import Array, Size
+from tfrs_logq._checks import Checks
+from tfrs_logq._core import logspace, scoring
+
+
+def queries(value: Array) -> Array:
+    given = check.floating("query_embeddings", value)
+    return check.ranked("query_embeddings", given, (2, 3), "[B, D] or [B, H, D]")
+
+
+def same_width(checks: Checks, what: str, embeddings: Array, queries: Array) -> None:
+    widths = xp.size(embeddings, -1), xp.size(queries, -1)
+    message = f"{what} has width {{}}, but `query_embeddings` has width {{}}."
+    checks.require(xp.equal(*widths), message, *widths)
+
+
+def cleaned(values: Array, is_real: Array | None) -> Array:
+    """Zeros in place of whatever the padded slots hold."""
+    return values if is_real is None else logspace.or_zero(is_real, values)
+
+
+def tempered(checks: Checks, values: Array, temperature: Array | None) -> Array:
+    if temperature is not None and not isinstance(temperature, float):
+        temperature = xp.reshape(xp.cast(xp.asarray(temperature), xp.dtype(values)), [])
+        message = "`temperature` must be positive and finite, got {}."
+        checks.require((temperature > 0) & (temperature < math.inf), message, temperature)
+    return scoring.tempered(values, temperature)
+
+
+def row_weights(checks: Checks, sample_weight: Array | None, num_rows: Size, dtype: str) -> Array:
+    if sample_weight is None:
+        return xp.full([num_rows], 1, dtype)
+    weights = xp.asarray(sample_weight, "float64")
+    if set(xp.shape(weights) or ()) == {1}:
+        # As in Keras, a single weight is every row's.
+        weights = xp.reshape(weights, [])
+    return xp.cast(checks.per_item("sample_weight", weights, num_rows, "queries"), dtype)
+
+
+def log_q(q: Array, is_real: Array | None, dtype: str) -> Array:
+    """With +inf for padding, which was never drawn."""
+    return xp.cast(xp.log(q if is_real is None else xp.where(is_real, q, math.inf)), dtype)

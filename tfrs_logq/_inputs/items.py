@@ -1,0 +1,176 @@
+"""The call of `layers.SampledSoftmax`: item ids in one of three layouts, as flat rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfrs_logq import _backend as xp
+from tfrs_logq import _checks as check
+from tfrs_logq._backend import Array, Size
+from tfrs_logq._checks import Checks
+from tfrs_logq._core.batch import Batch, Candidates, KeyLists
+from tfrs_logq._inputs import common, ids, tower
+from tfrs_logq._runtime import ids as framework
+from tfrs_logq._runtime import replicas
+
+_LAYOUTS = (
+    "[B] with queries [B, D] or [B, H, D], [B, T] with queries [B, T, D], or [B, P] with queries "
+    "[B, D]"
+)
+
+
+class Arguments(NamedTuple):
+    """As the caller gave them. `layers.SampledSoftmax.call` describes each."""
+
+    query_embeddings: Array
+    item_ids: Array
+    sample_weight: Array | None = None
+    exclude_ids: Array | None = None
+
+
+class Source(NamedTuple):
+    """Where the candidates come from."""
+
+    # From the rows' ids to those and any further negatives, and to a function that gives their q
+    # if it is told which are the batch's real items.
+    draw: Callable[[Array], tuple[Array, Callable[[Array], Array]]]
+    tower: Callable[[Array], Array]
+    padding_id: int | str | None
+
+
+class Reading(NamedTuple):
+    batch: Batch  # with a row for each entry of `item_ids`
+    shaped_like_ids: Callable[[Array], Array]
+
+
+class _Layout(NamedTuple):
+    given: Array  # dense or ragged
+    flat: Array  # [R]
+    owners: Array  # [R]: the row of `given` that each comes from
+    num_owners: Size
+
+    @property
+    def is_ragged(self) -> bool:
+        return framework.is_ragged(self.given)
+
+    def shaped(self, per_entry: Array) -> Array:
+        if self.is_ragged:
+            return self.given.with_values(per_entry)
+        return xp.ensure_shape(xp.reshape_like(per_entry, self.given), xp.shape(self.given))
+
+    def as_lists(self) -> KeyLists:
+        if self.is_ragged:
+            return KeyLists(ids.keys(self.flat), framework.dense_index(self.given))
+        return KeyLists(ids.keys(self.given))
+
+
+def read(given: Arguments, source: Source, temperature: Array | None) -> Reading:
+    checks = Checks()
+    layout = _layout(checks, given.item_ids)
+    _, flat, owners, num_owners = layout
+    queries, has_several = _queries(checks, given.query_embeddings, layout)
+    weights = _weights(checks, given.sample_weight, layout)
+    excluded: tuple[KeyLists, ...] = (layout.as_lists(),) if has_several else ()
+    if given.exclude_ids is not None:
+        excluded += (ids.exclusions(checks, given.exclude_ids, num_owners, ("item_ids", flat)),)
+    queries, flat, weights = checks.after((queries, flat, weights))
+
+    is_real = has_row = ids.is_item(flat, source.padding_id)
+    if has_several and is_real is not None:
+        has_row = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
+    item_ids, probabilities = source.draw(flat)
+    # A catalogue that lists the padding id yields draws of it. They count, like any dropped draw.
+    is_usable = ids.is_item(item_ids, source.padding_id)
+    table, table_rows = tower.embedded(checks, source.tower, item_ids, is_usable, queries)
+    dtype, num_columns = check.working_dtype(queries, table), xp.size(item_ids)
+    queries = common.tempered(checks, xp.cast(common.cleaned(queries, has_row), dtype), temperature)
+
+    # Last, so that a call that fails leaves a StreamingFrequency as it was.
+    from_batch = checks.or_else(xp.equal(flat, flat) if is_real is None else is_real, False)
+    q = probabilities(xp.pad(from_batch, num_columns, False))
+    is_column = None if is_real is None else xp.pad(is_real, num_columns, True)
+    batch = Batch(
+        queries=queries,
+        candidates=Candidates(
+            xp.cast(table, dtype),
+            common.log_q(q, is_column, dtype),
+            ids.keys(item_ids),
+            is_barred=None if is_usable is None else ~is_usable,
+            table_rows=table_rows,
+        ),
+        weights=xp.cast(common.cleaned(weights, is_real), dtype),
+        is_real=is_real,
+        excluded=excluded,
+    )
+    if has_several:
+        query_keys = owners * replicas.count() + replicas.index()
+        batch = batch._replace(query_keys=query_keys, query_of_row=owners)
+    else:
+        batch = batch._replace(list_of_row=owners)
+    batch = checks.after(batch)
+    return Reading(batch._replace(weights=checks.or_nan(batch.weights)), layout.shaped)
+
+
+def _layout(checks: Checks, value: Array) -> _Layout:
+    name = "item_ids"
+    given = framework.maybe_ragged(name, value)
+    if framework.is_ragged(given):
+        if given.shape.rank != 2:
+            raise ValueError(f"`{name}` must have shape {_LAYOUTS}, got {given.shape}.")
+        given = given.with_values(ids.as_ids(name, given.values, checks))
+        owners = xp.cast(given.value_rowids(), "int32")
+        return _Layout(given, given.values, owners, given.nrows("int32"))
+    given = check.ranked(name, ids.as_ids(name, value, checks), (1, 2), _LAYOUTS)
+    owners = xp.arange(xp.size(given))
+    if xp.rank(given) == 2:
+        sizes = [xp.size(given), xp.size(given, 1)]
+        owners = xp.reshape(xp.broadcast_to(xp.expand_dims(owners, 1), sizes), [-1])
+    return _Layout(given, xp.reshape(given, [-1]), owners, xp.size(given))
+
+
+def _queries(checks: Checks, value: Array, layout: _Layout) -> tuple[Array, bool]:
+    """The queries, with a sequence's flattened, and whether each has several positives."""
+    if framework.is_ragged(value):
+        return common.queries(_entries(checks, "query_embeddings", value, layout)), False
+    queries, is_nested = common.queries(value), xp.rank(layout.given) == 2
+    checks.same_size("item_ids", layout.num_owners, "queries", xp.size(queries))
+    if is_nested and xp.rank(queries) == 3:
+        return _entries(checks, "query_embeddings", queries, layout), False
+    return queries, is_nested
+
+
+def _entries(checks: Checks, name: str, value: Array, layout: _Layout) -> Array:
+    """`value`, which has an entry for each of the [B, T] ids, flattened as they are."""
+    given = layout.given
+    if framework.is_ragged(value) != layout.is_ragged:
+        raise ValueError(
+            f"`{name}` of shape {xp.shape(value)} has an entry for each of `item_ids`, of shape "
+            f"{xp.shape(given)}, so both must be dense or both ragged."
+        )
+    if layout.is_ragged:
+        lengths = tuple(xp.cast(part.row_lengths(), "int32") for part in (value, given))
+        checks.same_size(name, xp.size(lengths[0]), "rows in `item_ids`", xp.size(lengths[1]))
+        is_alike = xp.all(xp.equal(*checks.after(lengths)))
+        checks.require(is_alike, f"`{name}` must have the row lengths of `item_ids`.")
+        return value.values
+    sizes = [xp.size(part, axis) for part in (value, given) for axis in (0, 1)]
+    checks.require(
+        xp.equal(sizes[0], sizes[2]) & xp.equal(sizes[1], sizes[3]),
+        f"`{name}` starts with the sizes [{{}}, {{}}], but `item_ids` has shape [{{}}, {{}}].",
+        *sizes,
+    )
+    rest = [xp.size(value, axis) for axis in range(2, xp.rank(value))]
+    return xp.reshape(value, [sizes[0] * sizes[1], *rest])
+
+
+def _weights(checks: Checks, value: Array | None, layout: _Layout) -> Array:
+    name = "sample_weight"
+    if value is None:
+        return xp.full([xp.size(layout.flat)], 1, "float32")
+    value = framework.maybe_ragged(name, value)
+    if not framework.is_ragged(value):
+        value = xp.asarray(value, "float64")
+    dtype, sizes = check.working_dtype(value), check.shape(value)
+    if xp.rank(layout.given) == 2 and len(sizes) == 2 and sizes[1] != 1:
+        return xp.cast(_entries(checks, name, value, layout), dtype)
+    weights = common.row_weights(checks, value, layout.num_owners, dtype)
+    return xp.lookup(checks.after(weights), layout.owners)

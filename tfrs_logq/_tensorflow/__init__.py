@@ -1,0 +1,1 @@
+"""What only TensorFlow has: strings, ragged ids, unknown sizes, strategies and graphs."""

@@ -1,0 +1,105 @@
+"""Strings and ragged ids, as the dense integers that the rest works with."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrs_logq import _backend as xp
+
+WORD_BYTES = 8
+
+
+def as_array(name: str, value: Any) -> tf.Tensor:
+    try:
+        ids = tf.convert_to_tensor(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` must hold only integers or only strings: {error}") from error
+    if ids.dtype == tf.string and xp.under_xla():
+        raise ValueError(
+            f"`{name}` holds strings, which `jit_compile=True` cannot compile. Map them to "
+            "integers in the input pipeline, or compile with `jit_compile=False`."
+        )
+    return ids
+
+
+def keys(ids: tf.Tensor) -> tf.Tensor:
+    """An int64 for each id: an integer's value, or a string's stable 63-bit fingerprint."""
+    if ids.dtype == tf.string:
+        return tf.strings.to_hash_bucket_fast(ids, tf.int64.max)
+    return tf.cast(ids, tf.int64)
+
+
+def is_ragged(value: object) -> bool:
+    return isinstance(value, tf.RaggedTensor)
+
+
+def maybe_ragged(name: str, value: Any) -> Any:
+    """`value` as it is if it is ragged or dense; a sparse tensor or uneven lists as ragged."""
+    if isinstance(value, tf.SparseTensor):
+        value = tf.RaggedTensor.from_sparse(value)
+    elif isinstance(value, list | tuple) and len({_length(row) for row in value}) > 1:
+        rows = [row.numpy() if tf.is_tensor(row) else row for row in value]
+        value = tf.ragged.constant(rows, ragged_rank=1)
+    if is_ragged(value) and xp.under_xla():
+        raise ValueError(
+            f"`{name}` is ragged, which `jit_compile=True` cannot compile. Pad it to a dense "
+            "tensor in the input pipeline, or compile with `jit_compile=False`."
+        )
+    return value
+
+
+def _length(row: Any) -> int | None:
+    is_sized = hasattr(row, "__len__") and getattr(row, "ndim", 1) > 0
+    return len(row) if is_sized and not isinstance(row, str | bytes) else None
+
+
+def dense_index(lists: tf.RaggedTensor) -> tf.Tensor:
+    """[N, longest]: each entry's position in `lists.values`, and their number for an empty slot."""
+    splits = tf.cast(lists.row_splits, tf.int32)
+    starts, ends = splits[:-1, None], splits[1:, None]
+    index = starts + tf.range(tf.maximum(tf.reduce_max(ends - starts), 0))
+    return tf.where(index < ends, index, splits[-1])
+
+
+def positions(flags: tf.Tensor) -> tf.Tensor | None:
+    """Where `flags` hold. None on a back end that cannot cut arrays to such a size."""
+    return tf.cast(tf.where(flags)[:, 0], tf.int32)
+
+
+def unique(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The distinct ids, and each id's position among them. Not where shapes are fixed."""
+    return tuple(tf.unique(ids))
+
+
+def to_host(name: str, value: Any) -> np.ndarray:
+    """For filling a table. Strings are bytes objects."""
+    ids = as_array(name, value)
+    return np.asarray(ids.numpy(), object if ids.dtype == tf.string else None)
+
+
+def host_keys(ids: np.ndarray) -> np.ndarray:
+    with tf.init_scope():
+        return keys(tf.constant(ids)).numpy()
+
+
+def host_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # By hashing: NumPy would sort the strings.
+    distinct, codes = tf.unique(ids)
+    return distinct.numpy(), codes.numpy()
+
+
+def unpack_strings(words: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """The strings at byte offsets `starts` of a buffer of int64 `words`."""
+    buffer = tf.reshape(tf.bitcast(words, tf.uint8), [-1])
+    offsets = tf.ragged.range(starts, starts + lengths)
+    values = tf.cast(tf.gather(buffer, offsets.values), tf.int32)
+    characters = tf.gather(tf.constant([bytes([value]) for value in range(256)]), values)
+    strings = tf.strings.unsorted_segment_join(characters, offsets.value_rowids(), tf.size(starts))
+    return tf.ensure_shape(strings, starts.shape)
+
+
+def random_below(limit: tf.Tensor, count: int, seed: tf.Tensor, stream: tf.Tensor) -> tf.Tensor:
+    # 64 bits, because 32 would favour the first items of a large catalogue.
+    limit = tf.cast(limit, tf.int64)
+    return tf.random.stateless_uniform([count], tf.stack([seed, stream]), 0, limit, tf.int64)

@@ -1,0 +1,159 @@
+"""Runs the kernel on sizes that may be unknown: XLA compiles it for a few, and each core runs it."""
+
+import functools
+import math
+import os
+from typing import NamedTuple
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._core.kernel import blocks, solving, sweeping, tiling
+from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
+from tfrs_logq._core.kernel.tiling import Tiles, TileSizes
+
+XLA_SWITCH = "TFRS_LOGQ_XLA"
+
+
+def _doublings(smallest: int) -> tuple[int, ...]:
+    return tuple(smallest << power for power in range((2**30 // smallest).bit_length()))
+
+
+def _eighths() -> tuple[int, ...]:
+    """Eight for each doubling, so that padding wastes at most an eighth."""
+    sizes = [128]
+    while sizes[-1] < 2**30:
+        sizes.append(sizes[-1] + max(128, 2 ** (sizes[-1].bit_length() - 4)))
+    return tuple(sizes)
+
+
+class Device(NamedTuple):
+    sizes: TileSizes
+    threads: int = 1
+    compiles: bool = True
+    # XLA compiles once per shape, so sizes are rounded up to these. Spare tiles are never run.
+    row_buckets: tuple[int, ...] = (256, *_doublings(2048))
+    column_buckets: tuple[int, ...] = _eighths()
+    # For up to 2,048 rows, where a compilation costs more than much padding.
+    coarse_buckets: tuple[int, ...] = (256, 512, 768, 1024, 1536, *_eighths()[15:])
+    # Each thread holds a gradient for every column, which is too much beyond this many.
+    most_threaded_columns: int = 2**17
+
+
+def device_of(x: tf.Tensor) -> Device:
+    has_gpu = "CPU" not in x.device and bool(tf.config.get_visible_devices("GPU"))
+    if has_gpu or xp.under_xla():
+        # Inside the caller's XLA, threads would take turns.
+        return Device(tiling.GPU if has_gpu else tiling.CPU, compiles=_uses_xla(has_gpu))
+    threads = min(4, os.cpu_count() or 1)
+    sizes = tiling.CPU._replace(max_rows=256, min_tiles=threads)
+    return Device(sizes, threads, _uses_xla(has_gpu))
+
+
+def _uses_xla(has_gpu: bool) -> bool:
+    given = os.environ.get(XLA_SWITCH, "")
+    if given not in ("", "0", "1"):
+        raise ValueError(
+            f'The environment variable {XLA_SWITCH} must be "0" or "1", got {given!r}.'
+        )
+    # A GPU that this TensorFlow was not built for comes from a plug-in, such as Apple's Metal.
+    is_plugged_in = has_gpu and not tf.test.is_built_with_gpu_support()
+    return given == "1" if given else tf.test.is_built_with_xla() and not is_plugged_in
+
+
+def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+    device = device_of(problem.queries)
+    is_static = None not in (*problem.queries.shape[:-1], problem.columns.shape[0])
+    if is_static and tiling.is_small(problem, device.sizes):
+        return _whole(problem, slope, plan=plan)
+    if xp.under_xla():
+        return _at_bounds(problem, slope, plan, device.sizes)
+    return _in_buckets(problem, slope, plan=plan, device=device)
+
+
+@xp.traced_once
+def _whole(problem: Problem, slope: Slope | None, *, plan: Plan) -> Solution:
+    return blocks.whole(problem, slope, plan)
+
+
+@xp.traced_once
+def _in_buckets(problem: Problem, slope: Slope | None, *, plan: Plan, device: Device) -> Solution:
+    def room(given: object, packed: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        rows, columns = packed
+        fine, coarse = (
+            _round_up(columns, b) for b in (device.column_buckets, device.coarse_buckets)
+        )
+        return _round_up(rows, device.row_buckets), tf.where(rows <= 2048, coarse, fine)
+
+    def tiled() -> Solution:
+        sweep = functools.partial(_on_threads, device=device)
+        return solving.solve(problem, slope, plan=plan, sizes=device.sizes, room=room, sweep=sweep)
+
+    is_small = tiling.is_small(problem, device.sizes)
+    return xp.branch(is_small, lambda: blocks.whole(problem, slope, plan), tiled)
+
+
+def _round_up(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
+    table = tf.constant(sizes)
+    return tf.reduce_min(tf.where(table >= value, table, sizes[-1]))
+
+
+_SWEEPS = {flag: xp.traced_once(sweeping.sweep, jit_compile=flag) for flag in (False, True)}
+
+
+def _on_threads(tiles: Tiles, *, plan: Plan, device: Device) -> Solution:
+    if tiles.lists is not None:
+        lists = tiles.lists
+        for axis in (0, 1):
+            lists = xp.pad(lists, _round_up(xp.size(lists, axis), _doublings(32)), -1, axis)
+        tiles = tiles._replace(lists=lists)
+    is_wide = tf.size(tiles.columns.marks.bias) > device.most_threaded_columns
+    # A tensor, or the graph optimiser would compile each thread's call separately.
+    stride = tf.where(is_wide, 1, device.threads)
+
+    def sweep(thread: int) -> Solution:
+        return _SWEEPS[device.compiles](tiles, tf.minimum(thread, stride), stride, plan=plan)
+
+    def on_all() -> Solution:
+        return xp.map_arrays(lambda *parts: tf.add_n(parts), *map(sweep, range(device.threads)))
+
+    return sweep(0) if device.threads == 1 else xp.branch(is_wide, lambda: sweep(0), on_all)
+
+
+_fitted = xp.traced_once(solving.solve)
+
+
+def _at_bounds(problem: Problem, slope: Slope | None, plan: Plan, sizes: TileSizes) -> Solution:
+    """Where sizes depend on the data, XLA knows only their bounds. Solves at those, and cuts back."""
+    full = xp.map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
+    lists = xp.map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
+    full = full._replace(selection=full.selection._replace(lists=lists))
+    plan = plan._replace(in_blocks=plan.merges)
+    sums, by_column = _fitted(full, xp.map_arrays(_at_bound, slope), plan=plan, sizes=sizes)
+    return Solution(
+        xp.map_arrays(lambda per_row: _as_long_as(problem.queries, per_row), sums),
+        xp.map_arrays(lambda per_column: _as_long_as(problem.columns, per_column), by_column),
+    )
+
+
+def without_dynamic_size(tensor: tf.Tensor, axis: int) -> tf.Tensor:
+    """`tensor` at the bound of a size that depends on data, with junk beyond its end."""
+    full = gen_xla_ops.xla_remove_dynamic_dimension_size(tensor, axis)
+    full.set_shape(tensor.shape)
+    return full
+
+
+def _at_bound(tensor: tf.Tensor, filler: float = 0) -> tf.Tensor:
+    full = tensor
+    for axis, known in enumerate(tensor.shape):
+        if known is None:
+            full = without_dynamic_size(full, axis)
+            is_real = tf.range(tf.shape(full)[axis]) < tf.shape(tensor)[axis]
+            is_real = tf.reshape(is_real, [-1, *[1] * (tensor.shape.rank - 1 - axis)])
+            full = tf.where(is_real, full, tf.cast(filler, tensor.dtype))
+    return full
+
+
+def _as_long_as(model: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+    return tensor if model.shape[0] is not None else tensor[: tf.shape(model)[0]]
