@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from tfrs_logq.datasets._columns import find_columns
-from tfrs_logq.datasets._delimited import read_delimited
+from tfrs_logq.datasets._csv import read_csv
 from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._json_lines import read_json_lines
@@ -50,7 +50,7 @@ def _read_table(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFram
             f"cannot read {suffix} files; {_EXPECTED}. "
             "Unpack or export it first, or load a pandas DataFrame."
         )
-    return read_delimited(path, names, form)
+    return read_csv(path, names, form)
 
 
 def _read_parquet(path: Path, names: ColumnNames) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfrs_logq.datasets._options import option
-from tfrs_logq.datasets._quotes import QUOTING_ADVICE
+from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE
 
 
 def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import codecs
 import csv
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class ColumnNames(NamedTuple):
@@ -22,6 +22,11 @@ class TextFormat(NamedTuple):
     separator: str | None = None
     quoting: bool | None = None
     header: bool | tuple[str, ...] = True
+
+    @property
+    def csv_quoting(self) -> Literal[0, 3]:
+        """`quoting` as `csv` and pandas spell it."""
+        return csv.QUOTE_NONE if self.quoting is False else csv.QUOTE_MINIMAL
 
     def refuse_all_but(self, allowed: Sequence[str], source: str) -> None:
         """Raises if an option was given that this kind of source would ignore."""

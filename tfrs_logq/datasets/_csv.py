@@ -1,0 +1,118 @@
+"""Reads CSV logs and GroupLens's files with pandas, keeping every value as text."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import pandas as pd
+
+from tfrs_logq.datasets._columns import by_position, find_columns
+from tfrs_logq.datasets._csv_header import WHITESPACE, Header, find_header, separator_regex
+from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE, check_quotes
+from tfrs_logq.datasets._text import open_text
+
+_HEADER_SEARCH_LINES = 50
+_HEADER_ADVICE = (
+    " If these are values, add a header row, set header=False (--no-header) or load a pandas "
+    "DataFrame. If they are split wrongly, give the separator (--separator)."
+)
+_NAMING_ADVICE = " To name the columns, use header (--header)."
+_WIDTH_ADVICE = (
+    "Quote values that contain the separator, give another separator (--separator), or, if the "
+    "file has no header, name all its columns with header (--header)."
+)
+
+
+def read_csv(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
+    """Returns columns named after their roles, indexed by row of the file."""
+    with open_text(path, form.encoding) as text:
+        header = find_header(path, list(islice(text, _HEADER_SEARCH_LINES)), names, form)
+        positions = find_columns(
+            header.columns,
+            by_position(names) if form.header is False else names,
+            _HEADER_ADVICE if form.header is True else _NAMING_ADVICE,
+        )
+        if form.quoting is None and _fits_c_parser(header):
+            check_quotes(_below(header, text), header, positions)
+        try:
+            table = pd.concat(_read_chunks(_below(header, text), header, positions, form))
+        except pd.errors.ParserError as error:
+            raise ValueError(
+                f"a row has an unclosed quote, or more values than the columns {header.columns}. "
+                f"{_WIDTH_ADVICE} {QUOTING_ADVICE} "
+                f"Counting from the first row of values, pandas reports: {error}"
+            ) from error
+
+    has_other_values = table.pop("has_other_values")
+    is_blank = (table == "").all(axis=1)
+    if (is_skipped := is_blank & has_other_values).any():
+        warnings.warn(
+            f"{path}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
+            f"the first is row {is_skipped.idxmax()}.",
+            stacklevel=2,
+        )
+    # Joining exports with `cat` repeats the header, byte-order mark included.
+    is_header = pd.Series(header.line > 0, index=table.index)
+    for role in ("user", "item"):
+        name = header.columns[positions[role]].strip()
+        is_header &= table[role].isin([name, f"\ufeff{name}", f'\ufeff"{name}"'])
+    return table[~(is_blank | is_header)]
+
+
+def _below(header: Header, text: TextIO) -> TextIO:
+    # Not `skiprows`, for which a quote in a title would run on into the values.
+    text.seek(0)
+    for _ in range(header.line):
+        text.readline()
+    return text
+
+
+def _fits_c_parser(header: Header) -> bool:
+    """pandas' C parser splits at one byte or at whitespace; its regex parser ignores quotes."""
+    separator = header.separator
+    return len(separator.encode()) == 1 or separator == WHITESPACE or header.is_grouplens
+
+
+def _read_chunks(
+    text: TextIO, header: Header, positions: dict[str, int], form: TextFormat
+) -> Iterator[pd.DataFrame]:
+    separator, stride = header.separator, 1
+    if header.is_grouplens:
+        # For the C parser's speed, "::" is read as ":" around an empty field.
+        separator, stride = separator[0], len(separator)
+    last_field = (len(header.columns) - 1) * stride
+    # One spare field shows rows that are too long, which pandas may otherwise cut silently.
+    fields = range(last_field + 2)
+    wanted = {position * stride: role for role, position in positions.items()}
+    others = [field for field in fields if field not in wanted]
+    must_be_empty = [field for field in fields if field % stride or field > last_field]
+    is_c = _fits_c_parser(header)
+    # Of the other fields only emptiness matters, and one byte shows that.
+    other_type, empty = ("S1", b"") if is_c else ("string", "")
+
+    for chunk in pd.read_csv(
+        text,
+        sep=separator if is_c else f"(?:{separator_regex(separator)})",
+        engine="c" if is_c else "python",
+        quoting=form.csv_quoting,
+        names=fields,
+        index_col=False,
+        dtype={field: "string" if field in wanted else other_type for field in fields},
+        na_filter=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        chunksize=200_000,
+    ):
+        chunk.index += header.line + 1
+        chunk = chunk if is_c else chunk.fillna("")
+        is_filled = chunk[others] != empty
+        if (is_too_long := is_filled[must_be_empty].any(axis=1)).any():
+            raise ValueError(
+                f"row {is_too_long.idxmax()} does not split at {header.separator!r} into the "
+                f"{len(header.columns)} columns {header.columns}. {_WIDTH_ADVICE}"
+            )
+        values = pd.DataFrame({role: chunk[field].str.strip() for field, role in wanted.items()})
+        yield values.assign(has_other_values=is_filled.any(axis=1))

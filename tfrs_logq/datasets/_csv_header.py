@@ -1,0 +1,114 @@
+"""Finds the separator and the header row of a CSV file.
+
+pandas and `csv.Sniffer` cannot find a header below a title, and pick a separator even where
+two fit. Here the header is the row that names the id columns.
+"""
+
+import csv
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from tfrs_logq.datasets._columns import count_id_columns
+from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._text import ENCODING_ADVICE
+
+WHITESPACE = r"\s+"
+_USUAL_SEPARATORS = (",", ";", "\t", "|")
+_GROUPLENS_COLUMNS = ["user", "item", "rating", "timestamp"]
+# Four numbers between tabs could mean anything, so only GroupLens's own file names count.
+_ML_100K_SUFFIXES = {".data", ".base", ".test"}
+
+
+class Header(NamedTuple):
+    """`line` counts from 1, and is 0 if the file has no header row."""
+
+    separator: str
+    columns: list[str]
+    line: int = 0
+    is_grouplens: bool = False
+
+
+def separator_regex(separator: str) -> str:
+    """The regular expression that splits a line, were there no quotes."""
+    return {WHITESPACE: r"[ \t]+", " ": " +"}.get(separator, re.escape(separator))
+
+
+def find_header(path: Path, lines: list[str], names: ColumnNames, form: TextFormat) -> Header:
+    """Works out from a file's first lines whatever `form` leaves open."""
+    filled = {number: line for number, line in enumerate(lines, start=1) if line.strip()}
+    if not filled:
+        raise ValueError("the file is empty; expected a header row and interactions.")
+    first_line = filled[min(filled)]
+    if re.search(r"(\w\0){3}", first_line):
+        raise ValueError(f"every other character is a NUL, as in UTF-16. {ENCODING_ADVICE}")
+    if re.match(r'\s*\[?\{\s*"', first_line):
+        raise ValueError(
+            "this looks like JSON. Give JSON lines the suffix .jsonl, or load a pandas DataFrame."
+        )
+    grouplens = _grouplens_separator(path, first_line)
+    if grouplens and form.header is True and form.separator in (None, grouplens):
+        return Header(grouplens, _GROUPLENS_COLUMNS, is_grouplens=True)
+    known = form.separator or grouplens
+    candidates = [
+        Header(separator, _split(line, separator, form), number)
+        for number, line in filled.items()
+        for separator in ([known] if known else _USUAL_SEPARATORS)
+    ]
+    if form.header is True:
+        return _best_header(candidates, names)
+    return _without_header(candidates, first_line, form)
+
+
+def _grouplens_separator(path: Path, first_line: str) -> str | None:
+    if re.fullmatch(r"\s*\d+(::[^:]*){3}", first_line):
+        return "::"
+    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, path.suffixes))
+    return "\t" if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line) else None
+
+
+def _split(line: str, separator: str, form: TextFormat) -> list[str]:
+    line = line[: csv.field_size_limit()]
+    if len(separator) > 1:
+        return re.split(separator_regex(separator), line.strip())
+    rows = csv.reader([line], delimiter=separator, skipinitialspace=True, quoting=form.csv_quoting)
+    return next(rows)
+
+
+def _best_header(candidates: list[Header], names: ColumnNames) -> Header:
+    # A header is wider than all rows above, or the values "customer,product" could pass for it.
+    widest: dict[str, int] = {}
+    wider = []
+    for row in candidates:
+        width = max((count for count, name in enumerate(row.columns, start=1) if name), default=0)
+        if width > widest.get(row.separator, -1):
+            widest[row.separator] = width
+            wider.append(row)
+    return max(
+        wider,
+        key=lambda row: (sum(map(bool, row.columns)) > 1, count_id_columns(row.columns, names)),
+    )
+
+
+def _without_header(candidates: list[Header], first_line: str, form: TextFormat) -> Header:
+    # No names vouch for a separator here, so two that both fit are the caller's to choose from.
+    first = {row.separator: row.columns for row in candidates if row.line == candidates[0].line}
+    splitting = [separator for separator in first if len(first[separator]) > 1]
+    ragged = {row.separator for row in candidates if len(row.columns) != len(first[row.separator])}
+    fitting = [separator for separator in splitting if separator not in ragged] or splitting
+    if len(fitting) != 1:
+        raise ValueError(
+            f"the first row, {first_line.strip()[:60]!r}, splits at "
+            f"{f'each of {fitting}' if fitting else f'none of {list(first)}'}. "
+            "Give the separator (--separator), and remove any title above the values."
+        )
+    (separator,) = fitting
+    if count_id_columns(first[separator], ColumnNames()) == 2:
+        warnings.warn(
+            f"The first row, {first[separator]}, looks like a header, but counts as an "
+            "interaction. If it is one, leave out the header option.",
+            stacklevel=2,
+        )
+    numbers = map(str, range(len(first[separator])))
+    return Header(separator, list(form.header if isinstance(form.header, tuple) else numbers))
