@@ -49,6 +49,9 @@ FORMS = {
     "blank-rows.csv": LOG.replace("\n", "\n\n,,,\n"),
     "trailing-comma.csv": HEADER + ROWS.replace("\n", ",\n"),
     "joined.csv": LOG.replace("\n2,", f"\n\ufeff{HEADER}2,"),
+    "joined-quoted.csv": re.sub(r"(\w+)", r'"\1"', LOG.replace("\n2,", f"\n\ufeff{HEADER}2,")),
+    "quote-in-title.csv": '"Ratings\n' + LOG,
+    "long-note.csv": LOG.replace(",4,", f",{'x' * 200_000},"),
     "names.csv": "Customer ID,product-id,stars,Created At\n" + ROWS,
     "notes.csv": LOG.replace(",4,", ',"très bien,\n""really""",'),
     "recbole.inter": ("user_id:token,item_id:token,rating:float,timestamp:float\n" + ROWS).replace(
@@ -91,6 +94,10 @@ NAMES = ["user", "item", "rating", "time"]
         (LOG.replace(",", "::").replace(":4:", ":a: b:"), {"separator": "::"}),
         (ROWS.replace(",", "::"), {"separator": "::"}),
         (ROWS, {"header": NAMES}),
+        (ROWS.replace(",", ";").replace(";4;", ";4,5;"), {"header": NAMES}),
+        ('"note,user,item,time\n' + re.sub(r"(\d+,\d+),\d,", r",\1,", ROWS), {"quoting": False}),
+        (LOG.replace(",", "||").replace("|4|", '|"4|'), {"separator": "||"}),
+        ("1::2::3::4\n" + LOG, {"separator": ","}),
         ("\n" + ROWS.replace(",", ";"), {"header": False, "time_column": 3}),
         (ROWS.replace(",", "::"), {"header": None, "time_column": "3"}),
         (
@@ -306,6 +313,10 @@ def test_skipped_rows_that_hold_values_are_reported(read):
 def test_a_header_read_as_values_is_reported(read):
     with pytest.warns(UserWarning, match="looks like a header"):
         assert len(read(LOG, header=False).pairs) == 4
+
+
+def test_ids_that_equal_the_column_numbers_are_no_repeated_header(read):
+    assert read("0,1\n2,3\n", header=False).user_ids.tolist() == ["0", "2"]
 
 
 def test_rows_are_checked_and_counted_across_chunks(read):

@@ -34,6 +34,11 @@ def test_valid_csv_that_may_swallow_rows_is_reported(read):
         assert len(read(content, quoting=enclosing).pairs) == 3
 
 
+def test_stray_quotes_are_found_between_any_whitespace(read):
+    with pytest.raises(ValueError, match="line 3 closes in line 6"):
+        read(with_notes("\t", '"Boils', '9"tall'), separator=r"\s+")
+
+
 def test_a_quote_that_never_closes_names_its_line(read):
     with pytest.raises(ValueError, match=r"line 4 has an unclosed quote.*quoting=False"):
         read("Title\n" + with_notes("\t", '"Boils fast', "ok"))
@@ -49,6 +54,8 @@ def test_quotes_that_shift_the_ids_within_a_line_are_reported(read):
 def test_quotes_that_lose_nothing_pass(read):
     assert len(read(with_notes("\t", '"Boils" fast', '9" tall')).pairs) == 6
     assert len(read(with_notes(",", '"Boils\nvery "fast" too"', '"a\nb"  ')).pairs) == 6
+    assert len(read('user,item,note,size\n1,2,"Boils,9"\n').pairs) == 1
+    assert len(read('user,item,colours\n1,2,"in\nred,green,blue"\n').pairs) == 1
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
