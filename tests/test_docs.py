@@ -1,20 +1,33 @@
-"""Runs the Python in the README and the docs, and checks what they point to."""
+"""Runs the Python in the README and the docs, and checks its results and what they point to."""
 
 import importlib
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
 
+from tests import doc_checks
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Other pages run under Keras 2 alone.
-KERAS_MARKS = {"keras.md": (), "sequences.md": pytest.mark.keras3}
+KERAS_MARKS = {"keras.md": pytest.mark.both_keras, "sequences.md": pytest.mark.keras3}
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(page, folder):
+    """The page's variables as they stood after each block."""
+    snapshot = "_snapshots.append(dict(globals()))\n"
+    code = "".join(block + snapshot for block in blocks(page, "python"))
+    # A file, because AutoGraph reads the source of what it converts.
+    (folder / f"page_{page.stem}.py").write_text("_snapshots = []\n" + code)
+    module = importlib.import_module(f"page_{page.stem}")
+    return [SimpleNamespace(**variables) for variables in module._snapshots]
 
 
 @pytest.mark.parametrize(
@@ -29,14 +42,19 @@ def blocks(page, language):
         if blocks(page, "python")
     ],
 )
-def test_python_blocks_run(page, tmp_path, monkeypatch):
+def test_python_blocks_give_the_right_results(page, tmp_path, monkeypatch, strategy):
+    check = getattr(doc_checks, "check_" + page.stem.lower().replace("-", "_"), None)
+    assert check or re.search(r"(?m)^assert ", "".join(blocks(page, "python"))), "Nothing can fail."
     monkeypatch.chdir(tmp_path)
-    # A page's strategy must not reuse the collective keys of the `strategy` fixture.
-    monkeypatch.setattr(tf.distribute.MirroredStrategy, "_collective_key_base", 1000)
-    # A file, because AutoGraph reads the source of what it converts.
-    (tmp_path / f"page_{page.stem}.py").write_text("\n".join(blocks(page, "python")))
     monkeypatch.syspath_prepend(tmp_path)
-    importlib.import_module(f"page_{page.stem}")
+    # Two replicas, where a page's own strategy would find one device.
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: strategy)
+    try:
+        snapshots = run(page, tmp_path)
+    finally:
+        tf.keras.mixed_precision.set_global_policy("float32")
+    if check:
+        check(*snapshots)
 
 
 @pytest.mark.keras2
