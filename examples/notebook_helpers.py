@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def budget(full: T, quick: T) -> T:
-    """`quick` under TFRS_LOGQ_QUICK=1, which runs every cell but leaves the results meaningless."""
+    """`quick` under TFRS_LOGQ_QUICK=1, a short run that shows only the largest effects."""
     return quick if os.environ.get("TFRS_LOGQ_QUICK") == "1" else full
 
 
