@@ -4,6 +4,8 @@ import tensorflow as tf
 
 from tfrs_logq.evaluation import EvaluateRanking
 
+pytestmark = pytest.mark.both_keras
+
 callbacks = tf.keras.callbacks
 MONITOR = "val_mrr@20"
 RANK_BY_EPOCH = [4, 2, 1, 3, 5, 1]

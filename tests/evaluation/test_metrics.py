@@ -80,6 +80,7 @@ def test_scores_in_float32_or_better(wrap, dtype):
     assert evaluate(queries, candidates, wrap(tf.constant([[0, 1]])))["mrr@20"] == 1
 
 
+@pytest.mark.both_keras
 def test_reads_keras_weights():
     layer = tf.keras.layers.Embedding(5, 1)
     layer(tf.constant([0]))

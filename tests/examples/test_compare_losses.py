@@ -36,6 +36,7 @@ def movielens():
     return run("--epochs", "1", "--batch-size", "512")
 
 
+@pytest.mark.slow
 def test_the_table_has_every_method_and_measure(movielens):
     table = read_table(movielens)
     assert list(table) == ["most popular", *TRAINED]
@@ -45,15 +46,18 @@ def test_the_table_has_every_method_and_measure(movielens):
     assert movielens.stdout.startswith("671 users, 9,066 items, 80,003 training rows")
 
 
+@pytest.mark.slow
 def test_progress_is_shown(movielens):
     for name in TRAINED:
         assert f"{name}: epoch 1/1" in movielens.stderr
 
 
+@pytest.mark.slow
 def test_nothing_warns(movielens):
     assert "UserWarning" not in movielens.stderr
 
 
+@pytest.mark.slow
 def test_every_corrected_loss_beats_the_uncorrected_one_and_popularity(movielens):
     ndcg = {name: row["ndcg@20"] for name, row in read_table(movielens).items()}
     for name in TRAINED[1:]:
@@ -61,6 +65,7 @@ def test_every_corrected_loss_beats_the_uncorrected_one_and_popularity(movielens
         assert ndcg[name] > ndcg["most popular"]
 
 
+@pytest.mark.slow
 def test_the_same_loss_gives_the_same_model_in_both_tasks(movielens):
     table = read_table(movielens)
     for metric in ("recall@20", "ndcg@20", "coverage@20"):
@@ -68,6 +73,7 @@ def test_the_same_loss_gives_the_same_model_in_both_tasks(movielens):
         assert table["LogQSoftmax"][metric] == pytest.approx(by_hand, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_log_with_its_own_columns_and_dates_is_split_by_time(tmp_path):
     # Everyone plays 4 of 40 albums in January, and then a new one on the first of February.
     lines = ["listener;album;played"]
@@ -96,6 +102,7 @@ def test_a_log_with_its_own_columns_and_dates_is_split_by_time(tmp_path):
     assert table["most popular"]["recall@20"] == 0
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_be_read_gets_a_message_and_no_traceback(tmp_path):
     path = tmp_path / "plays.csv"
     path.write_text("listener,album\nann,blue\n")

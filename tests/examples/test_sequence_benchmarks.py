@@ -46,6 +46,7 @@ def test_an_epoch_has_each_step_once_with_the_items_seen_so_far(script, walks):
     assert sorted(steps) == sorted(expected)
 
 
+@pytest.mark.slow
 def test_the_next_item_model_resumes_learns_and_never_looks_ahead(
     script, walks, tmp_path, monkeypatch, capsys
 ):
@@ -76,6 +77,7 @@ def test_the_next_item_model_resumes_learns_and_never_looks_ahead(
         next_item.train(walks, next_item.Settings(), tmp_path)
 
 
+@pytest.mark.slow
 def test_one_row_per_user_finds_each_users_group_of_items(script):
     random = np.random.default_rng(0)
     liked = [user % 4 * 30 + random.permutation(30) for user in range(40)]

@@ -19,6 +19,7 @@ print(json.dumps([scores.numpy().tolist(), ids.numpy().tolist()]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.keras2
 def test_a_trained_model_serves_through_brute_force(tmp_path):
     import tensorflow_recommenders as tfrs

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 from tests.workflows import owned, toy
 from tests.workflows.toy import keras
 
+pytestmark = pytest.mark.both_keras
+
 FIXTURE = Path(__file__).parent / "fixtures" / f"owned_keras{3 if toy.IS_KERAS_3 else 2}.tar.xz"
 ROWS = toy.row_losses("refined", temperature=owned.TEMPERATURE)
 

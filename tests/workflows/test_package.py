@@ -41,6 +41,7 @@ print(json.dumps([[name for name, now in settings().items() if now != before[nam
 """
 
 
+@pytest.mark.both_keras
 def test_the_modules():
     assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, "datasets", "evaluation"])
     assert not hasattr(tfrs_logq, "task")
@@ -51,6 +52,8 @@ def test_the_names_in_a_module(module):
     assert sorted(getattr(tfrs_logq, module).__all__) == SURFACE[module]
 
 
+@pytest.mark.slow
+@pytest.mark.both_keras
 def test_importing_changes_no_setting_and_leaves_tfrs_for_later():
     assert run_python("-c", IMPORT) == [[], False]
 

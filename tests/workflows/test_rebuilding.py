@@ -35,6 +35,8 @@ def reloaded(tmp_path_factory):
     return dict(zip(CASES, pairs, strict=True))
 
 
+@pytest.mark.slow
+@pytest.mark.both_keras
 @pytest.mark.parametrize("case", CASES)
 def test_a_new_process_loads_every_weight(reloaded, case):
     assert_same(*reloaded[case])

@@ -1,4 +1,4 @@
-"""Saved files, from this run and from the first release, each opened in a fresh process."""
+"""Saved files, from this run and from the first release."""
 
 import shutil
 from pathlib import Path
@@ -11,28 +11,48 @@ from tests.workflows import saved, toy
 from tests.workflows.processes import run_python
 
 FIXTURE = Path(__file__).parent / "fixtures" / f"format1_keras{3 if toy.IS_KERAS_3 else 2}.tar.xz"
+AGES = ["new", "kept"]
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    new, kept = tmp_path_factory.mktemp("new"), tmp_path_factory.mktemp("kept")
-    original = saved.outputs(saved.save(new))
-    shutil.unpack_archive(FIXTURE, kept, filter="data")
-    reopened = run_python("-m", "tests.workflows.saved", new, kept)
-    return {"original": original, "new": reopened[0], "kept": reopened[1]}
+def folders(tmp_path_factory):
+    folders = {age: tmp_path_factory.mktemp(age) for age in AGES}
+    shutil.unpack_archive(FIXTURE, folders["kept"], filter="data")
+    return folders
 
 
-@pytest.mark.parametrize("age", ["new", "kept"])
+@pytest.fixture(scope="module")
+def original(folders):
+    return saved.outputs(saved.save(folders["new"]))
+
+
+@pytest.fixture(scope="module")
+def reopened(folders, original):
+    return dict(zip(AGES, run_python("-m", saved.__name__, *folders.values()), strict=True))
+
+
+@pytest.mark.parametrize("age", AGES)
 @pytest.mark.parametrize("kind", saved.FORMATS)
-def test_a_file_opens_whole(results, kind, age):
-    got = results[age][kind]
-    assert isinstance(got, dict), got
+def test_a_file_opens_whole(folders, original, kind, age):
+    check(saved.reopen(folders[age], kind), original, kind)
 
+
+@pytest.mark.slow
+@pytest.mark.both_keras
+@pytest.mark.parametrize("age", AGES)
+@pytest.mark.parametrize("kind", saved.FORMATS)
+def test_a_file_opens_whole_in_a_fresh_process(reopened, original, kind, age):
+    got = reopened[age][kind]
+    assert isinstance(got, dict), got
+    check(got, original, kind)
+
+
+def check(got, original, kind):
     # Nine positives, three new draws, and four queued items.
     ids = np.array(got["ids"])
     assert ids[:9].tolist() == toy.ITEMS.tolist()
     assert len(ids) == 16
-    assert got["ids"] == results["original"]["ids"]
+    assert got["ids"] == original["ids"]
     q = (8 * toy.Q[ids] + 3 / 5) / 11
     embeddings = toy.USER_TABLE[toy.USERS], toy.ITEM_TABLE[ids]
     rows = toy.reference_losses("refined", *embeddings, q=q, ids=ids, temperature=saved.TEMPERATURE)

@@ -11,6 +11,8 @@ from tests.workflows.toy import keras
 from tfrs_logq import frequency, losses, sampling
 from tfrs_logq.layers import RetrievalLoss
 
+pytestmark = pytest.mark.both_keras
+
 INPUTS = {"user": toy.USERS, "item": toy.ITEMS}
 IDS = toy.BIG_IDS[toy.ITEMS]
 

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from tests.workflows import saved, second, toy
 from tests.workflows.toy import keras
 
+pytestmark = pytest.mark.both_keras
+
 FIXTURE = Path(__file__).parent / "fixtures" / f"second_keras{3 if toy.IS_KERAS_3 else 2}.tar.xz"
 
 
