@@ -1,4 +1,4 @@
-"""Chooses the Keras version for a test run, which has to happen before TensorFlow loads."""
+"""Chooses Keras's version and back end for a test run, which has to happen before they load."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,8 @@ def pytest_configure(config):
     os.environ.pop("TF_USE_LEGACY_KERAS", None)
     if config.getoption("keras") == "2":
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    # The tests' arrays are tiny: optimising machine code for them takes longer than running it.
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     import tensorflow as tf
     from hypothesis import HealthCheck, settings
 
@@ -30,10 +32,17 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return True if collection_path == _TASKS and config.getoption("keras") == "3" else None
+    return True if collection_path == _TASKS and config.getoption("keras") != "2" else None
+
+
+def _runs(item, keras):
+    marks = {mark.name for mark in item.iter_markers()}
+    if keras == "2":
+        return "keras3" not in marks
+    return "keras2" not in marks and bool(marks & {"keras3", "both_keras"})
 
 
 def pytest_collection_modifyitems(config, items):
-    other = "keras2" if config.getoption("keras") == "3" else "keras3"
-    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+    keras = config.getoption("keras")
+    config.hook.pytest_deselected(items=[item for item in items if not _runs(item, keras)])
+    items[:] = [item for item in items if _runs(item, keras)]

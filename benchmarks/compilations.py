@@ -1,5 +1,6 @@
 """Counts the kernel's XLA compilations: python benchmarks/compilations.py"""
 
+import argparse
 import os
 import tempfile
 from collections.abc import Iterator
@@ -29,9 +30,9 @@ def hard_negatives() -> Calls:
         yield layers.RetrievalLoss(num_hard_negatives=count), contenders.Case(1024)
 
 
-def merged_sizes() -> Calls:
+def merged_sizes(steps: int) -> Calls:
     layer = layers.RetrievalLoss(remove_accidental_hits=True)
-    for rows in np.random.default_rng(0).integers(200, 2049, 300):
+    for rows in np.random.default_rng(0).integers(200, 2049, steps):
         yield layer, contenders.Case(int(rows), zipf=True)
 
 
@@ -40,16 +41,24 @@ def executables() -> int:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, default=300, help="how many batch sizes to try")
+    sizes = parser.parse_args().sizes
     print("| search | steps | compilations |")
-    for search in (negative_weights, hard_negatives, merged_sizes):
-        before, calls = executables(), list(search())
+    searches = {
+        "weight": negative_weights(),
+        "hardest": hard_negatives(),
+        "size": merged_sizes(sizes),
+    }
+    for name, search in searches.items():
+        before, calls = executables(), list(search)
         for layer, case in calls:
             given = contenders.batch(case, "")
             with tf.GradientTape() as tape:
                 tape.watch(given["query_embeddings"])
                 loss = layer(**given)
             tape.gradient(loss, given["query_embeddings"])
-        print(f"| {search.__name__} | {len(calls)} | {executables() - before} |")
+        print(f"| {name} | {len(calls)} | {executables() - before} |")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@ import sys
 
 import pytest
 
-_IN_GRAPHS = tuple(f"tfrs_logq.{room}" for room in ("_core", "_inputs", "layers", "losses", "tasks"))
+_IN_GRAPHS = tuple(
+    f"tfrs_logq.{room}" for room in ("_core", "_inputs", "layers", "losses", "tasks")
+)
 
 
 def _use_tiles(monkeypatch, compiles):

@@ -84,7 +84,6 @@ def test_floats_that_are_no_exact_ids_are_refused(name, ids):
         RetrievalLoss()(TWO, TWO, **{name: ids})
 
 
-@pytest.mark.keras2
 def test_string_ids_everywhere():
     batch = problem(("q", "hits", "groups", "negatives", "exclude", "padding"))
     for name in ("ids", "query_ids", "negative_ids", "exclude"):
@@ -104,7 +103,6 @@ def test_what_is_no_probability_is_refused(q):
         RetrievalLoss()(TWO, TWO, candidate_sampling_probability=q)
 
 
-@pytest.mark.keras2
 def test_what_is_no_probability_is_refused_when_compiled():
     def loss(q):
         return RetrievalLoss()(TWO, TWO, candidate_sampling_probability=q)
@@ -182,7 +180,6 @@ def test_bad_calls(settings, changed, message, traced):
         call(arguments)
 
 
-@pytest.mark.keras2
 def test_lengths_known_only_at_run_time_are_checked():
     layer = RetrievalLoss(remove_accidental_hits=True)
     vector, matrix = tf.TensorSpec([None]), tf.TensorSpec([None, None])

@@ -115,7 +115,6 @@ def test_multi_hot_labels_are_a_querys_positives():
     np.testing.assert_allclose(value * batch.weights, batch.expected("bilateral"))
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(
     ("loss", "features"),
     [*((loss, ("hits", "mask", "extra")) for loss in LOSSES), ("logq", ("q", "hits", "hard"))],
@@ -133,7 +132,6 @@ def test_in_the_stock_task(loss, features):
     np.testing.assert_allclose(task(**batch.arguments(np.float32)), batch.expected(loss), atol=2e-5)
 
 
-@pytest.mark.keras2
 def test_no_positive_has_the_right_gradient_in_the_stock_task_with_q():
     import tensorflow_recommenders as tfrs
 

@@ -10,6 +10,8 @@ from tests.problems import BILATERAL, make_loss, problem
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.metrics import MeanLoss, RobustnessRadius
 
+pytestmark = pytest.mark.both_keras
+
 
 def measured(metric, batch, loss, temperature=0.8):
     layer = RetrievalLoss(loss, loss_metrics=[metric], temperature=temperature, **batch.settings())

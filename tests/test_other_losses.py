@@ -10,6 +10,8 @@ from tests.problems import problem
 from tfrs_logq import metrics
 from tfrs_logq.layers import RetrievalLoss
 
+pytestmark = pytest.mark.both_keras
+
 stock = tf.keras.losses
 LOGITS = {"from_logits": True}
 OVER_KEPT_COLUMNS = [

@@ -102,7 +102,6 @@ def test_both_paths_match_the_reference(mode, reduction, dense):
     assert_allclose(np.sum(gradients["candidates"] * direction), slope / divisor, rtol=1e-4)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_no_metric_sees_padding(jit_compile):
     import tensorflow_recommenders as tfrs
@@ -137,7 +136,6 @@ def test_a_streaming_table_counts_no_padding():
     assert_allclose(counts([1, 2], training=False), [0.5, 0.5], rtol=1e-6)
 
 
-@pytest.mark.keras2
 def test_padding_and_histories_across_replicas(strategy):
     batch = problem(("q", "hits", "groups", "padding", "exclude"), rows=10)
     layer = RetrievalLoss(

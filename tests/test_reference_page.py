@@ -9,8 +9,6 @@ import pytest
 
 import tfrs_logq
 
-pytestmark = pytest.mark.keras2
-
 TEXT = (Path(__file__).parent.parent / "docs" / "reference.md").read_text()
 NAMES = [
     f"{module}.{name}"

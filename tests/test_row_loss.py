@@ -11,6 +11,8 @@ from tests.workflows import models, toy
 from tfrs_logq import losses
 from tfrs_logq.layers import RetrievalLoss
 
+pytestmark = pytest.mark.both_keras
+
 Variable = getattr(tf.keras, "Variable", tf.Variable)
 
 

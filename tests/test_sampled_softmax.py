@@ -162,7 +162,6 @@ def test_worked_values(ids, queries, negatives, loss, rows):
     assert_allclose(layer(np.float32(queries), ids), rows, atol=1e-5)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize("loss", ["logq", "refined", "bilateral", "weighted"])
 @pytest.mark.parametrize("negatives", NEGATIVES)
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -189,7 +188,6 @@ def test_it_equals_the_parts_composed_by_hand(layout, negatives):
     assert_allclose(case.run(build(negatives, loss))[0], by_hand)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(("layout", "negatives"), [("sequence", "mixed"), ("several", "batch")])
 def test_in_tiles(layout, negatives, small_tiles):
     case = Case(layout, negatives)
@@ -293,7 +291,6 @@ def test_a_streaming_table_counts_real_items_in_training_only(jit_compile):
     assert_allclose(counts([1, 2, 3, 5, 6], training=False), np.array([2, 1, 1, 2, 1]) / 7, 1e-6)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(("negatives", "loss"), [("batch", "bilateral"), ("all", "logq")])
 def test_several_positives_across_replicas(negatives, loss, strategy):
     case = Case("several", negatives)
@@ -317,7 +314,6 @@ def test_boolean_weights_under_xla():
     case.check("logq", case.run(layer, jit_compile=True))
 
 
-@pytest.mark.keras2
 def test_in_a_tfrs_model():
     import tensorflow_recommenders as tfrs
 

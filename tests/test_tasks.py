@@ -12,8 +12,6 @@ import tfrs_logq
 from tests.problems import assert_matches_reference, problem
 from tests.reference import LOSSES
 
-pytestmark = pytest.mark.keras2
-
 STOCK_FEATURES = ("q", "hits", "extra", "heads", "mask", "hard")
 ITEMS, IDS = np.eye(4, dtype=np.float32), np.array([40, 30, 20, 10])
 

@@ -50,9 +50,10 @@ class Checks:
     result into NaN, and `or_else` keeps a failed call from changing any state.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, given: Array | None = None) -> None:
+        """`given` is the `verdict` of a caller's checks."""
         self._assertions: list[object] = []
-        self._unasserted: list[Array] = []
+        self._unasserted: list[Array] = [] if given is None else [given]
 
     def require(self, condition: Array, message: str, *values: Any) -> None:
         """`message` has a `{}` for each of `values`. A function stands for its result."""
@@ -69,8 +70,9 @@ class Checks:
             self._assertions.append(assertion)
 
     @property
-    def may_give_nan(self) -> bool:
-        return bool(self._unasserted)
+    def verdict(self) -> Array | None:
+        """Whether the checks that could not raise have passed. None if there are no such."""
+        return functools.reduce(operator.and_, self._unasserted) if self._unasserted else None
 
     def after(self, record: Record) -> Record:
         """The same arrays, available once every assertion so far has passed."""
@@ -79,7 +81,7 @@ class Checks:
     def or_else(self, x: Array, fallback: Any) -> Array:
         """`x` once the checks pass, or `fallback` where a failure could not raise."""
         if self._unasserted:
-            return xp.where(functools.reduce(operator.and_, self._unasserted), x, fallback)
+            return xp.where(self.verdict, x, fallback)
         return self.after(x)
 
     def or_nan(self, x: Array) -> Array:

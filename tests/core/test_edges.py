@@ -8,7 +8,7 @@ from tests.problems import assert_matches_reference, make_loss, problem, value_a
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
 
-pytestmark = [pytest.mark.keras2, pytest.mark.parametrize("loss", LOSSES)]
+pytestmark = [pytest.mark.parametrize("loss", LOSSES)]
 
 
 def one_item():

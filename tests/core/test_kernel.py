@@ -11,8 +11,6 @@ from tests.problems import assert_matches_reference, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
 
-pytestmark = pytest.mark.keras2
-
 EVERYTHING = (
     "q",
     "hits",

@@ -9,8 +9,6 @@ from hypothesis import strategies as st
 import tfrs_logq
 from tests.problems import make_loss, problem
 
-pytestmark = pytest.mark.keras2
-
 NAMES = ("query_embeddings", "candidate_embeddings", "candidate_ids", "sample_weight")
 SETTINGS = {"temperature": 0.8, "remove_accidental_hits": True}
 

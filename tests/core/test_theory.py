@@ -9,8 +9,6 @@ from tests.problems import make_loss, problem, value_and_gradients
 from tfrs_logq import losses
 from tfrs_logq.layers import RetrievalLoss
 
-pytestmark = pytest.mark.keras2
-
 RANDOM = np.random.default_rng(0)
 ITEMS = RANDOM.normal(size=(6, 4))
 QUERY = 0.4 * ITEMS[:1]

@@ -1,18 +1,23 @@
 """How much work the kernel does, counted in scores and compilations and never in seconds."""
 
-import dataclasses
 import itertools
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
+from tfrs_logq import _backend as xp
 from tfrs_logq import losses
-from tfrs_logq._core.kernel import limits, tile, tiling
+from tfrs_logq._backend.records import arrays_of
+from tfrs_logq._core.kernel import blocks, solving, sweeping, tiling
+from tfrs_logq._core.kernel.records import Plan, Problem
+from tfrs_logq._tensorflow import launch
 from tfrs_logq.layers import RetrievalLoss
-
-pytestmark = pytest.mark.keras2
 
 _fresh = itertools.count(1)
 
@@ -20,31 +25,22 @@ _fresh = itertools.count(1)
 @pytest.fixture
 def tiles(monkeypatch):
     """The (columns, forms gradients) of each tile that runs. No earlier trace is used."""
-    seen, shared = [], tile.shared
+    seen, solve = [], blocks.solve
 
     def record(columns, with_gradients):
         seen.append((int(columns), bool(with_gradients)))
         return True
 
-    def recorded(problem, aim, want):
-        tf.numpy_function(record, [tf.shape(problem.columns)[0], aim is not None], tf.bool)
-        return shared(problem, aim, want)
+    def recorded(problem, to_logits, slope, *rest):
+        tf.numpy_function(record, [tf.shape(problem.columns)[0], slope is not None], tf.bool)
+        return solve(problem, to_logits, slope, *rest)
 
-    unique = limits.Limits(
-        small_scores=-next(_fresh),
-        min_rows=32,
-        max_rows=32,
-        capacities=(32,),
-        few_widths=(1,),
-        widths=tuple(range(1, 33)),
-        min_merged=0,
-        compiles=False,
-    )
-    monkeypatch.setattr(limits, "for_device", lambda: unique)
-    monkeypatch.setattr(tile, "shared", recorded)
-    tiling._lane.cache_clear()
-    yield seen
-    tiling._lane.cache_clear()
+    sizes, exact = tiling.TileSizes(-next(_fresh), 0, 0, 4, 32, alignment=1), tuple(range(1, 33))
+    device = launch.Device(sizes._replace(tile_bytes=2**20), 1, False, exact, exact, exact)
+    monkeypatch.setattr(launch, "device_of", lambda x: device)
+    monkeypatch.setattr(blocks, "solve", recorded)
+    monkeypatch.setitem(launch._SWEEPS, False, xp.traced_once(sweeping.sweep))
+    return seen
 
 
 def unmerged(features=("q",)):
@@ -74,9 +70,9 @@ def test_a_summed_loss_takes_one_pass_unless_its_slope_has_no_known_shape(tiles)
     assert tiles == [(11, False), (11, True)]
 
 
-def test_a_forecast_that_fails_is_replaced(tiles):
+def test_a_fitted_slope_that_fails_is_replaced(tiles):
     class Kinked(losses.RowLoss):
-        """Linear wherever the forecast tries it, but not where the rows are."""
+        """Linear wherever the fit tries it, but not where the rows are."""
 
         def row_loss(self, rows):
             gap = rows.log_sum - rows.positive
@@ -106,37 +102,74 @@ def test_a_dropped_score_may_tower_over_the_kept_ones(small_tiles):
     assert_matches_reference(batch, "no_positive", dtype=np.float32, tolerance=1e-3)
 
 
-def shapes(rows, columns, device=None):
-    device = device or limits.for_device()
-    width = tiling.width_for(tf.constant(columns), tf.constant(rows), device)
-    return *map(int, tiling._grid(tf.constant(rows), 4 * width, device)), int(width)
+def test_padding_is_not_scored(tiles):
+    arguments = unmerged().arguments()
+    for real in (np.arange(11) % 3 == 0, np.zeros(11, bool)):
+        RetrievalLoss()(**arguments, candidate_mask=real)
+    assert tiles == [(4, False)]
 
 
-def test_sizes_share_a_few_compilations():
-    assert len({shapes(size, size) for size in range(200, 2049, 7)}) <= 6
-    assert len({shapes(size, size) for size in range(2049, 8193, 37)}) <= 20
+def test_the_loop_over_blocks_stops_at_the_distinct_columns(monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        launch,
+        "kernel",
+        lambda *given: seen.append(given) or launch._whole(*given[:2], plan=given[2]),
+    )
+    batch = problem(("hits",), rows=40)
+    RetrievalLoss(remove_accidental_hits=True)(**batch.arguments())
+    ((given, _, plan),) = seen
+
+    def sweep(tiles, plan):
+        seen.append(tiles)
+        return sweeping.sweep(tiles, plan=plan)
+
+    sizes = tiling.TileSizes(0, 40 * 5, 2**20, 40, 40, alignment=1)
+    solving.solve(given, None, plan=plan._replace(in_blocks=True), sizes=sizes, sweep=sweep)
+    assert seen[-1].columns.embeddings.shape == (8, 5, 5)
+    assert seen[-1].num_blocks == -(-len(set(batch.options["ids"])) // 5)
 
 
-def test_no_tile_outgrows_the_budget():
-    device = limits.for_device()
-    for rows, columns in [(65536, 8192), (4096, 20000), (32768, 32768)]:
-        height, _, width = shapes(rows, columns)
-        assert 4 * height * width <= device.tile_bytes
+@pytest.mark.parametrize(("rows", "columns"), [(65536, 8192), (4096, 20000), (32768, 32768)])
+def test_no_tile_outgrows_the_budget(rows, columns):
+    given = Problem(tf.zeros([1, 64]), tf.zeros([1, 64]), None)
+    grid = tiling.grid(given, rows, columns, Plan(True, None, 1), tiling.CPU)
+    assert 4 * grid.height * grid.num_blocks * grid.width <= 1.1 * tiling.CPU.tile_bytes
+    assert grid.height * grid.num_tiles >= rows and grid.width * grid.num_blocks >= columns
 
 
-def test_a_search_over_hyperparameters_shares_its_executables(monkeypatch):
-    device = dataclasses.replace(limits.for_device(), small_scores=0)
-    monkeypatch.setattr(limits, "for_device", lambda: device)
-    arguments, traces = unmerged().arguments(np.float32), []
+@pytest.mark.slow
+def test_sizes_and_hyperparameters_share_a_few_executables():
+    """The benchmark counts the files that XLA writes, one for each compilation."""
+    script = Path(__file__).parents[2] / "benchmarks" / "compilations.py"
+    table = subprocess.run(
+        [sys.executable, script, "--sizes", "40"], capture_output=True, text=True, check=True
+    )
+    counts = [int(line.split("|")[3]) for line in table.stdout.splitlines()[1:]]
+    assert counts[:2] == [1, 1] and 1 <= counts[2] <= 5
 
-    def step(weight, hardest):
-        loss = losses.BilateralSoftmax(1 / weight, weight, weight)
-        RetrievalLoss(loss, temperature=weight, num_hard_negatives=hardest)(**arguments)
 
-    step(1.1, None), step(1.1, 2)
-    monkeypatch.setattr(tiling, "_lane", lambda *key: traces.append(key))
-    step(1.2, None), step(1.3, 5)
-    assert traces == []
+def test_each_size_and_setting_does_not_compile_anew(monkeypatch):
+    """XLA compiles once for each function and set of shapes, so this counts those."""
+    executables, compiled = set(), xp.traced_once(sweeping.sweep)
+
+    def sweep(tiles, *arguments, plan):
+        def record(*shapes):
+            executables.add((plan, *map(tuple, shapes)))
+            return True
+
+        tf.numpy_function(record, [tf.shape(x) for x in arrays_of(tiles)], tf.bool)
+        return compiled(tiles, *arguments, plan=plan)
+
+    device = launch.device_of(tf.zeros([]))._replace(most_threaded_columns=-next(_fresh))
+    monkeypatch.setattr(launch, "device_of", lambda x: device)
+    monkeypatch.setitem(launch._SWEEPS, True, sweep)
+    for step, rows in enumerate(range(300, 2049, 70)):
+        vectors = tf.random.stateless_normal([rows, 2], [0, 0])
+        loss = losses.BilateralSoftmax(1, 1 + step / 9, 1 + step / 7)
+        RetrievalLoss(loss, temperature=1.0 + step)(vectors, vectors)
+        RetrievalLoss(num_hard_negatives=2 + step)(vectors[:300], vectors[:300])
+    assert len(executables) == 5 + 1
 
 
 def compiles(layer):
@@ -153,11 +186,21 @@ def test_xla_can_be_turned_off(monkeypatch):
     assert_matches_reference(batch, "logq", dtype=np.float32, tolerance=2e-4)
     monkeypatch.setenv("TFRS_LOGQ_XLA", "no")
     with pytest.raises(ValueError, match="TFRS_LOGQ_XLA must be"):
-        limits.for_device()
+        launch.device_of(tf.zeros([]))
 
 
 @pytest.mark.parametrize("is_built_in", [True, False])
 def test_a_gpu_from_a_plug_in_gets_no_xla(monkeypatch, is_built_in):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
     monkeypatch.setattr(tf.test, "is_built_with_gpu_support", lambda: is_built_in)
-    assert limits.for_device().compiles == is_built_in
+    assert launch.device_of(SimpleNamespace(device="")).compiles == is_built_in
+
+
+def test_a_step_placed_on_the_cpu_gets_its_tiles_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    with tf.Graph().as_default():
+        anywhere = tf.zeros([])
+        with tf.device("/cpu:0"):
+            placed = tf.zeros([])
+    assert launch.device_of(anywhere).sizes == tiling.GPU
+    assert launch.device_of(placed).sizes.tile_bytes == tiling.CPU.tile_bytes

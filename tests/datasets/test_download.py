@@ -9,8 +9,6 @@ import pytest
 
 from tfrs_logq.datasets import _download, load
 
-pytestmark = pytest.mark.keras2
-
 ARCHIVES = {
     "ml-100k": {
         "u.data": "4\t10\t3\t100\n5\t2\t1\t200\n",

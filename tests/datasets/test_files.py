@@ -9,7 +9,7 @@ import pytest
 
 from tfrs_logq.datasets import load
 
-pytestmark = [pytest.mark.keras2, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning")]
 
 ROWS = "10,5,4,1704153600\n2,31,3,1704240000\n10,31,1,1704067200\n"
 HEADER = "userId,movieId,rating,timestamp\n"

@@ -4,8 +4,6 @@ import pytest
 
 from tfrs_logq.datasets import load
 
-pytestmark = pytest.mark.keras2
-
 RATED = "user,item,rating,plays,time\nann,x,2,30,1\nbob,y,4,0,2\ncy,z,4.5,7,3\n"
 
 

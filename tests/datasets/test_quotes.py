@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-pytestmark = [pytest.mark.keras2, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [pytest.mark.filterwarnings("error::UserWarning")]
 
 
 def with_notes(separator, second, fifth, position=2):

@@ -5,8 +5,6 @@ import pytest
 
 from tfrs_logq.datasets import Interactions, split
 
-pytestmark = pytest.mark.keras2
-
 IDS = np.array(list("abcdefghij"), dtype=object)
 # All 100 pairs, three times over; an event's time is its position.
 LOG = Interactions(np.tile(np.argwhere(np.ones((10, 10))), (3, 1)), IDS, IDS, np.arange(300), IDS)

@@ -7,6 +7,8 @@ import tensorflow as tf
 from tests.distribute import problem
 from tfrs_logq import frequency, layers
 
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
+
 USERS, ITEMS = np.arange(7) % 3, np.array([0, 1, 2, 1, 3, 0, 1])
 P = np.bincount(ITEMS) / len(ITEMS)
 START = np.random.default_rng(1).normal(size=(7, 3))

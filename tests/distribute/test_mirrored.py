@@ -30,7 +30,6 @@ def test_loss_and_gradients(strategy, case):
     problem.check(case, problem.solve(strategy, case))
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(("cross_replica", "expected"), [(True, 16.636), (False, 11.090)])
 def test_global_batch_of_eight(strategy, cross_replica, expected):
     from tfrs_logq import tasks
@@ -41,7 +40,6 @@ def test_global_batch_of_eight(strategy, cross_replica, expected):
     assert float(strategy.reduce("SUM", values, None)) == pytest.approx(expected, abs=5e-4)
 
 
-@pytest.mark.keras2
 def test_mask_must_cover_the_gathered_columns(strategy):
     layer = layers.RetrievalLoss(cross_replica=True)
     zeros, mask = tf.zeros([2, 3]), tf.ones([2, 2], tf.bool)

@@ -12,7 +12,7 @@ import pytest
 from tests.distribute import problem, sources, worker
 from tests.distribute.loopback import free_addresses, without_proxies
 
-pytestmark = pytest.mark.keras2
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,8 @@ from tests.distribute import coordinator
 from tests.distribute.coordinator import ITEMS, STEPS
 from tests.distribute.loopback import free_addresses, without_proxies
 
-pytestmark = pytest.mark.keras2
+pytestmark = pytest.mark.slow
+
 
 SHARES = np.bincount(ITEMS) / len(ITEMS)
 

@@ -40,7 +40,6 @@ def test_parallel_calls_lose_no_update_and_draw_afresh(way):
     assert snapshot(queue)["filled"] == len(BATCHES)
 
 
-@pytest.mark.keras2
 def test_a_call_that_fails_releases_the_lock():
     sampler = MixedNegatives(StreamingFrequency(8), 2, catalogue=[1, 2])
     data = tf.data.Dataset.from_tensors([1, 2]).repeat(8)

@@ -25,7 +25,6 @@ def test_matches_reference(problem, tiling, k, seed):
         assert scores[row].tolist() == [*best.values(), *[-np.inf] * k][:k]
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize("k", [5, 40, 500])
 def test_matches_brute_force(k):
     from tensorflow_recommenders.layers.factorized_top_k import BruteForce

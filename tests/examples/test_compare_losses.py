@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.keras2
-
 SCRIPT = Path(__file__).parents[2] / "examples" / "compare_losses.py"
 OURS = ["LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "BilateralSoftmax"]
 TRAINED = ["stock TFRS", "stock TFRS, q by hand", *OURS]

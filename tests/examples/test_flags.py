@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.keras2, pytest.mark.usefixtures("scripts")]
+pytestmark = [pytest.mark.usefixtures("scripts")]
 
 DEFAULTS = {
     "epochs": 10,

@@ -12,8 +12,6 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
-pytestmark = pytest.mark.keras2
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NOTEBOOKS = ["01_correction", "02_positive", "03_bilateral", "04_production", "05_sequences"]
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 from tfrs_logq import datasets
 
-pytestmark = [pytest.mark.keras2, pytest.mark.usefixtures("scripts")]
+pytestmark = [pytest.mark.usefixtures("scripts")]
 
 
 def result(name, values):

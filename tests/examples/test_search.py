@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-pytestmark = [pytest.mark.keras2, pytest.mark.usefixtures("scripts")]
+pytestmark = [pytest.mark.usefixtures("scripts")]
 
 SIZE = 50
 # User u trains on item u, and has u + 1 for validation and u + 2 for the test.

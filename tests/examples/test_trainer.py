@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrs_logq import losses
 
-pytestmark = [pytest.mark.keras2, pytest.mark.usefixtures("scripts")]
+pytestmark = [pytest.mark.usefixtures("scripts")]
 
 PAIRS = np.array([[0, 0], [2, 3], [0, 1], [1, 1], [2, 4], [0, 5]])
 

@@ -47,7 +47,6 @@ def test_kinds_of_id(kind):
     np.testing.assert_allclose(ItemFrequency.from_counts(ids[:3], [3, 2, 1])(ids), EXPECTED, 1e-6)
 
 
-@pytest.mark.keras2
 @pytest.mark.filterwarnings("ignore:.*output_types")
 @pytest.mark.parametrize("kind", ["above 2^53", "strings"])
 @pytest.mark.parametrize("form", FORMS)
@@ -56,7 +55,6 @@ def test_forms_of_data(kind, form):
     np.testing.assert_allclose(adapted(FORMS[form](ids[DRAWS]))(ids), EXPECTED, 1e-6)
 
 
-@pytest.mark.keras2
 def test_counts_add_up_over_chunks(monkeypatch):
     monkeypatch.setattr(_counting, "_CHUNK", 16)
     ids = np.random.default_rng(0).zipf(1.3, 500)
@@ -98,7 +96,6 @@ def test_traced_function_follows_a_new_table(jit_compile):
     assert look_up.experimental_get_tracing_count() == 1
 
 
-@pytest.mark.keras2
 def test_xla_finds_every_id_of_a_larger_table():
     counts = np.arange(1, 1001)
     layer = ItemFrequency.from_counts(2 * counts, counts)
@@ -128,7 +125,6 @@ def test_bad_ids():
         tf.function(lambda ids: layer(ids), jit_compile=True)(tf.constant(["1"]))
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -149,7 +145,6 @@ def test_bad_data_leaves_the_table(data, message):
         layer.adapt(data())
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(
     ("counts", "message"),
     [

@@ -8,8 +8,6 @@ from tests.frequency.state import refused, unchanged
 from tfrs_logq._inputs.ids import as_ids
 from tfrs_logq.frequency import StreamingFrequency
 
-pytestmark = pytest.mark.keras2
-
 LIMITS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 

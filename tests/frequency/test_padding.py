@@ -10,8 +10,6 @@ from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.sampling import MixedNegatives
 
-pytestmark = pytest.mark.keras2
-
 IDS = np.array([1, 2, 99, 2, 1, 3])
 VALID = np.array([True, True, False, True, False, True])
 MODES = {"eager": lambda f: f, "xla": lambda f: tf.function(f, jit_compile=True, autograph=False)}
@@ -40,7 +38,7 @@ def test_a_sampler_draws_as_without_padding(mode, streaming):
     padded, cut = sampler(), sampler()
 
     def draw_padded(ids, valid):
-        drawn = padded._draw("ids", ids)
+        drawn = padded._draw("ids", ids, True, None)
         return drawn[0], padded._probabilities("ids", drawn, True, tf.pad(valid, [[0, 5]]))
 
     draw = MODES[mode](draw_padded)

@@ -51,7 +51,6 @@ def test_an_empty_batch_changes_nothing():
         assert layer(["a"], training=True).numpy().tolist() == [1]
 
 
-@pytest.mark.keras2
 def test_default_accuracy_before_and_after_a_shift():
     random = np.random.default_rng(0)
     p = 1 / np.arange(1, 100_001)
@@ -70,7 +69,6 @@ def test_default_accuracy_before_and_after_a_shift():
     assert [value.nbytes for value in snapshot(layer).values()] == memory
 
 
-@pytest.mark.keras2
 def test_several_hashes_undo_collisions():
     # Multiples of the table size, which a weak hash would put in one bucket.
     ids = np.arange(256) * 1024
@@ -85,7 +83,6 @@ def test_several_hashes_undo_collisions():
     assert overcounted(4) < 0.02
 
 
-@pytest.mark.keras2
 def test_a_step_makes_no_tensor_of_the_tables_size():
     step = learner(StreamingFrequency(10_000)).get_concrete_function(tf.zeros([8], tf.int64))
     sizes = [
@@ -149,7 +146,6 @@ def test_bad_call_leaves_the_state(graph, ids, arguments, message):
         (call if graph else call.python_function)(tf.constant(ids))
 
 
-@pytest.mark.keras2
 def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
     layer = StreamingFrequency(8)
     layer(["a"], training=True)

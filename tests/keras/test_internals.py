@@ -10,6 +10,8 @@ from tfrs_logq import _callers
 from tfrs_logq._keras import base, internals
 from tfrs_logq._tensorflow import context, launch, variables
 
+pytestmark = pytest.mark.both_keras
+
 X = np.ones((2, 1), np.float32)
 
 

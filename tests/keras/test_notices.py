@@ -10,7 +10,7 @@ import tensorflow as tf
 from tests.workflows.toy import keras
 from tfrs_logq._inputs.warnings import WarnOnce
 
-pytestmark = pytest.mark.filterwarnings("error:negative")
+pytestmark = [pytest.mark.filterwarnings("error:negative"), pytest.mark.both_keras]
 
 GOOD, BAD = np.ones((2, 1), np.float32), -np.ones((2, 1), np.float32)
 

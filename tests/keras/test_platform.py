@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 from tfrs_logq import frequency, layers, metrics, sampling
 from tfrs_logq._keras import platform
 
+pytestmark = pytest.mark.both_keras
+
 SERIES = tf.__version__.rpartition(".")[0]
 FIX = f'pip install "tf-keras=={SERIES}.\\*"'
 

@@ -3,6 +3,8 @@ import pytest
 
 from tfrs_logq.metrics import MeanLoss
 
+pytestmark = pytest.mark.both_keras
+
 
 @pytest.mark.parametrize("values", [[2.0, 2.0], [1.0, 3.0]])
 @pytest.mark.parametrize("weights", [[1, -1], [2, -1], -1.0])

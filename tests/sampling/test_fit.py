@@ -8,6 +8,8 @@ from tests import reference
 from tests.distribute.problem import make_loss, row_losses
 from tfrs_logq import frequency, layers, sampling
 
+pytestmark = pytest.mark.both_keras
+
 USERS, ITEMS = np.arange(10) % 3, np.array([0, 1, 2, 0, 3, 0, 1, 4, 0, 1])
 P = np.bincount(ITEMS) / len(ITEMS)
 M, QUEUE_SIZE = 3, 6

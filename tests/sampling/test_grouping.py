@@ -6,8 +6,6 @@ import tensorflow as tf
 
 from tfrs_logq.sampling import _buffering, group_by_query
 
-pytestmark = pytest.mark.keras2
-
 Dataset = tf.data.Dataset
 USERS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 12))
 UNEVEN = np.random.default_rng(0).zipf(1.5, 103) % 20

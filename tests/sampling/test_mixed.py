@@ -83,7 +83,6 @@ def test_uniform_and_all(kind):
     assert drawn[:2] + sorted(drawn[2:]) == [0, 1, 0, 1, 2, 3] and q.numpy().tolist() == [0.25] * 6
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_all_items_give_the_full_softmax(jit_compile):
     random, batch = np.random.default_rng(0), np.array([2, 0, 2])
@@ -119,7 +118,6 @@ def test_a_seed_fixes_the_draws_and_a_checkpoint_resumes_them(tmp_path):
     assert draws(first) == draws(other)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(
     ("mode", "jit_compile"), [("uniform", False), ("uniform", True), ("all", True)]
 )
@@ -155,14 +153,12 @@ def test_bad_call_leaves_the_state(graph, catalogue, batch, message):
         (tf.function(sampler, autograph=False) if graph else sampler)(tf.constant(batch))
 
 
-@pytest.mark.keras2
 def test_a_failure_in_the_frequency_leaves_the_sampler():
     sampler = MixedNegatives(StreamingFrequency(8), 2, catalogue=[1, 2])
     with refused("StreamingFrequency is empty", sampler):
         tf.function(lambda: sampler(tf.constant([1]), training=False), autograph=False)()
 
 
-@pytest.mark.keras2
 def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
     streaming = StreamingFrequency(8)
     sampler = MixedNegatives(streaming, 2, catalogue=[2**40])

@@ -66,7 +66,6 @@ def test_no_gradient_reaches_an_earlier_batch():
     assert old is None and new.numpy().tolist() == [[1, 1]] and not queue.trainable_weights
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_unfilled_slots_never_count(jit_compile):
     queue, layer = CandidateQueue(7, 2, warmup_steps=2), RetrievalLoss(NoPositiveSoftmax())
@@ -134,7 +133,6 @@ def test_bad_call_leaves_the_state(graph, held, inputs, message):
         (learn if graph else learn.python_function)(*inputs)
 
 
-@pytest.mark.keras2
 def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
     queue = CandidateQueue(5, 2)
     learn, (embeddings, ids, q) = learner(queue, jit_compile=True), batch([0, 1])

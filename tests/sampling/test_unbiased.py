@@ -3,15 +3,12 @@
 import functools
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.losses import NoPositiveSoftmax
 from tfrs_logq.sampling import CandidateQueue, MixedNegatives
-
-pytestmark = pytest.mark.keras2
 
 COUNTS = np.array([40, 20, 12, 8, 6, 5, 5, 4])
 P = COUNTS / COUNTS.sum()

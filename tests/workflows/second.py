@@ -14,13 +14,6 @@ from tfrs_logq import frequency, layers, losses, metrics, sampling
 
 Variable = keras.Variable if toy.IS_KERAS_3 else tf.Variable
 PADDING = 4
-# From Keras 2's own SavedModel, the release found no class of Keras's inside one of its configs.
-_NESTED = [
-    keras.Sequential,
-    keras.layers.Embedding,
-    keras.losses.CategoricalHinge,
-    keras.metrics.CategoricalAccuracy,
-]
 
 
 def batch(rows=slice(None)):
@@ -170,9 +163,8 @@ def reopen(folder, kind):
         return _plain(loaded.serve(batch()))
     if kind in saved.COMPILED_FORMATS:
         suffix = ".keras" if kind == "keras" else ""
-        classes = None if kind == "keras" else {cls.__name__: cls for cls in _NESTED}
         model, with_losses = (
-            keras.models.load_model(str(folder / f"{name}{suffix}"), classes)
+            keras.models.load_model(str(folder / f"{name}{suffix}"))
             for name in ("network", "compiled")
         )
         return {**_outputs(model), **_compiled_losses(with_losses)}

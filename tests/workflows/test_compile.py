@@ -9,6 +9,8 @@ from tests.workflows import models, toy
 from tests.workflows.toy import keras
 from tfrs_logq import losses, metrics
 
+pytestmark = pytest.mark.both_keras
+
 INPUTS = {"user": toy.USERS, "item": toy.ITEMS}
 REDUCTIONS = [
     "sum",

@@ -11,6 +11,8 @@ from tests.workflows import models, toy
 from tests.workflows.toy import keras
 from tfrs_logq import frequency, losses, metrics, sampling
 
+pytestmark = pytest.mark.both_keras
+
 KINDS = ["layer", pytest.param("task", marks=pytest.mark.keras2)]
 QUERIES = tf.constant(toy.USER_TABLE[toy.USERS], tf.float32)
 CANDIDATES = tf.constant(toy.ITEM_TABLE[toy.ITEMS], tf.float32)

@@ -14,6 +14,8 @@ SERVE = """
 import json, sys
 sys.modules["tfrs_logq"] = sys.modules["tensorflow_recommenders"] = None
 import tensorflow as tf
+
+pytestmark = pytest.mark.both_keras
 scores, ids = tf.saved_model.load(sys.argv[1])(tf.range(4, dtype=tf.int64))
 print(json.dumps([scores.numpy().tolist(), ids.numpy().tolist()]))
 """

@@ -12,6 +12,8 @@ from tests.workflows.toy import keras
 from tfrs_logq import frequency, losses, metrics, sampling
 from tfrs_logq.layers import RetrievalLoss
 
+pytestmark = pytest.mark.both_keras
+
 TASK = pytest.param("task", marks=pytest.mark.keras2)
 BATCHES = [slice(0, 4), slice(4, 8), slice(8, 9)]
 WEIGHTED = {**toy.features(), "weight": toy.WEIGHTS}

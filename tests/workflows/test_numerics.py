@@ -9,6 +9,8 @@ from tests.workflows import models, toy
 from tests.workflows.toy import keras
 from tfrs_logq import frequency, losses, metrics, sampling
 
+pytestmark = pytest.mark.both_keras
+
 TASK = pytest.param("task", marks=pytest.mark.keras2)
 MIXED = ["mixed_float16", "mixed_bfloat16"]
 WEIGHTED = {**toy.features(), "weight": toy.WEIGHTS}

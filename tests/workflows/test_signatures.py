@@ -9,8 +9,6 @@ import pytest
 
 import tfrs_logq
 
-pytestmark = pytest.mark.keras2
-
 LINES = (Path(__file__).parent / "fixtures" / "signatures.txt").read_text().splitlines()
 RELEASED = [line for line in LINES if not line.startswith("#")]
 # Merging changes no result, so its default may follow what is fastest.

@@ -109,9 +109,9 @@ def read(
         excluded=excluded,
     )
     batch = checks.after(batch)
-    weights = common.cleaned(batch.weights, is_row)
-    batch = batch._replace(weights=checks.or_nan(weights) if checks.may_give_nan else weights)
-    return Reading(batch, queries, item_ids, given.sample_weight is not None or checks.may_give_nan)
+    weights, may_be_nan = common.cleaned(batch.weights, is_row), checks.verdict is not None
+    batch = batch._replace(weights=checks.or_nan(weights) if may_be_nan else weights)
+    return Reading(batch, queries, item_ids, given.sample_weight is not None or may_be_nan)
 
 
 def _needs_ids(given: Arguments, options: Options, frequency: Estimator | None) -> bool:

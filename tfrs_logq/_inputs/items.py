@@ -30,9 +30,9 @@ class Arguments(NamedTuple):
 class Source(NamedTuple):
     """Where the candidates come from."""
 
-    # From the rows' ids to those and any further negatives, and to a function that gives their q
-    # if it is told which are the batch's real items.
-    draw: Callable[[Array], tuple[Array, Callable[[Array], Array]]]
+    # From the rows' ids and the checks' verdict, to those ids and any further negatives, and to a
+    # function that gives their q if it is told which are the batch's real items.
+    draw: Callable[[Array, Array | None], tuple[Array, Callable[[Array], Array]]]
     tower: Callable[[Array], Array]
     padding_id: int | str | None
 
@@ -77,7 +77,7 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
     is_real = has_row = ids.is_item(flat, source.padding_id)
     if has_several and is_real is not None:
         has_row = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
-    item_ids, probabilities = source.draw(flat)
+    item_ids, probabilities = source.draw(flat, checks.verdict)
     # A catalogue that lists the padding id yields draws of it. They count, like any dropped draw.
     is_usable = ids.is_item(item_ids, source.padding_id)
     table, table_rows = tower.embedded(checks, source.tower, item_ids, is_usable, queries)

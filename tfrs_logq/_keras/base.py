@@ -43,7 +43,14 @@ def serialize(value: Any) -> Any:
 
 
 def deserialize(config: Any) -> Any:
-    return keras.utils.deserialize_keras_object(config) if isinstance(config, dict) else config
+    if not isinstance(config, dict):
+        return config
+    if "module" in config:
+        return keras.utils.deserialize_keras_object(config)
+    # Keras 2's SavedModel names a class without its module.
+    modules = (keras.constraints, keras.losses, keras.metrics, keras.layers, keras.models)
+    stock = {name: value for module in modules for name, value in vars(module).items()}
+    return keras.utils.legacy.deserialize_keras_object(config, {**stock, "Functional": keras.Model})
 
 
 def variable_scope(name: str) -> str:

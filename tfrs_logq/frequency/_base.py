@@ -11,7 +11,7 @@ from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._inputs.embeddings import Estimator
 from tfrs_logq._inputs.warnings import WarnOnce
 from tfrs_logq._keras import state
-from tfrs_logq._runtime import context
+from tfrs_logq._runtime import context, variables
 
 # An unseen id counts as half a draw: rarer than any seen one, but with a finite logarithm.
 _UNSEEN_COUNT = 0.5
@@ -27,6 +27,7 @@ class Reading(NamedTuple):
 
 class Frequency(state.TableLayer):
     _WHEN_EMPTY: str
+    _total: Array
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -47,11 +48,9 @@ class Frequency(state.TableLayer):
 
         Where `counted` is false, an id is only looked up: it changes nothing, and causes no warning.
         """
-        self._require_usable_state()
         checks = Checks()
         with xp.wide():
-            if not id_arguments.is_empty(ids):
-                state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
+            self._require_ready(checks, name, ids, training)
             reading = self._read(checks, ids, training, counted)
             counts = xp.maximum(xp.cast(reading.counts, "float64"), _UNSEEN_COUNT)
             q = xp.cast(xp.minimum(counts / xp.cast(reading.total, "float64"), 1), self.dtype)
@@ -59,6 +58,20 @@ class Frequency(state.TableLayer):
         if reading.is_known is not None and (training is not False or context.may_be_training()):
             self._warn_if_unknown(reading.is_known, counted)
         return checks.or_nan(q)
+
+    def _require_ready(self, checks: Checks, name: str, ids: Array, training: Any) -> None:
+        self._require_usable_state()
+        if not id_arguments.is_empty(ids):
+            state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
+        if not self._learns(training):
+            checks.require(
+                variables.read(self._total) > 0,
+                f"{type(self).__name__} is empty. {self._WHEN_EMPTY} After a restore, this means "
+                "that the checkpoint lacked it: make the layer an attribute of the model.",
+            )
+
+    def _learns(self, training: Any) -> bool:
+        return False
 
     def warn_if_flat(self) -> None:
         """For a caller that corrects in-batch negatives, which equal counts would not do."""
@@ -83,13 +96,6 @@ class Frequency(state.TableLayer):
         asked, unknown = xp.sum(ones), xp.sum(xp.where(~is_known, ones, 0))
         # More than half, by two standard deviations, so that no small batch does it by chance.
         self._once.warn(unknown > asked / 2 + asked**0.5, message)
-
-    def _require_counts(self, checks: Checks, total: Array) -> None:
-        checks.require(
-            total > 0,
-            f"{type(self).__name__} is empty. {self._WHEN_EMPTY} After a restore, this means that "
-            "the checkpoint lacked it: make the layer an attribute of the model.",
-        )
 
 
 def in_batch_estimator(frequency: Frequency | None) -> Estimator | None:

@@ -111,7 +111,6 @@ class ItemFrequency(Frequency):
         )
 
     def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
-        self._require_counts(checks, variables.read(self._total))
         return self.look_up(ids)
 
     def look_up(self, ids: Array) -> Reading:
@@ -127,9 +126,9 @@ class ItemFrequency(Frequency):
 
     def _num_items(self, checks: Checks, name: str, ids: Array) -> Array:
         """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
-        self._require_usable_state()
-        self._require_counts(checks, variables.read(self._total))
-        state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
+        self._require_ready(checks, name, ids, False)
+        if id_arguments.is_empty(ids):
+            state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
         with self._store.nearby():
             return checks.after(xp.size(variables.read(self._keys)))
 

@@ -56,11 +56,12 @@ class StreamingFrequency(Frequency):
         self._draws = self._add_state("draws", np.int64(0))
         self._total = self._add_state("total", np.float64(0))
 
+    def _learns(self, training: Any) -> bool:
+        return base.explicit_training(self, training)
+
     def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
-        learns = base.explicit_training(self, training)
         keys = checks.after(id_arguments.keys(ids))
-        if not learns:
-            self._require_counts(checks, variables.read(self._total))
+        if not self._learns(training):
             counts = self._smallest_counts(keys)
             return Reading(counts, variables.read(self._total), counts > 0)
         counted = checks.counted(keys, counted)

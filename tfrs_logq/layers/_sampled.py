@@ -138,9 +138,9 @@ class SampledSoftmax(Head):
             frequency.warn_if_flat()
             frequency.warn_if_counted(self._padding_id)
 
-        def draw(ids: Array) -> tuple[Array, Callable[[Array], Array]]:
+        def draw(ids: Array, verdict: Array | None) -> tuple[Array, Callable[[Array], Array]]:
             if sampler is not None:
-                drawn = sampler._draw(name, ids)
+                drawn = sampler._draw(name, ids, training, verdict)
                 return drawn[0], functools.partial(sampler._probabilities, name, drawn, training)
             if frequency is not None:
                 return ids, functools.partial(frequency._estimate, name, ids, training)

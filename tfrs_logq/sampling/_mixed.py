@@ -1,5 +1,6 @@
 """Uniform draws from the catalogue, beside or instead of the batch's items."""
 
+import math
 import random
 from typing import Any
 
@@ -78,19 +79,23 @@ class MixedNegatives(state.StatefulLayer):
         """`training` is needed only with a `StreamingFrequency`, which counts the batch's ids."""
         name, checks = "batch_item_ids", Checks()
         batch = checks.after(checks.vector(name, id_arguments.as_ids(name, batch_item_ids, checks)))
-        drawn = ids, _ = self._draw(name, batch)
-        from_batch = checks.counted(batch, xp.equal(batch, batch))
+        drawn = ids, _ = self._draw(name, batch, training, checks.verdict)
+        from_batch = xp.equal(batch, batch)
         q = self._probabilities(name, drawn, training, xp.pad(from_batch, xp.size(ids), False))
-        q = checks.or_nan(q)
         for output in (ids, q):
             warnings.remember_sampler_mode(output, self._mode)
         return ids, q
 
-    def _draw(self, name: str, batch: Array) -> tuple[Array, Array]:
+    def _draw(
+        self, name: str, batch: Array, training: Any, verdict: Array | None
+    ) -> tuple[Array, Array]:
         """`batch`, then the drawn ids; and `1 / N`, which is NaN if a compiled check failed."""
         self._require_usable_state()
-        checks, is_text = Checks(), id_arguments.is_text(batch)
+        checks, is_text = Checks(verdict), id_arguments.is_text(batch)
         with xp.wide():
+            if self._mode == "mixed":
+                # Now, so that a call that fails leaves the sequence of draws where it was.
+                self._frequency._require_ready(checks, name, batch, training)
             num_items, batch = self._listing()._num_items(checks, name, batch), checks.after(batch)
             with self._exclusive(batch):
                 calls = variables.read(self._calls)
@@ -124,7 +129,8 @@ class MixedNegatives(state.StatefulLayer):
         p = self._frequency._estimate(name, ids, training, from_batch & (uniform > 0))
         with xp.wide():
             p, uniform = (xp.cast(x, "float64") for x in (p, uniform))
-            return xp.cast(self._mixture(ids, p, uniform, from_batch), self.dtype)
+            q = xp.cast(self._mixture(ids, p, uniform, from_batch), self.dtype)
+            return xp.where(uniform > 0, q, math.nan)
 
     def _mixture(self, ids: Array, p: Array, uniform: Array, from_batch: Array) -> Array:
         assert self._num_uniform is not None

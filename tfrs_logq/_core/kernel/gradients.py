@@ -44,7 +44,11 @@ def log_sum(kernel: Kernel, problem: Problem, slope: Slope | None, plan: Plan) -
     ) -> tuple[Array, _Saved]:
         given = constants[0]._replace(queries=inputs[0], columns=inputs[1]).with_bias(inputs[2])
         slope = constants[1] if expects_gradient else None
-        found = kernel(given, slope, plan) if slope is None or slope.fits is None else if_fits(given, slope)
+        found = (
+            kernel(given, slope, plan)
+            if slope is None or slope.fits is None
+            else if_fits(given, slope)
+        )
         return found.sums.log_sum, _Saved(given, slope, found)
 
     def backward(saved: _Saved, upstream: Array) -> Gradients:

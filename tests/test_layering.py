@@ -1,0 +1,69 @@
+"""Imports point down the table in `docs/architecture.md`, and never up."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import tfrs_logq
+
+ROOT = Path(tfrs_logq.__file__).parent
+TOP_DOWN = [
+    {"models"},
+    {"tasks", "layers", "losses", "metrics", "sampling", "frequency"},
+    {"evaluation", "datasets"},
+    {"_inputs"},
+    {"_keras"},
+    {"_runtime"},
+    {"_tensorflow", "_portable"},
+    {"_checks"},
+    {"_core"},
+    {"_backend"},
+    {"_arguments", "_callers"},
+]
+LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}
+FRAMEWORKS = {"tensorflow", "jax", "torch", "keras", "tf_keras", "tensorflow_recommenders"}
+FILES = sorted(set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"})
+
+
+def imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "A relative import would escape this test."
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def faults(room, source):
+    for first, *rest in imports(source):
+        if first == "tfrs_logq" and LEVEL[rest[0]] < LEVEL[room]:
+            yield rest[0]
+        if first in FRAMEWORKS and room in ("_core", "_checks", "_inputs"):
+            yield first
+    if room == "_core":
+        yield from (word for word in ("under_xla", "xp.NAME", "xp.known") if word in source)
+
+
+def test_every_file_keeps_to_its_room():
+    found = {
+        str(path): list(
+            faults(path.relative_to(ROOT).parts[0].removesuffix(".py"), path.read_text())
+        )
+        for path in FILES
+    }
+    assert len(found) > 50
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import tensorflow as tf",
+        "def f():\n    from tfrs_logq._keras import base",
+        "from tfrs_logq import frequency",
+        "xp.under_xla()",
+    ],
+)
+def test_a_fault_in_the_core_is_seen(source):
+    assert list(faults("_core", source))
