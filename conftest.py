@@ -3,24 +3,38 @@
 import os
 from pathlib import Path
 
-_TASKS = Path(__file__).parent / "tfrs_logq" / "tasks.py"
+_ROOT = Path(__file__).parent
+EVERY_BACKEND = ("tests/backends", "tests/core/test_kernel.py")
 
 
 def pytest_addoption(parser):
     parser.addoption("--keras", choices=["2", "3"], default="2", help="what tf.keras is")
+    parser.addoption(
+        "--backend",
+        choices=["tensorflow", "jax", "torch"],
+        default="tensorflow",
+        help="JAX and PyTorch run the files in EVERY_BACKEND, under Keras 3",
+    )
 
 
 def pytest_configure(config):
+    backend = os.environ["KERAS_BACKEND"] = config.getoption("backend")
     os.environ.pop("TF_USE_LEGACY_KERAS", None)
-    if config.getoption("keras") == "2":
+    if backend == "tensorflow" and config.getoption("keras") == "2":
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     # The tests' arrays are tiny: optimising machine code for them takes longer than running it.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-    import tensorflow as tf
+    os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        cpu, two = (
+            tf.config.list_physical_devices("CPU")[0],
+            [tf.config.LogicalDeviceConfiguration()] * 2,
+        )
+        tf.config.set_logical_device_configuration(cpu, two)
     from hypothesis import HealthCheck, settings
 
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     settings.register_profile(
         "seeded",
         derandomize=True,
@@ -32,17 +46,31 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    return True if collection_path == _TASKS and config.getoption("keras") != "2" else None
+    path = collection_path.relative_to(_ROOT) if collection_path.is_relative_to(_ROOT) else None
+    if path is None or collection_path.is_dir():
+        return None
+    if config.getoption("backend") != "tensorflow":
+        return None if path.as_posix().startswith(EVERY_BACKEND) else True
+    is_other_framework = "_portable" in path.parts or path.name in (
+        "jax.py",
+        "torch.py",
+        "_absent.py",
+    )
+    needs_keras_2 = path.name == "tasks.py" and config.getoption("keras") != "2"
+    return is_other_framework or needs_keras_2 or None
 
 
-def _runs(item, keras):
-    marks = {mark.name for mark in item.iter_markers()}
-    if keras == "2":
+def _runs(item, config):
+    marks, backend = {mark.name for mark in item.iter_markers()}, config.getoption("backend")
+    if (only := item.get_closest_marker("backends")) and backend not in only.args:
+        return False
+    if backend != "tensorflow":
+        return "keras2" not in marks
+    if config.getoption("keras") == "2":
         return "keras3" not in marks
     return "keras2" not in marks and bool(marks & {"keras3", "both_keras"})
 
 
 def pytest_collection_modifyitems(config, items):
-    keras = config.getoption("keras")
-    config.hook.pytest_deselected(items=[item for item in items if not _runs(item, keras)])
-    items[:] = [item for item in items if _runs(item, keras)]
+    config.hook.pytest_deselected(items=[item for item in items if not _runs(item, config)])
+    items[:] = [item for item in items if _runs(item, config)]

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -9,9 +10,12 @@ _IN_GRAPHS = tuple(
 
 def _use_tiles(monkeypatch, compiles):
     from tfrs_logq._core.kernel.tiling import TileSizes
-    from tfrs_logq._tensorflow import launch
+    from tfrs_logq._runtime import launch
 
     sizes = TileSizes(0, block_scores=12, tile_bytes=0, min_rows=3, max_rows=3, alignment=1)
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        monkeypatch.setattr(launch, "tile_sizes", lambda *_: sizes)
+        return
     rows, columns = (24, 2**10), (*range(4, 40, 4), 2**10)
     device = launch.Device(sizes, 2, compiles, rows, columns, columns)
     monkeypatch.setattr(launch, "device_of", lambda x: device)
@@ -40,6 +44,8 @@ def strategy():
 @pytest.fixture(autouse=True)
 def no_equality_operator_on_tensors(monkeypatch):
     """In a TF1 graph `==` compares identities, so it would drop a rule without any error."""
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        return
     import tensorflow as tf
 
     def guarded(operator):

@@ -1,11 +1,12 @@
 """Random batches, and one way to run any of them through the package and the reference."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
-import tensorflow as tf
 
-from tests import reference
+from tests import frameworks, reference
+from tests.frameworks import keras, sigmoid, softplus
 from tfrs_logq import layers, losses
 
 BILATERAL = {"t1": 0.3, "t2": 0.7, "w": 1.1}
@@ -25,16 +26,16 @@ FEATURES = (
 )
 
 
-@tf.keras.utils.register_keras_serializable(package="tests")
+@keras.utils.register_keras_serializable(package="tests")
 class Weighted(losses.RowLoss):
     def row_loss(self, rows):
-        return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
+        return sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
 
 
 class Focal(losses.RowLoss):
     def row_loss(self, rows):
         margin = rows.log_sum + rows.log_q - rows.positive
-        return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
+        return sigmoid(margin) ** 2 * softplus(margin)
 
 
 def make_loss(name, **kwargs):
@@ -90,7 +91,7 @@ class Problem:
         if "real" in given:
             given = _with_junk(given)
         return {
-            theirs: tf.constant(value.astype(dtype) if value.dtype.kind == "f" else value)
+            theirs: frameworks.constant(value.astype(dtype) if value.dtype.kind == "f" else value)
             for ours, theirs in names.items()
             if (value := given.get(ours)) is not None
         }
@@ -148,30 +149,21 @@ def value_and_gradients(
     batch, loss, *, entry=layers.RetrievalLoss, mode="eager", upstream=1.0, dtype=np.float64
 ):
     """`entry`'s result, and the gradients of `sum(upstream * result)` under the inputs' names."""
-    variable = tf.keras.Variable if hasattr(tf.keras, "Variable") else tf.Variable
-    temperature = variable(batch.inputs["temperature"], dtype="float64")
-    layer = entry(loss, temperature=temperature, **batch.settings())
-    arguments = batch.arguments(dtype)
-
-    def run(arguments):
-        sources = {
-            "queries": arguments["query_embeddings"],
-            "candidates": arguments["candidate_embeddings"],
-        }
-        if "negatives" in batch.inputs:
-            sources["negatives"] = arguments["negative_embeddings"]
-        with tf.GradientTape() as tape:
-            tape.watch(sources)
-            value = layer(**arguments)
-            total = tf.reduce_sum(value * tf.constant(upstream, value.dtype))
-        gradients = tape.gradient(total, {**sources, "temperature": temperature})
-        return value, {name: tf.convert_to_tensor(g) for name, g in gradients.items()}
-
-    if mode != "eager":
-        specs = {k: tf.TensorSpec([None] * v.shape.rank, v.dtype) for k, v in arguments.items()}
-        signature = None if mode == "static_xla" else [specs]
-        run = tf.function(run, input_signature=signature, jit_compile=mode != "graph")
-    return tf.nest.map_structure(lambda tensor: tensor.numpy(), run(arguments))
+    variable = getattr(keras, "Variable", None) or frameworks.tf.Variable
+    names = {"query_embeddings": "queries", "candidate_embeddings": "candidates"}
+    if "negatives" in batch.inputs:
+        names["negative_embeddings"] = "negatives"
+    with frameworks.float64() if dtype == np.float64 else contextlib.nullcontext():
+        temperature = variable(batch.inputs["temperature"].astype(dtype), dtype=dtype.__name__)
+        value, gradients = frameworks.value_and_gradients(
+            entry(loss, temperature=temperature, **batch.settings()),
+            batch.arguments(dtype),
+            names,
+            variables={"temperature": temperature},
+            upstream=upstream,
+            mode=mode,
+        )
+    return value, {names.get(name, name): gradient for name, gradient in gradients.items()}
 
 
 def assert_matches_reference(batch, name, *, by_row=False, tolerance=1e-6, **kwargs):

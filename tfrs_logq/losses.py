@@ -198,8 +198,7 @@ class RowLoss(keras.losses.Loss):
         arguments = targets.stacked(y_true, targets.predictions(y_pred), sample_weight, mask)
         options, frequency = Options(), in_batch_estimator(self._held.frequency)
         batch = embeddings.read(arguments, options, self._held.temperature, frequency).batch
-        step = run.step(self._formula(), batch, Pool.of(batch), options)
-        return run.losses(step, batch, kind).value
+        return run.losses(self._formula(), batch, Pool.of(batch), options, kind).value
 
     def get_config(self) -> dict[str, Any]:
         frequency = base.serialize(self._held.frequency)

@@ -1,8 +1,8 @@
 """The array functions of the framework that Keras runs on. The rest imports this as `xp`.
 
 Each framework has one file here with the same names; `tensorflow.py` documents them. Arithmetic,
-comparisons of order, `&`, `|`, `~` and `^` are the arrays' own. Equality is not: in a TF1 graph `==`
-compares identities. Dtypes go by name.
+comparisons of order, `&`, `|`, `~` and `^` are the arrays' own. Equality is not: in a TF1 graph
+`==` compares identities. Dtypes go by name.
 """
 
 import os

@@ -22,8 +22,8 @@ broadcast_to = jnp.broadcast_to
 transpose = jnp.transpose
 concat = jnp.concatenate
 to_numpy = np.asarray
-rank = jnp.ndim
-shape = jnp.shape
+rank = np.ndim
+shape = np.shape
 
 
 def is_array(x: object) -> bool:
@@ -191,7 +191,10 @@ def flags(positions: Array, count: Size) -> Array:
 
 
 def find(ordered: Array, wanted: Array) -> Array:
-    search = jnp.searchsorted if ordered.ndim == 1 else jax.vmap(jnp.searchsorted)
+    # Keras infers shapes with symbols for sizes, and bisection cannot count its steps from one.
+    method = "scan" if isinstance(ordered.shape[-1], int) else "compare_all"
+    search = functools.partial(jnp.searchsorted, method=method)
+    search = search if ordered.ndim == 1 else jax.vmap(search)
     return jnp.minimum(search(ordered, wanted), ordered.shape[-1] - 1).astype(jnp.int32)
 
 
@@ -212,6 +215,9 @@ def wide() -> contextlib.AbstractContextManager[object]:
 
 def beside(x: object) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
+
+
+no_autocast = beside
 
 
 def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:

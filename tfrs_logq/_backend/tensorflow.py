@@ -260,6 +260,11 @@ def beside(x: object) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext()
 
 
+def no_autocast(x: Array) -> contextlib.AbstractContextManager[object]:
+    """A block whose products keep their operands' dtype, whatever the caller has asked for."""
+    return contextlib.nullcontext()
+
+
 def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
     """`state = step(i, state)`, `count` times."""
     # It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).

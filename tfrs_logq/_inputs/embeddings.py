@@ -240,7 +240,7 @@ def _given_q(
     exempt = None
     if is_column is not None:
         q, exempt = checks.after(q), ~is_column
-    if context.shapes_are_fixed() and check.is_floating(q):
+    if xp.NAME == "tensorflow" and context.shapes_are_fixed() and check.is_floating(q):
         # XLA needs fixed shapes, so there a queue marks its empty slots and sends them along.
         empty_slots = xp.equal(q, math.inf) & (xp.arange(xp.size(q)) >= num_rows)
         exempt = empty_slots if exempt is None else exempt | empty_slots

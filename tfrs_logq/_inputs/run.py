@@ -1,16 +1,26 @@
 """Hands a checked batch to the core, with the framework's kernel and replicas."""
 
+import math
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
 from tfrs_logq._core import reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula
 from tfrs_logq._core.step import Losses, Step
-from tfrs_logq._runtime import launch, replicas
+from tfrs_logq._runtime import context, launch, replicas
 
 
-def step(formula: Formula, batch: Batch, pool: Pool, options: Options) -> Step:
-    return Step(formula, batch, pool, options, launch.kernel)
-
-
-def losses(step: Step, batch: Batch, kind: str) -> Losses:
+def losses(formula: Formula, batch: Batch, pool: Pool, options: Options, kind: str) -> Losses:
     """`kind` is a Keras reduction."""
-    return step.losses(reduction.of(kind, batch.weights, batch.is_real, replicas.divisor))
+    if context.lacks_sizes(batch.weights):
+        rows = batch.weights * math.nan
+        return Losses(rows if kind == "none" else xp.sum(rows), rows)
+    reduce = reduction.of(kind, batch.weights, batch.is_real, replicas.divisor)
+    with xp.no_autocast(batch.weights):
+        return Step(formula, batch, pool, options, launch.kernel).losses(reduce)
+
+
+def radii(formula: Formula, batch: Batch, pool: Pool, options: Options) -> tuple[Array, Array]:
+    with xp.no_autocast(batch.weights):
+        return Step(formula, batch, pool, options, launch.kernel).radii()

@@ -18,7 +18,7 @@ def embedded(
     is_usable: Array | None,
     queries: Array,
 ) -> tuple[Array, Array]:
-    """A table, and each id's row of it. Padding never reaches the tower, and gets a row of zeros."""
+    """A table, and each id's row of it. Padding never reaches the tower, and its row is zeros."""
     choose = _every_slot if context.shapes_are_fixed() else _distinct
     given, rows, is_read = choose(item_ids, is_usable)
     name = "item_tower(ids)"

@@ -1,4 +1,4 @@
-"""The base of the metrics that see each row of a loss."""
+"""The metrics that see each row of a loss: their base, and how a layer updates them."""
 
 import itertools
 import math
@@ -8,6 +8,31 @@ from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras.platform import keras
+from tfrs_logq._runtime import context
+
+
+class MetricUpdates:
+    """JAX's `fit` hands a model's `call` no metric's variables, so updates from there must wait."""
+
+    def __init__(self) -> None:
+        self._step: object = None
+        self._waiting: list[tuple[keras.metrics.Metric, Array, Array | None]] = []
+
+    def make(self, metric: keras.metrics.Metric, values: Array, weights: Array = None) -> None:
+        values, weights = xp.map_arrays(xp.stop_gradient, (values, weights))
+        step = context.step_without(metric.variables)
+        if step is not self._step:
+            # `predict` never catches up.
+            self._step, self._waiting = step, []
+        if step is not None:
+            self._waiting.append((metric, values, weights))
+        else:
+            metric.update_state(values, **{} if weights is None else {"sample_weight": weights})
+
+    def catch_up(self) -> None:
+        if self._waiting and context.step_with(self._waiting[0][0].variables):
+            for update in self._waiting:
+                self.make(*update)
 
 
 class RowMean(keras.metrics.Mean):

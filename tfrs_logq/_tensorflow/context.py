@@ -34,6 +34,21 @@ def only_infers_shapes() -> bool:
     return bool(re.fullmatch(r"build_graph|.*scratch_graph(_\d+)?", _graph_name()))
 
 
+def lacks_sizes(x: tf.Tensor) -> bool:
+    """Whether the sizes of `x` are made up, or symbols that the core cannot compute with."""
+    return False
+
+
+def step_with(variables: list[object]) -> bool:
+    """Whether a stateless call is running that was handed these Keras variables."""
+    return False
+
+
+def step_without(variables: list[object]) -> object | None:
+    """The stateless call that is running, if it was not handed these Keras variables."""
+    return None
+
+
 def is_exporting() -> bool:
     """Whether the caller is being traced for a SavedModel."""
     return not is_eager() and (

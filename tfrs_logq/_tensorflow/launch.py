@@ -1,4 +1,4 @@
-"""Runs the kernel on sizes that may be unknown: XLA compiles it for a few, and each core runs it."""
+"""Runs the kernel on sizes that may be unknown: XLA compiles it for a few, and all cores run it."""
 
 import functools
 import math
@@ -125,7 +125,7 @@ _fitted = xp.traced_once(solving.solve)
 
 
 def _at_bounds(problem: Problem, slope: Slope | None, plan: Plan, sizes: TileSizes) -> Solution:
-    """Where sizes depend on the data, XLA knows only their bounds. Solves at those, and cuts back."""
+    """Where sizes depend on the data, XLA knows only their bounds. This solves at those."""
     full = xp.map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
     lists = xp.map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
     full = full._replace(selection=full.selection._replace(lists=lists))

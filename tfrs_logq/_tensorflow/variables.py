@@ -123,8 +123,8 @@ def scatter(variable: tf.Variable, positions: tf.Tensor, values: tf.Tensor) -> N
 def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tensor) -> None:
     """Calls `change(copy, *tensors)` on each copy of `variable`.
 
-    `tensors` must come from `replicas.pooled` rows. A scatter straight from a replica reaches only that
-    replica's copy.
+    `tensors` must come from `replicas.pooled` rows. A scatter straight from a replica reaches only
+    that replica's copy.
     """
     if replicas.count() == 1 or replicas.are_cut_off():
         change(variable, *tensors)

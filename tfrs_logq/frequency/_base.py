@@ -46,7 +46,7 @@ class Frequency(state.TableLayer):
     def _estimate(self, name: str, ids: Array, training: Any, counted: Array | None) -> Array:
         """`call` for [N] integers or strings, which errors call `name`.
 
-        Where `counted` is false, an id is only looked up: it changes nothing, and causes no warning.
+        Where `counted` is false, an id is only looked up: it changes nothing and causes no warning.
         """
         checks = Checks()
         with xp.wide():

@@ -47,6 +47,7 @@ class ItemFrequency(Frequency):
         self._offsets = self._add_state("offsets", nothing, resizable=True)
         self._corrects_batches = False
         self._padding_checked: object = None
+        self._has_wide_ids = False
 
     @classmethod
     def from_counts(cls, ids: Any, counts: Any, **kwargs: Any) -> "ItemFrequency":
@@ -78,6 +79,8 @@ class ItemFrequency(Frequency):
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         super().load_own_variables(store)
         self._padding_checked = None
+        keys = np.asarray(store["keys"])
+        self._has_wide_ids = bool((keys != keys.astype(np.int32)).any())
         if self._corrects_batches:
             # Steps that are already traced will not ask again.
             self._check_spread()
@@ -109,6 +112,11 @@ class ItemFrequency(Frequency):
             "uncorrected. Call `adapt` on the item of every training row, repeats included, not on "
             "the catalogue.",
         )
+
+    def _require_ready(self, checks: Checks, name: str, ids: Array, training: Any) -> None:
+        super()._require_ready(checks, name, ids, training)
+        if self._has_wide_ids and not context.only_infers_shapes():
+            framework.require_room(name, xp.dtype(ids), self._title)
 
     def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
         return self.look_up(ids)

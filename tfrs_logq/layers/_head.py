@@ -1,6 +1,7 @@
 """What both layers hold and do: the loss, its temperature and metrics, and their config."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -13,8 +14,8 @@ from tfrs_logq._inputs import run
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._keras.row_metrics import RowMean
-from tfrs_logq._runtime import ids
+from tfrs_logq._keras.row_metrics import MetricUpdates, RowMean
+from tfrs_logq._runtime import context, ids
 from tfrs_logq.frequency._base import Frequency, checked_frequency
 
 Subclass = TypeVar("Subclass", bound="Head")
@@ -53,34 +54,39 @@ class Head(base.Layer):
                         stacklevel=3,
                     )
         self._options = options
+        self._updates = MetricUpdates()
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        # JAX's `fit` asks for these once it has put their variables in reach.
+        self._updates.catch_up()
+        return super().metrics
 
     def _evaluate(self, batch: Batch, pool: Pool, is_weighted: bool = True) -> Array:
         """Returns the loss, and updates `loss_metrics`."""
         loss, is_ours = self._loss, isinstance(self._loss, losses.RowLoss)
         if is_ours:
-            step = run.step(loss._formula(), batch, pool, self._options)
-            value, rows = run.losses(step, batch, loss.reduction)
+            value, rows = run.losses(loss._formula(), batch, pool, self._options, loss.reduction)
         else:
             given = other_losses.unpadded(batch, pool, self._options)
             value, matrix = other_losses.value(loss, given, batch, is_weighted), given.matrix
-        for metric in self._loss_metrics:
+        for metric in () if context.lacks_sizes(batch.weights) else self._loss_metrics:
+            update = functools.partial(self._updates.make, metric)
             if isinstance(metric, RowMean):
                 metric.claim_name()
             if isinstance(metric, metrics.RobustnessRadius):
-                radii, counts = step.radii()
-                metric.update_state(radii, batch.weights * xp.cast(counts, xp.dtype(radii)))
+                radii, counts = run.radii(loss._formula(), batch, pool, self._options)
+                update(radii, batch.weights * xp.cast(counts, xp.dtype(radii)))
             elif isinstance(metric, metrics.MeanLoss) and is_ours:
-                metric.update_state(rows, batch.weights)
+                update(rows, batch.weights)
             elif isinstance(metric, metrics.MeanLoss):
-                metric.update_state(other_losses.row_losses(loss, matrix), matrix.weights)
-            elif batch.is_real is not None and xp.rank(value) == 1:
-                real = ids.positions(batch.is_real)
-                if real is None:
-                    metric.update_state(value, sample_weight=xp.cast(batch.is_real, "float32"))
-                else:
-                    metric.update_state(xp.take(value, real))
+                update(other_losses.row_losses(loss, matrix), matrix.weights)
+            elif batch.is_real is None or xp.rank(value) != 1:
+                update(value)
+            elif (real := ids.positions(batch.is_real)) is None:
+                update(value, xp.cast(batch.is_real, "float32"))
             else:
-                metric.update_state(value)
+                update(xp.take(value, real))
         return value
 
     def get_config(self) -> dict[str, Any]:

@@ -1,0 +1,380 @@
+"""PyTorch. `tensorflow.py` documents each name."""
+
+import builtins
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+
+from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._backend.records import Array, Record, Size, arrays_of, map_arrays, refilled
+
+# `with torch.device(...)` would slow every operation down.
+_DEVICE: contextvars.ContextVar[Any] = contextvars.ContextVar("device", default=None)
+
+# Arrays, dtypes and shapes
+
+is_array = torch.is_tensor
+reshape = torch.reshape
+expand_dims = torch.unsqueeze
+broadcast_to = torch.broadcast_to
+concat = torch.cat
+copy = torch.clone
+
+
+def to_numpy(x: Array) -> np.ndarray:
+    if not is_array(x):
+        return np.asarray(x)
+    return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True).copy()
+
+
+def cast(x: Array, dtype: str) -> Array:
+    return torch.as_tensor(x, dtype=getattr(torch, dtype), device=_DEVICE.get())
+
+
+def transpose(x: Array, axes: Sequence[int] = (1, 0)) -> Array:
+    return x.permute(*axes)
+
+
+def ensure_shape(x: Array, sizes: object) -> Array:
+    return x
+
+
+def asarray(value: Array, hint: str | None = None) -> Array:
+    value = value.value if isinstance(value, keras.Variable) else value
+    if is_array(value):
+        return value.to(_DEVICE.get())
+    if hasattr(value, "__array__"):
+        # A copy, since PyTorch takes no array that is read-only or runs backwards.
+        value = np.array(value)
+        if value.dtype.name == "bfloat16":
+            return cast(value.astype(np.float32), "bfloat16")
+    elif hint is not None:
+        return cast(value, hint)
+    return torch.as_tensor(value, device=_DEVICE.get())
+
+
+def dtype(x: Array) -> str:
+    return str(x.dtype).removeprefix("torch.")
+
+
+def shape(x: Array) -> tuple[int, ...]:
+    return tuple(x.shape)
+
+
+def rank(x: Array) -> int:
+    return x.ndim
+
+
+def size(x: Array, axis: int = 0) -> Size:
+    return x.shape[axis]
+
+
+def reshape_like(x: Array, model: Array) -> Array:
+    return x.reshape(model.shape)
+
+
+def arange(count: Size) -> Array:
+    return torch.arange(count, dtype=torch.int32, device=_DEVICE.get())
+
+
+def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
+    return torch.full(sizes, value, dtype=getattr(torch, dtype), device=_DEVICE.get())
+
+
+def first(x: Array, count: Size) -> Array:
+    return x if count == x.shape[0] else x[:count]
+
+
+def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
+    sizes = [length - old if i == axis else old for i, old in enumerate(x.shape)]
+    return torch.cat([x, x.new_full(sizes, value)], axis) if sizes[axis] else x
+
+
+# Elementwise
+
+exp = torch.exp
+exp_in_place = torch.exp_
+log = torch.log
+log1p = torch.log1p
+expm1 = torch.expm1
+floor = torch.floor
+sign = torch.sign
+sigmoid = torch.sigmoid
+isfinite = torch.isfinite
+isnan = torch.isnan
+where = torch.where
+
+
+def softplus(x: Array) -> Array:
+    # Beyond the threshold it is `x`, which the default of 20 makes wrong in float64.
+    return torch.nn.functional.softplus(x, threshold=40)
+
+
+def equal(a: Array, b: Array) -> Array:
+    return a == b
+
+
+def not_equal(a: Array, b: Array) -> Array:
+    return a != b
+
+
+def minimum(a: Array, b: Array) -> Array:
+    a, b = (b, a) if is_array(b) and not is_array(a) else (a, b)
+    return a.minimum(b) if is_array(b) else a.clamp(max=b) if is_array(a) else builtins.min(a, b)
+
+
+def maximum(a: Array, b: Array) -> Array:
+    a, b = (b, a) if is_array(b) and not is_array(a) else (a, b)
+    return a.maximum(b) if is_array(b) else a.clamp(min=b) if is_array(a) else builtins.max(a, b)
+
+
+def divide_or_zero(a: Array, b: Array) -> Array:
+    is_zero = b == 0
+    return torch.where(is_zero, 0, a / torch.where(is_zero, 1, b))
+
+
+def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
+    rows, columns = torch.nonzero(of_rows[:, None] == of_columns, as_tuple=True)
+    x[rows, columns] += amount[rows] if is_array(amount) else amount
+    return x
+
+
+# Reductions and products
+
+einsum = torch.einsum
+
+
+def sum(x: Array, axis: Any = None) -> Array:
+    return torch.sum(x, axis, dtype=x.dtype)
+
+
+def cumsum(x: Array) -> Array:
+    return torch.cumsum(x, 0, dtype=x.dtype)
+
+
+def any(x: Array, axis: Any = None) -> Array:
+    return torch.any(x, axis)
+
+
+def all(x: Array, axis: Any = None) -> Array:
+    return torch.all(x, axis)
+
+
+def max(x: Array, axis: Any = None) -> Array:
+    return torch.amax(x, axis) if x.numel() else torch.full_like(sum(x, axis), _extreme(x, -1))
+
+
+def min(x: Array, axis: Any = None) -> Array:
+    return torch.amin(x, axis) if x.numel() else torch.full_like(sum(x, axis), _extreme(x, 1))
+
+
+def _extreme(x: Array, sign: int) -> Any:
+    return sign * (math.inf if x.is_floating_point() else torch.iinfo(x.dtype).max)
+
+
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
+    return torch.mm(a, b.T if transpose_b else b, out=out)
+
+
+def checksum(x: Array) -> Array:
+    return sum(x.reshape(len(x), -1 if len(x) else 1).contiguous().view(torch.int32), 1)
+
+
+# Indexing and sorting
+
+
+def _segments(reduction: str, x: Array, segments: Array, count: Size, start: Any) -> Array:
+    rest = x.shape[segments.ndim :]
+    # Dropped entries go to a spare segment.
+    places = torch.where(segments < 0, count, segments).reshape(-1).long()
+    x, result = x.reshape(len(places), *rest), x.new_full([count + 1, *rest], start)
+    if reduction == "sum":
+        return result.index_add(0, places, x)[:count]
+    return result.scatter_reduce_(0, places, x, reduction)[:count]
+
+
+def segment_sum(x: Array, segments: Array, count: Size) -> Array:
+    return _segments("sum", x, segments, count, 0)
+
+
+def segment_min(x: Array, segments: Array, count: Size) -> Array:
+    return _segments("amin", x, segments, count, _extreme(x, 1))
+
+
+def segment_max(x: Array, segments: Array, count: Size) -> Array:
+    return _segments("amax", x, segments, count, _extreme(x, -1))
+
+
+def take(x: Array, positions: Array, axis: int = 0) -> Array:
+    if not is_array(positions):
+        return x.select(axis, positions)
+    if positions.ndim == 1:
+        return x.index_select(axis, positions)
+    taken = x.index_select(axis, positions.reshape(-1))
+    return taken.reshape([*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]])
+
+
+lookup = take
+
+
+def take_per_row(x: Array, positions: Array) -> Array:
+    return torch.gather(x, 1, positions.long())
+
+
+def put(x: Array, position: Array, value: Array) -> Array:
+    x[position] = value
+    return x
+
+
+def add_at(x: Array, positions: Array, values: Array) -> Array:
+    return x.index_add_(0, positions.reshape(-1), values.flatten(0, positions.ndim - 1))
+
+
+def flags(positions: Array, count: Size) -> Array:
+    table = positions.new_zeros([count + 1], dtype=torch.uint8)
+    return table.index_fill_(0, positions.clamp(min=-1).reshape(-1).long(), 1)[:count]
+
+
+def top_k(x: Array, k: Size) -> tuple[Array, Array]:
+    # `torch.topk` breaks ties in any way. Only rows with a tie at the edge need a whole sort.
+    best, positions = torch.topk(x, builtins.min(k + 1, x.shape[-1]))
+    if 0 < k < x.shape[-1]:
+        is_tied = best[..., k] == best[..., k - 1]
+        positions[is_tied] = x[is_tied].argsort(stable=True, descending=True)[..., : k + 1]
+    positions = positions[..., :k].sort().values
+    best, order = x.gather(-1, positions).sort(stable=True, descending=True)
+    return best, positions.gather(-1, order).int()
+
+
+def sort(x: Array) -> Array:
+    return torch.sort(x).values
+
+
+def find(ordered: Array, wanted: Array) -> Array:
+    found = torch.searchsorted(ordered, wanted.contiguous(), out_int32=True)
+    return found.clamp_(max=ordered.shape[-1] - 1)
+
+
+def codes(keys: Array) -> Array:
+    return torch.unique(keys, return_inverse=True)[1].int()
+
+
+# Control
+
+# Shapes depend on values here, so `torch.compile` would compile again and again.
+plain_python = torch.compiler.disable
+
+
+def wide() -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def beside(x: object) -> Iterator[None]:
+    token = _DEVICE.set(x.device if is_array(x) else _DEVICE.get() or keras.ops.zeros(()).device)
+    try:
+        yield
+    finally:
+        _DEVICE.reset(token)
+
+
+def no_autocast(x: Array) -> contextlib.AbstractContextManager[object]:
+    return torch.autocast(x.device.type, enabled=False)
+
+
+def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
+    for turn in range(int(count)):
+        state = step(turn, state)
+    return state
+
+
+def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
+    return then() if condition else otherwise()
+
+
+def instead_if(
+    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
+) -> Record:
+    return function(given) if condition else otherwise
+
+
+def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:
+    return function
+
+
+# Checks
+
+
+def known(condition: Array) -> bool | None:
+    # Keras infers shapes on made-up values.
+    return None if is_array(condition) and in_symbolic_scope() else bool(condition)
+
+
+def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
+    return None
+
+
+def after(assertions: Sequence[object], record: Record) -> Record:
+    return record
+
+
+# Gradients
+
+stop_gradient = torch.detach
+
+
+def derivative(function: Callable[[Array], Array], x: Array) -> Array:
+    with torch.inference_mode(False), torch.enable_grad():
+        x = x.detach().clone().requires_grad_()
+        total = function(x).sum() + 0 * x.sum()
+        return torch.autograd.grad(total, x)[0]
+
+
+class _Operation(torch.autograd.Function):
+    @staticmethod
+    def forward(state: Any, forward: Any, backward: Any, *inputs: Array) -> Array:
+        result, saved = forward(inputs)
+        state.find_gradients, state.outline = backward, map_arrays(lambda _: 0, saved)
+        state.save_for_backward(*arrays_of(saved))
+        return result.clone()
+
+    @staticmethod
+    def backward(state: Any, upstream: Array) -> tuple[Array, ...]:
+        saved = state.saved_tensors
+        with torch.no_grad(), beside(upstream), no_autocast(upstream):
+            found = state.find_gradients(refilled(state.outline, saved), upstream)
+        if torch.is_grad_enabled():
+            found = [_LastDerivative.apply(gradient, upstream, *saved) for gradient in found]
+        return None, None, *found
+
+    @staticmethod
+    def jvp(*_: object) -> None:
+        raise ValueError(FIRST_DERIVATIVES_ONLY)
+
+
+class _LastDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(state: Any, gradient: Array, *sources: Array) -> Array:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(*_: object) -> None:
+        raise ValueError(FIRST_DERIVATIVES_ONLY)
+
+
+def custom_gradient(
+    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
+    backward: Callable[[Any, Array], tuple[Array, ...]],
+    inputs: tuple[Array, ...],
+    constants: object,
+) -> Array:
+    expects_gradient = torch.is_grad_enabled() and builtins.any(x.requires_grad for x in inputs)
+    constants = map_arrays(torch.detach, constants)
+    return _Operation.apply(lambda x: forward(x, constants, expects_gradient), backward, *inputs)

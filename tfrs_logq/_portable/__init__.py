@@ -1,0 +1,1 @@
+"""What `_tensorflow` settles, for JAX and PyTorch."""

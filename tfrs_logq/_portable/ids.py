@@ -1,0 +1,101 @@
+"""Ids as dense integers, the only kind there is. `_tensorflow/ids.py` documents each name."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+
+_WORD = 2**32 - 1
+
+
+def as_array(name: str, value: Any) -> Array:
+    if xp.is_array(value) or hasattr(value, "assign"):
+        return xp.asarray(value)
+    given = to_host(name, value)
+    array = xp.asarray(given if hasattr(value, "dtype") or given.dtype.kind != "f" else value)
+    if given.dtype.kind in "iu" and xp.dtype(array) != given.dtype.name:
+        limits = np.iinfo(xp.dtype(array))
+        if given.size and not limits.min <= given.min() <= given.max() <= limits.max:
+            refuse_wide(f"`{name}` holds ids from {given.min()} to {given.max()}")
+    return array
+
+
+def refuse_wide(what: str) -> NoReturn:
+    raise ValueError(
+        f"{what}, but Keras cuts ids to 32 bits on {xp.NAME!r}, and different items would become "
+        "one. Number the items from 0, as `np.unique(ids, return_inverse=True)` does."
+    )
+
+
+def require_room(name: str, dtype: str, holder: str) -> None:
+    if "64" not in dtype:
+        refuse_wide(f"`{name}` is {dtype}, and {holder} holds strings or ids above 32 bits")
+
+
+def keys(ids: Array) -> Array:
+    return xp.cast(ids, "int64")
+
+
+def is_ragged(value: object) -> bool:
+    return False
+
+
+def maybe_ragged(name: str, value: Any) -> Any:
+    rows = value if isinstance(value, list | tuple) else ()
+    is_uneven = len({len(row) for row in rows if np.ndim(row)}) > 1
+    if is_uneven or hasattr(value, "row_splits") or getattr(value, "is_nested", False):
+        raise ValueError(
+            f"`{name}` is ragged, which needs TensorFlow, but Keras runs on {xp.NAME!r}. Pad the "
+            "lists to one length with an id that is no item's, as `datasets.histories` does."
+        )
+    return value
+
+
+def positions(flags: Array) -> Array | None:
+    return None if xp.NAME == "jax" else xp.cast(flags.nonzero()[:, 0], "int32")
+
+
+def unique(ids: Array) -> tuple[Array, Array]:
+    distinct, rows = ids.unique(return_inverse=True)
+    return distinct, xp.cast(rows, "int32")
+
+
+def to_host(name: str, value: Any) -> np.ndarray:
+    value = maybe_ragged(name, value)
+    ids = xp.to_numpy(value) if xp.is_array(value) else np.asarray(value)
+    if ids.dtype.kind in "OSUT":
+        raise ValueError(
+            f"`{name}` must hold integers, got {ids.dtype}. Strings need TensorFlow, but Keras "
+            f"runs on {xp.NAME!r}: number the items first, as `datasets.load` does."
+        )
+    return ids
+
+
+def host_keys(ids: np.ndarray) -> np.ndarray:
+    return to_host("padding_id", ids).astype(np.int64)
+
+
+def host_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(ids, return_inverse=True)
+
+
+def random_below(limit: Array, count: int, seed: Array, stream: Array) -> Array:
+    """The numbers that TensorFlow draws, so that a saved sampler goes on alike everywhere."""
+    words = [part for number in (seed, stream) for part in (number & _WORD, (number >> 32) & _WORD)]
+    mixed = _philox(words, [0x3EC8F720, 0x02461E29])
+    draws = xp.cast(xp.arange(count), "int64")
+    words = _philox([draws // 2, 0, *mixed[2:]], mixed[:2])
+    low, high = (xp.where(xp.equal(draws % 2, 0), words[i], words[i + 2]) for i in (0, 1))
+    return (high % limit * (2**32 % limit) + low) % limit
+
+
+def _philox(counter: list[Array], key: list[Array]) -> list[Array]:
+    """Philox4x32-10 (Salmon et al. 2011), with each 32-bit word in an int64."""
+    for _ in range(10):
+        first, second = counter[0] * 0xD2511F53, counter[2] * 0xCD9E8D57
+        words = (second >> 32) ^ counter[1] ^ key[0], second, (first >> 32) ^ counter[3] ^ key[1]
+        counter = [word & _WORD for word in (*words, first)]
+        key = [key[0] + 0x9E3779B9, key[1] + 0xBB67AE85]
+    return counter

@@ -1,0 +1,22 @@
+"""Runs the kernel eagerly, on arrays that are just as large as what packing leaves."""
+
+from tfrs_logq._backend import Array
+from tfrs_logq._core.kernel import blocks, solving, tiling
+from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
+from tfrs_logq._core.kernel.tiling import TileSizes
+
+# Each pass over a tile is an operation of its own, so the tile should stay in the cache.
+_CPU = tiling.CPU._replace(small_scores=512**2, tile_bytes=2**22)
+
+
+def tile_sizes(x: Array) -> TileSizes:
+    return _CPU if x.device.type == "cpu" else tiling.GPU
+
+
+def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+    sizes = tile_sizes(problem.queries)
+    if tiling.is_small(problem, sizes):
+        return blocks.whole(problem, slope, plan)
+    return solving.solve(
+        problem, slope, plan=plan, sizes=sizes, room=lambda _, packed: tuple(map(int, packed))
+    )
