@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from tfrs_logq import evaluation, frequency, layers, losses, metrics, sampling
+from tfrs_logq import evaluation, frequency, layers, losses, metrics, models, sampling
 from tfrs_logq._keras import base as _base
 from tfrs_logq._keras import platform as _platform
 
@@ -20,6 +20,7 @@ __all__ = [
     "layers",
     "losses",
     "metrics",
+    "models",
     "sampling",
     "tasks",
 ]

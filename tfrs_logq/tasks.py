@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfrs_logq import _arguments, losses
+from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._inputs.embeddings import Arguments
 from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
@@ -155,23 +156,28 @@ class Retrieval(tfrs.tasks.Retrieval):
             exclude_ids=exclude_ids,
         )
         outcome = self._layer._run(arguments)
+        value = outcome.value
         if outcome.reading.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
             # Nested, because `compute_metrics` may be a tensor, for AutoGraph to branch on.
             if compute_metrics:
                 for metric in self._factorized_metrics:
-                    corpus_metrics.update(
+                    update = corpus_metrics.update(
                         metric,
                         *outcome.reading[:3],
                         match_by=self._match_metrics_by,
                         is_weighted=sample_weight is not None,
                     )
+                    value = _after(update, value)
         if self._batch_metrics:  # noqa: SIM102
             if compute_batch_metrics:
                 matrix = outcome.matrix()
                 weights = None if sample_weight is None else matrix.weights
                 for metric in self._batch_metrics:
-                    metric.update_state(matrix.labels, matrix.scores, sample_weight=weights)
-        return outcome.value
+                    update = metric.update_state(
+                        matrix.labels, matrix.scores, sample_weight=weights
+                    )
+                    value = _after(update, value)
+        return value
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -187,3 +193,8 @@ class Retrieval(tfrs.tasks.Retrieval):
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
         batch_metrics = [base.deserialize(metric) for metric in config.get("batch_metrics", ())]
         return cls(**{**revived(config), "batch_metrics": batch_metrics})
+
+
+def _after(update: object, value: Array) -> Array:
+    """A TF1 session runs only what the loss depends on."""
+    return value if update is None else xp.after([update], value)

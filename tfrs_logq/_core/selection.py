@@ -155,11 +155,13 @@ def own_negative_bias(batch: Batch, options: Options) -> Array:
     bias, keys = -batch.negatives.log_q, batch.negatives.keys
     if keys is None:
         return bias
-    if options.drop_hits:
+    if options.drop_hits and batch.query_of_row is None:
         own = xp.first(batch.candidates.keys, xp.size(keys))
         bias = logspace.only(xp.not_equal(keys, xp.expand_dims(own, 1)), bias)
     for part in batch.excluded:
         lists = _sorted(part.mapped(lambda keys: keys, _no_key(keys)))
+        if batch.list_of_row is not None:
+            lists = xp.take(lists, batch.list_of_row)
         found = xp.take_per_row(lists, xp.find(lists, keys))
         bias = logspace.only(xp.not_equal(found, keys), bias)
     return bias
@@ -190,4 +192,7 @@ def num_drawn(batch: Batch, pool: Pool, options: Options, groups: Array | None) 
     else:
         sizes = xp.segment_sum(xp.first(is_drawn, pool.num_positives), groups, xp.size(groups))
         count = count - xp.take(sizes, pool.at_own(groups))
-    return count if batch.negatives is None else count + xp.size(batch.negatives.log_q, 1)
+    if batch.negatives is None:
+        return count
+    own = xp.sum(xp.cast(xp.not_equal(batch.negatives.log_q, math.inf), "int32"), 1)
+    return count + (own if batch.query_of_row is None else xp.take(own, batch.query_of_row))

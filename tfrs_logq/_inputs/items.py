@@ -7,8 +7,9 @@ from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
 from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
-from tfrs_logq._core.batch import Batch, Candidates, KeyLists
-from tfrs_logq._inputs import common, ids, tower
+from tfrs_logq._core.batch import Batch, Candidates, KeyLists, OwnNegatives
+from tfrs_logq._inputs import common, ids
+from tfrs_logq._inputs.tower import Tower, embedded
 from tfrs_logq._runtime import ids as framework
 from tfrs_logq._runtime import replicas
 
@@ -25,6 +26,8 @@ class Arguments(NamedTuple):
     item_ids: Array
     sample_weight: Array | None = None
     exclude_ids: Array | None = None
+    negative_ids: Array | None = None
+    keras_mask: Array | None = None  # of the queries
 
 
 class Source(NamedTuple):
@@ -33,8 +36,7 @@ class Source(NamedTuple):
     # From the rows' ids and the checks' verdict, to those ids and any further negatives, and to a
     # function that gives their q if it is told which are the batch's real items.
     draw: Callable[[Array, Array | None], tuple[Array, Callable[[Array], Array]]]
-    tower: Callable[[Array], Array]
-    padding_id: int | str | None
+    tower: Tower
 
 
 class Reading(NamedTuple):
@@ -72,26 +74,45 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
     excluded: tuple[KeyLists, ...] = (layout.as_lists(),) if has_several else ()
     if given.exclude_ids is not None:
         excluded += (ids.exclusions(checks, given.exclude_ids, num_owners, ("item_ids", flat)),)
-    queries, flat, weights = checks.after((queries, flat, weights))
+    own_ids = _negative_ids(checks, given.negative_ids, layout)
+    padding_id = source.tower.padding_id
+    is_real = _both(ids.is_item(flat, padding_id), _unmasked(checks, given, layout))
+    queries, flat, weights, own_ids = checks.after((queries, flat, weights, own_ids))
 
-    is_real = has_row = ids.is_item(flat, source.padding_id)
-    if has_several and is_real is not None:
-        has_row = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
+    is_owner = None
+    if is_real is not None and (has_several or own_ids is not None):
+        is_owner = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
+    has_row = is_owner if has_several else is_real
     item_ids, probabilities = source.draw(flat, checks.verdict)
+    num_columns = xp.size(item_ids)
+    is_column = None if is_real is None else xp.pad(is_real, num_columns, True)
     # A catalogue that lists the padding id yields draws of it. They count, like any dropped draw.
-    is_usable = ids.is_item(item_ids, source.padding_id)
-    table, table_rows = tower.embedded(checks, source.tower, item_ids, is_usable, queries)
-    dtype, num_columns = check.working_dtype(queries, table), xp.size(item_ids)
+    is_usable = _both(is_column, ids.is_item(item_ids, padding_id))
+    if own_ids is None:
+        table, table_rows = embedded(checks, source.tower, item_ids, is_usable, queries)
+    else:
+        is_drawn = _both(xp.equal(own_ids, own_ids), ids.is_item(own_ids, padding_id))
+        is_drawn = _both(is_drawn, ids.per_entry(is_owner))
+        wanted = (
+            _joined(item_ids, own_ids),
+            None if is_usable is None else _joined(is_usable, is_drawn),
+        )
+        table, rows = embedded(checks, source.tower, *wanted, queries)
+        table_rows, own_rows = rows[:num_columns], xp.reshape_like(rows[num_columns:], own_ids)
+    dtype = check.working_dtype(queries, table)
+    table, negatives = xp.cast(table, dtype), None
+    if own_ids is not None:
+        own = own_rows, is_drawn, ids.keys(own_ids)
+        negatives = _own_negatives(table, *(x if has_several else xp.take(x, owners) for x in own))
     queries = common.tempered(checks, xp.cast(common.cleaned(queries, has_row), dtype), temperature)
 
     # Last, so that a call that fails leaves a StreamingFrequency as it was.
     from_batch = checks.or_else(xp.equal(flat, flat) if is_real is None else is_real, False)
     q = probabilities(xp.pad(from_batch, num_columns, False))
-    is_column = None if is_real is None else xp.pad(is_real, num_columns, True)
     batch = Batch(
         queries=queries,
         candidates=Candidates(
-            xp.cast(table, dtype),
+            table,
             common.log_q(q, is_column, dtype),
             ids.keys(item_ids),
             is_barred=None if is_usable is None else ~is_usable,
@@ -99,6 +120,7 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
         ),
         weights=xp.cast(common.cleaned(weights, is_real), dtype),
         is_real=is_real,
+        negatives=negatives,
         excluded=excluded,
     )
     if has_several:
@@ -108,6 +130,42 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
         batch = batch._replace(list_of_row=owners)
     batch = checks.after(batch)
     return Reading(batch._replace(weights=checks.or_nan(batch.weights)), layout.shaped)
+
+
+def _both(a: Array | None, b: Array | None) -> Array | None:
+    return b if a is None else a if b is None else a & b
+
+
+def _joined(shared: Array, own: Array) -> Array:
+    return xp.concat([shared, xp.reshape(own, [xp.size(own) * xp.size(own, 1)])], 0)
+
+
+def _own_negatives(table: Array, rows: Array, is_drawn: Array, keys: Array) -> OwnNegatives:
+    q = xp.full([], 1, xp.dtype(table))
+    return OwnNegatives(xp.lookup(table, rows), common.log_q(q, is_drawn, xp.dtype(table)), keys)
+
+
+def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array | None:
+    if value is None:
+        return None
+    name = "negative_ids"
+    given = check.ranked(name, ids.as_ids(name, value, checks), (2,), "[B, K]")
+    ids.same_kind(name, given, "item_ids", layout.flat)
+    checks.same_size(name, xp.size(given), "queries", layout.num_owners)
+    if xp.dtype(given) == xp.dtype(layout.flat):
+        return given
+    narrowed = xp.cast(given, xp.dtype(layout.flat))
+    message = f"`{name}` holds ids that `item_ids`, of dtype {xp.dtype(narrowed)}, could not."
+    checks.require(xp.all(xp.equal(xp.cast(narrowed, xp.dtype(given)), given)), message)
+    return narrowed
+
+
+def _unmasked(checks: Checks, given: Arguments, layout: _Layout) -> Array | None:
+    """For each entry of a sequence, what its query's Keras mask says."""
+    mask = given.keras_mask
+    if mask is None or xp.rank(layout.given) != 2 or len(given.query_embeddings.shape) != 3:
+        return None
+    return xp.cast(_entries(checks, "the queries' Keras mask", mask, layout), "bool")
 
 
 def _layout(checks: Checks, value: Array) -> _Layout:

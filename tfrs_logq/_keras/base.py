@@ -1,11 +1,12 @@
 """The base layer, registration for saving, and the `training` argument."""
 
 import contextlib
+import dataclasses
 import importlib
 import inspect
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tfrs_logq._keras.platform import keras
 from tfrs_logq._runtime import context, ids
 
 Class = TypeVar("Class", bound=type)
+Value = TypeVar("Value")
 
 
 def registered(cls: Class) -> Class:
@@ -122,6 +124,30 @@ class Layer(keras.layers.Layer):
 
     def compute_mask(self, *args: Any, **kwargs: Any) -> None:
         """No output has the rows of a masked input, so a Keras mask ends here."""
+
+
+class Model(keras.Model):
+    """A model that builds its own parts, and whose inputs Keras leaves alone."""
+
+    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+        platform.require_known_backend(self)
+        super().__init__(dtype=full_precision(dtype), autocast=False, **kwargs)
+        self.built = True
+        self.supports_masking = True
+        internals.pass_arguments_unchanged(self)
+
+    def compute_mask(self, *args: Any, **kwargs: Any) -> None:
+        """An output keeps the mask that its tower gave it, and gets no other."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "dtype": self.dtype, "trainable": self.trainable}
+
+
+@dataclasses.dataclass(eq=False)
+class Hidden(Generic[Value]):
+    """An attribute that Keras neither tracks nor saves."""
+
+    value: Value
 
 
 def _as_array(nested: list[Any]) -> Any:

@@ -3,6 +3,7 @@
 `tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
+import importlib
 from typing import Any
 
 from tfrs_logq import _backend as xp
@@ -37,7 +38,47 @@ def corpus_lacks_ids(metric: keras.layers.Layer) -> bool:
 
 
 def keras_mask(tensor: Any) -> Array | None:
+    if xp.NAME == "jax":
+        # A tracer takes no attributes, so Keras keeps its mask elsewhere.
+        return importlib.import_module("keras.src.backend").get_keras_mask(tensor)
     return getattr(tensor, "_keras_mask", None)
+
+
+def set_keras_mask(tensor: Array, mask: Array | None) -> None:
+    if xp.NAME == "jax":
+        importlib.import_module("keras.src.backend").set_keras_mask(tensor, mask)
+    else:
+        tensor._keras_mask = mask
+
+
+def layers_of(tower: Any) -> list[Any]:
+    """A layer and all that it holds, at any depth. Nothing for a plain function."""
+    return list(tower._flatten_layers()) if isinstance(tower, keras.layers.Layer) else []
+
+
+def first_layers(model: Any) -> list[Any]:
+    """Those that receive the input of a `Sequential` or functional model."""
+    if isinstance(model, keras.Sequential):
+        return model.layers[:1]
+    inputs = getattr(model, "inputs", None) if isinstance(model, keras.Model) else None
+    return [node.operation if IS_KERAS_3 else node.layer for node in _calls_on(inputs or [])]
+
+
+def _calls_on(inputs: list[Any]) -> list[Any]:
+    return [node for tensor in inputs for node in tensor._keras_history[0]._outbound_nodes]
+
+
+def is_loading() -> bool:
+    """Whether Keras 3 is making a model from a `.keras` file."""
+    state = importlib.import_module("keras.src.backend.common.global_state")
+    return state.get_global_attribute("shared_objects/id_to_obj_map") is not None
+
+
+def calls_of_shared_layer(config: dict[str, Any]) -> int:
+    """How often Keras 3, while it loads a file, has called the layer of this config so far."""
+    library = importlib.import_module("keras.src.saving.serialization_lib")
+    layer = library.get_shared_object(config.get("shared_object_id"))
+    return 0 if layer is None else len(layer._inbound_nodes)
 
 
 def compile_divides_by_replicas(loss: keras.losses.Loss) -> bool:

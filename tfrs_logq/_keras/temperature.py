@@ -71,6 +71,10 @@ def from_config(config: Any) -> Any:
     return variable
 
 
+def number(temperature: Any) -> float:
+    return temperature if isinstance(temperature, float) else _value(temperature).item()
+
+
 def _value(variable: Any) -> np.ndarray:
     with context.outside_graph():
         return xp.to_numpy(xp.asarray(variable))

@@ -1,7 +1,8 @@
 """Ids as dense integers, the only kind there is. `_tensorflow/ids.py` documents each name."""
 
-from typing import Any, NoReturn
+from typing import Any
 
+import keras
 import numpy as np
 
 from tfrs_logq import _backend as xp
@@ -15,23 +16,40 @@ def as_array(name: str, value: Any) -> Array:
         return xp.asarray(value)
     given = to_host(name, value)
     array = xp.asarray(given if hasattr(value, "dtype") or given.dtype.kind != "f" else value)
-    if given.dtype.kind in "iu" and xp.dtype(array) != given.dtype.name:
-        limits = np.iinfo(xp.dtype(array))
-        if given.size and not limits.min <= given.min() <= given.max() <= limits.max:
-            refuse_wide(f"`{name}` holds ids from {given.min()} to {given.max()}")
+    if xp.dtype(array) != given.dtype.name:
+        _require_32_bits(name, given)
     return array
 
 
-def refuse_wide(what: str) -> NoReturn:
-    raise ValueError(
-        f"{what}, but Keras cuts ids to 32 bits on {xp.NAME!r}, and different items would become "
-        "one. Number the items from 0, as `np.unique(ids, return_inverse=True)` does."
+def uncut(name: str, data: Any) -> Any:
+    if xp.dtype(keras.ops.convert_to_tensor(np.zeros(1, np.int64))) == "int64":
+        return data
+    if hasattr(data, "element_spec"):
+        # Whoever has a `tf.data.Dataset` has TensorFlow.
+        from tfrs_logq._tensorflow import datasets
+
+        return datasets.within_32_bits(data, _too_wide(f"`{name}` holds integers above 32 bits"))
+    if "int64" in str(getattr(data, "dtype", "")):
+        _require_32_bits(name, xp.to_numpy(data))
+    return data
+
+
+def _require_32_bits(name: str, ids: np.ndarray) -> None:
+    if ids.dtype.kind in "iu" and ids.size and not -(2**31) <= ids.min() <= ids.max() < 2**31:
+        raise ValueError(_too_wide(f"`{name}` holds integers from {ids.min()} to {ids.max()}"))
+
+
+def _too_wide(what: str) -> str:
+    return (
+        f"{what}, but Keras cuts them to 32 bits on {xp.NAME!r}, and different ids would become "
+        "one. Number them from 0, as `np.unique(ids, return_inverse=True)` does."
     )
 
 
 def require_room(name: str, dtype: str, holder: str) -> None:
     if "64" not in dtype:
-        refuse_wide(f"`{name}` is {dtype}, and {holder} holds strings or ids above 32 bits")
+        what = f"`{name}` is {dtype}. {holder} holds strings or integers above 32 bits"
+        raise ValueError(_too_wide(what))
 
 
 def keys(ids: Array) -> Array:

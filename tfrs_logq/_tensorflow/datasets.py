@@ -1,4 +1,4 @@
-"""Reads ids out of a `tf.data.Dataset`."""
+"""The ids in a `tf.data.Dataset`."""
 
 from collections.abc import Iterator
 
@@ -19,3 +19,16 @@ def id_chunks(name: str, data: tf.data.Dataset, size: int) -> Iterator[np.ndarra
     if data.element_spec.shape.rank == 0:
         return data.batch(size).as_numpy_iterator()
     return data.map(lambda batch: tf.reshape(batch, [-1])).rebatch(size).as_numpy_iterator()
+
+
+def within_32_bits(data: tf.data.Dataset, message: str) -> tf.data.Dataset:
+    """`data`, made to fail at an integer that needs more."""
+
+    def checked(x: tf.Tensor) -> tf.Tensor:
+        if not isinstance(x, tf.Tensor) or x.dtype not in (tf.int64, tf.uint64):
+            return x
+        fits = tf.reduce_all(tf.equal(x, tf.cast(tf.cast(x, tf.int32), x.dtype)))
+        with tf.control_dependencies([tf.debugging.Assert(fits, [message])]):
+            return tf.identity(x)
+
+    return tf.data.Dataset.zip((data,)).map(lambda row: tf.nest.map_structure(checked, row))

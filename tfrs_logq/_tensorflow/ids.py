@@ -27,6 +27,11 @@ def require_room(name: str, dtype: str, holder: str) -> None:
     """For ids that meet 64-bit ones. Here Keras never cuts them, so any dtype will do."""
 
 
+def uncut(name: str, data: Any) -> Any:
+    """An array or a dataset that `fit` will take with all of its bits, as it does here."""
+    return data
+
+
 def keys(ids: tf.Tensor) -> tf.Tensor:
     """An int64 for each id: an integer's value, or a string's stable 63-bit fingerprint."""
     if ids.dtype == tf.string:

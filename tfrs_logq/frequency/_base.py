@@ -59,6 +59,12 @@ class Frequency(state.TableLayer):
             self._warn_if_unknown(reading.is_known, counted)
         return checks.or_nan(q)
 
+    def _counts_of(self, name: str, ids: np.ndarray) -> np.ndarray:
+        checks, given = Checks(), id_arguments.as_ids(name, ids)
+        with xp.beside(given), xp.wide():
+            self._require_ready(checks, name, given, False)
+            return xp.to_numpy(self._read(checks, given, False, None).counts)
+
     def _require_ready(self, checks: Checks, name: str, ids: Array, training: Any) -> None:
         self._require_usable_state()
         if not id_arguments.is_empty(ids):

@@ -1,8 +1,10 @@
 """Ids in, loss out."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tfrs_logq import _arguments, losses
 from tfrs_logq import _backend as xp
@@ -10,8 +12,10 @@ from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Options
 from tfrs_logq._inputs import items
 from tfrs_logq._inputs import pool as pools
-from tfrs_logq._keras import base
-from tfrs_logq._keras.platform import keras
+from tfrs_logq._inputs.tower import Tower
+from tfrs_logq._keras import base, internals, towers
+from tfrs_logq._keras import temperature as temperatures
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._head import Head, revived
@@ -37,7 +41,8 @@ class SampledSoftmax(Head):
             "uniform" or "all".
         num_uniform: The number of uniform draws, for "mixed" and "uniform".
         catalogue: The ids to draw from, if not those of `frequency`.
-        padding_id: Entries of `item_ids` with this id make no row.
+        padding_id: Entries of `item_ids` with this id make no row. The default is 0 if the tower
+            gives its ids to an `Embedding(mask_zero=True)`.
         temperature: As in `RetrievalLoss`.
         loss_metrics: As in `RetrievalLoss`.
         cross_replica: As in `RetrievalLoss`.
@@ -91,6 +96,12 @@ class SampledSoftmax(Head):
         )
         self._item_tower, self._negatives = item_tower, negatives
         self._padding_id = _arguments.optional_id("padding_id", padding_id)
+        if padding_id is None and towers.masks_zero(item_tower):
+            self._padding_id = 0
+        # An optimizer is built for the variables that there are. On TensorFlow it waits for the
+        # first step, and so can a tower whose size depends on a later `adapt`.
+        if xp.NAME != "tensorflow" or (IS_KERAS_3 and internals.is_loading()):
+            towers.build(self._item_tower)
         self._cross_replica, self._sampler = bool(cross_replica), None
         if negatives != "batch":
             if frequency is None and not isinstance(catalogue, ItemFrequency):
@@ -114,20 +125,26 @@ class SampledSoftmax(Head):
         sample_weight: Array | None = None,
         exclude_ids: Array | None = None,
         training: bool | None = None,
+        negative_ids: Array | None = None,
     ) -> Array:
         """Returns the loss, and updates `loss_metrics`. Unreduced, it is shaped like `item_ids`.
 
         Args:
             query_embeddings: [B, D] or [B, H, D] for [B] ids. [B, T, D] for a sequence of [B, T]
                 ids. [B, D] for [B, P] ids, dense or ragged: several positives for each query, none
-                of which is then among its negatives.
+                of which is then among its negatives. A sequence's Keras mask marks padding.
             item_ids: The positives, as integers or strings.
             sample_weight: [B], or shaped like `item_ids`.
             exclude_ids: [B, L], dense or ragged: items that are never negatives for this query or
                 sequence, such as its user's history.
             training: Passed on to the tower. Needed with a `StreamingFrequency`.
+            negative_ids: [B, K]: further negatives for this query or sequence, such as mined ones.
+                They get no correction. `padding_id` marks a slot without one.
         """
-        arguments = items.Arguments(query_embeddings, item_ids, sample_weight, exclude_ids)
+        mask = internals.keras_mask(query_embeddings)
+        arguments = items.Arguments(
+            query_embeddings, item_ids, sample_weight, exclude_ids, negative_ids, mask
+        )
         batch, shaped_like_ids = items.read(arguments, self._source(training), self._temperature)
         value = self._evaluate(batch, pools.gathered(batch, self._options.cross_replica))
         return shaped_like_ids(value) if self._loss.reduction == "none" else value
@@ -146,9 +163,29 @@ class SampledSoftmax(Head):
                 return ids, functools.partial(frequency._estimate, name, ids, training)
             return ids, lambda _: xp.full([xp.size(ids)], 1, "float32")
 
-        is_layer = isinstance(self._item_tower, keras.layers.Layer)
-        mode = {"training": training} if is_layer and training is not None else {}
-        return items.Source(draw, lambda ids: self._item_tower(ids, **mode), self._padding_id)
+        def embed(ids: Array, is_any_real: Array | None) -> Array:
+            if is_any_real is None:
+                return towers.run(tower, ids, training)
+            with towers.learning_only_if(is_any_real, tower, training):
+                return towers.run(tower, ids, training)
+
+        tower = self._item_tower
+        return items.Source(draw, Tower(embed, towers.needs_rows(tower), self._padding_id))
+
+    def _counts(self, item_ids: np.ndarray) -> np.ndarray:
+        """For the popularity dial."""
+        if self._frequency is None:
+            raise ValueError("`popularity` needs `counts` where `frequency` is None, got None.")
+        return self._frequency._counts_of("catalogue", item_ids)
+
+    def _temperature_now(self) -> float:
+        return 1.0 if self._temperature is None else temperatures.number(self._temperature)
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Keras calls this before it loads the tower, which needs its variables by then."""
+        if IS_KERAS_3:
+            towers.build(self._item_tower)
+        super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         sampler = {} if self._sampler is None else self._sampler.get_config()
@@ -163,8 +200,12 @@ class SampledSoftmax(Head):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SampledSoftmax":
-        layers = {name: base.deserialize(config[name]) for name in ("item_tower", "catalogue")}
-        return cls(**{**revived(config), **layers})
+        return cls(**arguments_of(config))
+
+
+def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
+    layers = {name: base.deserialize(config[name]) for name in ("item_tower", "catalogue")}
+    return {**revived(config), **layers}
 
 
 def _check_source(

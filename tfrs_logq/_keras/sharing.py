@@ -1,0 +1,31 @@
+"""Loads a second model that shares layers with one that is loaded already."""
+
+import copy
+from typing import Any
+
+from tfrs_logq._keras import base, internals
+from tfrs_logq._keras.platform import IS_KERAS_3
+
+
+def deserialize(config: Any) -> Any:
+    """Keras 3 numbers a layer's calls in each graph from 0, but looks them up among all its calls."""
+    config = copy.deepcopy(config)
+    if IS_KERAS_3:
+        _renumber(config, {})
+    return base.deserialize(config)
+
+
+def _renumber(part: Any, earlier_calls: dict[str, int]) -> None:
+    if isinstance(part, dict):
+        if "output_layers" in part:
+            earlier_calls = {
+                layer["name"]: internals.calls_of_shared_layer(layer) for layer in part["layers"]
+            }
+        for value in part.values():
+            _renumber(value, earlier_calls)
+    elif isinstance(part, list):
+        # A tensor is named as [layer, call, output].
+        if [type(entry) for entry in part] == [str, int, int]:
+            part[1] += earlier_calls.get(part[0], 0)
+        for value in part:
+            _renumber(value, earlier_calls)

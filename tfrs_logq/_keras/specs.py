@@ -1,0 +1,71 @@
+"""The shapes and dtypes of a tower's inputs, from which it is built and exported without data."""
+
+import dataclasses
+import importlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._keras.platform import keras
+
+# A leaf, or dicts, lists and tuples of such.
+Nest: TypeAlias = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    shape: tuple[int | None, ...]  # after the batch's axis
+    dtype: str
+    is_ragged: bool = False
+
+    def for_tensorflow(self, name: str | None = None) -> Any:
+        tf, shape = importlib.import_module("tensorflow"), (None, *self.shape)
+        if self.is_ragged:
+            return tf.RaggedTensorSpec(shape, self.dtype, ragged_rank=1)
+        return tf.TensorSpec(shape, self.dtype, name)
+
+
+def mapped(function: Callable[[Any], Any], nest: Nest) -> Nest:
+    if isinstance(nest, Mapping):
+        return {key: mapped(function, part) for key, part in nest.items()}
+    if isinstance(nest, list | tuple):
+        return (list if isinstance(nest, list) else tuple)(mapped(function, part) for part in nest)
+    return None if nest is None else function(nest)
+
+
+def of(x: Array) -> Spec:
+    """For a batch of any framework, or a `tf.TypeSpec`."""
+    dtype = str(getattr(x.dtype, "name", x.dtype)).removeprefix("torch.")
+    if dtype.startswith(("str", "bytes", "object")):
+        dtype = "string"
+    shape = tuple(size if isinstance(size, int) else None for size in x.shape[1:])
+    dtype = keras.backend.floatx() if dtype == "float64" else dtype
+    return Spec(shape, dtype, hasattr(x, "ragged_rank"))
+
+
+def to_json(specs: Nest) -> str:
+    return json.dumps(specs, default=lambda spec: {"__spec__": dataclasses.astuple(spec)})
+
+
+def from_json(text: str) -> Nest:
+    def revived(entry: dict[str, Any]) -> Any:
+        fields = entry.get("__spec__")
+        return entry if fields is None else Spec(tuple(fields[0]), *fields[1:])
+
+    return json.loads(text, object_hook=revived)
+
+
+def dry_run(function: Callable[[Nest], object], specs: Nest) -> None:
+    """Builds the layers that `function` calls. A call on `keras.Input`s would add to their graph."""
+    if xp.NAME == "tensorflow":
+        traced = importlib.import_module("tensorflow").function(lambda x: function(x) is None)
+        traced.get_concrete_function(mapped(Spec.for_tensorflow, specs))
+        return
+
+    class Run(keras.Operation):
+        def call(self, x: Nest) -> object:
+            return function(x)
+
+    Run().compute_output_spec(mapped(lambda s: keras.KerasTensor((2, *s.shape), s.dtype), specs))
