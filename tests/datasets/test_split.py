@@ -1,6 +1,8 @@
 from dataclasses import replace
+from datetime import date, datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tfrs_logq.datasets import Interactions, split
@@ -99,7 +101,13 @@ def test_a_seed_holds_out_what_it_did_in_release_0_1(by, held_out):
         ({"test_fraction": 0.999}, "train side empty"),
         ({"by": "user"}, "by must be .* got 'user'"),
         ({"by": "time"}, "needs timestamps"),
-        ({"by": "last"}, "by='last' needs timestamps"),
+        ({"unit": "rows"}, "`unit` must be .* got 'rows'"),
+        ({"by": "last", "count": 0}, "`count` must be"),
+        ({"by": "last", "count": 9, "validation": True}, "at least 11 distinct items"),
+        ({"count": 2}, "count=2 needs by='last'"),
+        ({"at": 5}, "at=5 needs by='time'"),
+        ({"by": "time", "at": 5, "test_fraction": 0.1}, "both set the cut"),
+        ({"by": "item", "test_fraction": 0.01}, "of 10 items leaves the test side empty"),
         ({"by": "last", "test_fraction": 0.1}, "takes no fraction"),
         ({"by": "last", "validation": 0.1}, "takes no fraction"),
         ({"validation": 1}, "validation must be .* got 1"),
@@ -122,3 +130,89 @@ def test_a_log_whose_pairs_were_replaced_loses_its_ratings():
     fewer = replace(LOG, ratings=np.ones(300), pairs=LOG.pairs[:100], timestamps=None)
     train, test = split(fewer)
     assert (len(train.pairs), len(test.pairs), train.ratings) == (80, 20, None)
+
+
+def test_a_repeat_can_be_the_last_row(read):
+    log = read("user,item,time\nann,milk,1\nann,tea,2\nann,milk,3\nann,milk,4\n")
+    for unit, item, time in [("row", "milk", 4), ("pair", "tea", 2)]:
+        _, test = split(log, by="last", unit=unit)
+        assert (log.item_ids[test.pairs[:, 1]].tolist(), test.timestamps[0]) == ([item], time)
+
+
+@pytest.mark.parametrize("times", [None, np.zeros(9, int), np.zeros(9)])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_order_of_the_log_decides_among_rows_with_one_time_or_none(times, seed):
+    pairs = np.array([[0, 0, 0, 0, 0, 0, 1, 2, 2], [4, 1, 1, 3, 0, 2, 3, 2, 4]]).T
+    log = Interactions(pairs, IDS[:3], IDS[:5], times)
+    parts = split(log, by="last", unit="row", count=2, validation=True, seed=seed)
+    assert [part.pairs.tolist() for part in parts] == [
+        [[0, 4], [0, 1], [1, 3], [2, 2]],
+        [[0, 1], [0, 3]],
+        [[0, 0], [0, 2], [2, 4]],
+    ]
+    assert len(split(log, by="last", unit="row", count=10**30)[0].pairs) == 3
+
+
+def test_pairs_without_times_go_by_their_first_row():
+    log = Interactions(np.array([[0, 7], [0, 3], [0, 5], [0, 1], [0, 7]]), IDS, IDS)
+    assert split(log, by="last", count=2)[1].pairs.tolist() == [[0, 5], [0, 1]]
+
+
+def test_rows_are_split_at_random_or_by_time():
+    train, test = split(LOG, unit="row", test_fraction=0.1)
+    assert sorted([*train.timestamps, *test.timestamps]) == list(range(300))
+    assert (
+        len(test.pairs) == 30 and test.timestamps.min() < 100 and distinct(test) & distinct(train)
+    )
+    _, test = split(replace(LOG, timestamps=-(LOG.timestamps // 100)), unit="row", by="time")
+    assert test.pairs.tolist() == LOG.pairs[40:100].tolist()
+
+
+@pytest.mark.parametrize(
+    "at",
+    [
+        3 * 86400,
+        "1970-01-04",
+        "1970-01-04T00:00:00Z",
+        "1970-01-04 09:00+09:00",
+        date(1970, 1, 4),
+        datetime(1970, 1, 4),
+        np.datetime64("1970-01-04", "ns"),
+        pd.Timestamp("1970-01-04 09:00", tz="Asia/Tokyo"),
+    ],
+)
+def test_at_holds_out_all_from_that_time_on(at):
+    log = replace(LOG, timestamps=LOG.timestamps * 3600)
+    for unit, hours in [("pair", np.r_[72:100, 172:200, 272:300]), ("row", np.r_[72:300])]:
+        _, test = split(log, by="time", at=at, unit=unit)
+        np.testing.assert_array_equal(test.timestamps, hours * 3600)
+
+
+def test_validation_ends_where_at_cuts():
+    for validation, start in [(True, 200), (0.1, 220)]:
+        parts = split(LOG, by="time", at=250, unit="row", validation=validation)
+        assert [part.timestamps[0] for part in parts] == [0, start, 250]
+
+
+@pytest.mark.parametrize(
+    ("at", "message"),
+    [
+        ("01/02/2024", "at must be a number or a date .* got '01/02/2024'"),
+        (float("nan"), "at must be"),
+        ("2024-01-02", "test side empty: the times run from 0 to 299.* another unit"),
+        (0, "train side empty"),
+    ],
+)
+def test_bad_cuts(at, message):
+    with pytest.raises(ValueError, match=message):
+        split(LOG, by="time", unit="row", at=at)
+
+
+def test_whole_items_are_held_out():
+    # Every other item of the vocabulary has no row, and so is not among those to choose from.
+    log = replace(LOG, pairs=LOG.pairs * [1, 2], item_ids=np.arange(20))
+    parts = split(log, by="item", test_fraction=0.3, validation=0.1)
+    assert [len(set(part.pairs[:, 1])) for part in parts] == [6, 1, 3]
+    assert [len(part.pairs) for part in parts] == [180, 30, 90]
+    assert distinct(parts[2]) == distinct(split(log, by="item", test_fraction=0.3)[1])
+    assert distinct(parts[2]) != distinct(split(log, by="item", test_fraction=0.3, seed=1)[1])

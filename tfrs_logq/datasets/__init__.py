@@ -2,6 +2,7 @@
 
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._load import load
+from tfrs_logq.datasets._sequences import histories, sequences
 from tfrs_logq.datasets._split import split
 
-__all__ = ["Interactions", "load", "split"]
+__all__ = ["Interactions", "histories", "load", "sequences", "split"]

@@ -40,13 +40,28 @@ class Interactions:
         return len(self.item_ids)
 
 
+def users_and_items(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    """The two columns of an argument that may have been built by hand."""
+    if not isinstance(log, Interactions):
+        raise TypeError(f"{name} must be an Interactions, got {type(log).__name__}.")
+    pairs = np.asarray(log.pairs, dtype=np.int64)
+    if pairs.shape[1:] != (2,):
+        raise ValueError(f"{name}.pairs must have the shape [N, 2], got {list(pairs.shape)}.")
+    if log.timestamps is not None and len(log.timestamps) != len(pairs):
+        raise ValueError(
+            f"{name} has {len(pairs)} pairs and {len(log.timestamps)} timestamps; "
+            "expected one for each pair, or None."
+        )
+    return pairs[:, 0], pairs[:, 1]
+
+
 def select_rows(log: Interactions, keep: np.ndarray) -> Interactions:
-    """The events that `keep` marks, with the whole vocabularies."""
+    """The events that `keep` lists, with the whole vocabularies."""
     # A caller who replaced `pairs` may not know of `ratings`, which then belong to other rows.
     has_ratings = log.ratings is not None and len(log.ratings) == len(log.pairs)
     return replace(
         log,
-        pairs=log.pairs[keep],
+        pairs=np.take(log.pairs, keep, axis=0),
         timestamps=select(log.timestamps, keep),
         ratings=select(log.ratings if has_ratings else None, keep),
     )

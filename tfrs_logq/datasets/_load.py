@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._filter import Minimums, keep_at_least
 from tfrs_logq.datasets._interactions import Interactions
+from tfrs_logq.datasets._like import number_like
 from tfrs_logq.datasets._options import ColumnNames, TextFormat, check_text_format
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def load(
     min_rating: float | None = None,
     min_user_rows: int = 1,
     min_item_rows: int = 1,
+    like: Interactions | None = None,
 ) -> Interactions:
     r"""Loads a MovieLens set by name, or a log of your own. Every row is one interaction.
 
@@ -56,11 +58,15 @@ def load(
         min_rating: Keeps only rows rated at least this. Finds a rating column of a usual name.
         min_user_rows: Keeps only users with at least this many of the rows that stay.
         min_item_rows: The same for items.
+        like: A log whose numbers the users and items keep, such as the training file's when this
+            is the test file. New ones follow.
     """
     if not isinstance(cache_dir, str | os.PathLike | None):
         raise TypeError(f"cache_dir must be a path or None, got {cache_dir!r}.")
     if not isinstance(time_format, str | None):
         raise TypeError(f"time_format must be a string or None, got {time_format!r}.")
+    if not isinstance(like, Interactions | None):
+        raise TypeError(f"like must be an Interactions or None, got {type(like).__name__}.")
     minimums = Minimums(min_rating, min_user_rows, min_item_rows)
     if rating_column == "" and min_rating is not None:
         raise ValueError(f"min_rating is {min_rating!r}, but rating_column='' loads no ratings.")
@@ -85,7 +91,8 @@ def load(
         log = _load_file(source, names, form, time_format)
     else:
         log = _load_frame(source, names, form, time_format)
-    return keep_at_least(log, minimums)
+    log = keep_at_least(log, minimums)
+    return log if like is None else number_like(log, like)
 
 
 def _column_name(argument: str, value: str | int | None, is_numbered: bool) -> str | None:

@@ -1,0 +1,132 @@
+"""Turns a log into padded arrays of each user's items."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tfrs_logq import _arguments
+from tfrs_logq.datasets._interactions import Interactions, users_and_items
+from tfrs_logq.datasets._memory import largest_result
+from tfrs_logq.datasets._order import by_user_and_time
+
+
+def sequences(
+    train: Interactions, length: int, *, padding_id: int | None = None
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Cuts each user's items into windows for next-item training.
+
+    A user's rows go by time, then as in the log, and each but the first is a target exactly once.
+    A long history is cut from its end, so that the latest window is full.
+
+    Args:
+        train: The log.
+        length: The width of a window.
+        padding_id: What fills the end of a short window. Defaults to `train.num_items`.
+
+    Returns:
+        `inputs` and `targets`, both `[S, length]`, where `targets[s, t]` is the item after
+        `inputs[s, t]`; and `users`, `[S]`. Users and their windows come in order.
+    """
+    users, items = _columns(train)
+    length = _arguments.integer("length", length)
+    padding_id = _padding(padding_id, train.num_items)
+    counts = np.bincount(users, minlength=train.num_users)
+    if counts.max(initial=0) < 2:
+        raise ValueError("`train` has no user with two rows, so there is no next item to learn.")
+    num_windows = np.ceil(np.maximum(counts - 1, 0) / float(length)).astype(np.int64)
+    _check_size((2, int(num_windows.sum()), length), "Give a smaller `length`.")
+
+    owners = np.repeat(np.arange(train.num_users), num_windows)
+    later_windows = np.cumsum(num_windows)[owners] - 1 - np.arange(len(owners))
+    user_ends = np.cumsum(counts)
+    ends = user_ends[owners] - 1 - later_windows * length
+    sizes = np.minimum(ends - (user_ends - counts)[owners], length)
+    items = items[by_user_and_time(users, train.timestamps)]
+    inputs = _windows(items, ends, sizes, length, padding_id)
+    return inputs, _windows(items, ends + 1, sizes, length, padding_id), owners
+
+
+def histories(
+    train: Interactions,
+    length: int | None = None,
+    *,
+    per: str = "user",
+    padding_id: int | None = None,
+) -> NDArray[np.int64]:
+    """Each user's latest items, earliest first: by time, then as in the log.
+
+    Args:
+        train: The log.
+        length: How many items to keep. None keeps all, at the width of the longest history.
+        per: "user" gives `[num_users, length]`, for serving and for `exclude_ids`. "row" gives a
+            line for each of `train.pairs`, with the items before that row. Train on the latter,
+            since a user's whole history holds the target.
+        padding_id: What fills the end of a short history. Defaults to `train.num_items`.
+    """
+    users, items = _columns(train)
+    per_row = _arguments.one_of("per", per, ("user", "row")) == "row"
+    padding_id = _padding(padding_id, train.num_items)
+    counts = np.bincount(users, minlength=train.num_users)
+    if length is None:
+        length = max(int(counts.max(initial=0)) - per_row, 1)
+        advice = "The longest history sets the width: give a `length`, to keep the latest items."
+    else:
+        length = _arguments.integer("length", length)
+        advice = "Give a smaller `length`."
+    if per_row:
+        advice += " Or train on `sequences`, which holds each row only twice."
+    _check_size((len(users) if per_row else train.num_users, length), advice)
+
+    order = by_user_and_time(users, train.timestamps)
+    ends, sizes = np.cumsum(counts), counts
+    if per_row:
+        starts = ends - counts
+        ends = np.empty_like(order)
+        ends[order] = np.arange(len(order))
+        sizes = ends - starts[users]
+    return _windows(items[order], ends, np.minimum(sizes, length), length, padding_id)
+
+
+def _columns(train: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    """A number outside the vocabulary would pass for padding, or add a line."""
+    users, items = users_and_items("train", train)
+    for role, numbers, size in ("user", users, train.num_users), ("item", items, train.num_items):
+        if len(outside := numbers[(numbers < 0) | (numbers >= size)]):
+            raise ValueError(
+                f"train.pairs has the {role} number {outside[0]}; expected 0 to {size - 1}."
+            )
+    return users, items
+
+
+def _padding(padding_id: int | None, num_items: int) -> int:
+    if padding_id is None:
+        return num_items
+    padding_id = _arguments.integer("padding_id", padding_id, minimum=None)
+    if 0 <= padding_id < num_items or abs(padding_id) >= 2**63:
+        raise ValueError(
+            f"`padding_id` must be an int64 that is no item's number (0 to {num_items - 1}), "
+            f"got {padding_id}. Leave it out to pad with {num_items}."
+        )
+    return padding_id
+
+
+def _check_size(shape: tuple[int, ...], advice: str) -> None:
+    size, limit = 8 * math.prod(shape), largest_result()
+    if size > limit:
+        raise ValueError(
+            f"The result would be {' x '.join(f'{side:,}' for side in shape)} ids, or "
+            f"{size / 2**30:,.1f} GiB; the limit is half of the memory, {limit / 2**30:,.1f} GiB. "
+            + advice
+        )
+
+
+def _windows(
+    items: np.ndarray, ends: np.ndarray, sizes: np.ndarray, length: int, padding_id: int
+) -> NDArray[np.int64]:
+    """Line i is the `sizes[i]` items before `ends[i]`, then padding."""
+    # Whole lines are copied from a view, so no index as large as the result is built.
+    lines = sliding_window_view(np.pad(items, (0, length)), length)[ends - sizes]
+    np.copyto(lines, padding_id, where=np.arange(length) >= sizes[:, None])
+    return lines
