@@ -11,7 +11,7 @@ TIMES = {
     "none": lambda ticks: None,
     "seconds": lambda ticks: ticks - 3,
     "narrow": lambda ticks: (ticks * 30 - 100).astype(np.int8),
-    "nanoseconds": lambda ticks: ticks * 10**18,
+    "nanoseconds": lambda ticks: (ticks - 4) * (2 * 10**18 + 12345),
     "fractions": lambda ticks: ticks / 8,
 }
 

@@ -128,5 +128,6 @@ def _windows(
     """Line i is the `sizes[i]` items before `ends[i]`, then padding."""
     # Whole lines are copied from a view, so no index as large as the result is built.
     lines = sliding_window_view(np.pad(items, (0, length)), length)[ends - sizes]
-    np.copyto(lines, padding_id, where=np.arange(length) >= sizes[:, None])
+    is_padding = sliding_window_view(np.repeat([False, True], length), length)
+    np.copyto(lines, padding_id, where=is_padding[length - sizes])
     return lines
