@@ -5,7 +5,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+# More would take gigabytes and say nothing.
+MAX_EMPTY_SLOTS = 10**8
 
 
 class Labels(NamedTuple):
@@ -22,7 +25,7 @@ def as_embeddings(
     names: tuple[str, str] = ("query_embeddings", "candidate_embeddings"),
 ) -> tuple[NDArray, NDArray]:
     """Returns both matrices in the one dtype they are scored in: float32, or float64 if needed."""
-    queries, candidates = map(_as_matrix, (query_embeddings, candidate_embeddings), names)
+    queries, candidates = map(as_matrix, (query_embeddings, candidate_embeddings), names)
     if queries.shape[1] != candidates.shape[1]:
         raise ValueError(
             f"`{names[0]}` and `{names[1]}` must have the same width; "
@@ -107,6 +110,36 @@ def as_amounts(value: ArrayLike, name: str, length: int, meaning: str) -> NDArra
     return amounts
 
 
+def as_finite(numbers: NDArray, name: str, dtype: DTypeLike) -> NDArray:
+    with np.errstate(over="ignore"):
+        cast = numbers.astype(dtype, copy=False)
+    if not np.isfinite(cast).all():
+        place = np.argwhere(~np.isfinite(cast))[0]
+        raise ValueError(
+            f"`{name}` must be finite in {cast.dtype}; "
+            f"received {numbers[tuple(place)]} for candidate row {place[0]}."
+        )
+    return cast
+
+
+def as_bias(bias: ArrayLike, num_candidates: int, dtype: DTypeLike) -> NDArray:
+    numbers = as_numbers(bias, "bias")
+    if numbers.shape != (num_candidates,):
+        raise ValueError(
+            f"`bias` must have shape ({num_candidates},), one number per candidate; "
+            f"received shape {numbers.shape}."
+        )
+    return as_finite(numbers, "bias", dtype)
+
+
+def check_list_length(k: int, num_queries: int, num_candidates: int) -> None:
+    if num_queries * (k - num_candidates) > MAX_EMPTY_SLOTS:
+        raise ValueError(
+            f"`k` may exceed the number of candidates, {num_candidates}, by at most "
+            f"{MAX_EMPTY_SLOTS:,} empty slots over all queries; received {k}."
+        )
+
+
 def as_cutoffs(ks: Iterable[int]) -> tuple[int, ...]:
     cutoffs = tuple(ks) if np.iterable(ks) else ()
     if not cutoffs or not all(map(_is_positive_integer, cutoffs)):
@@ -126,7 +159,7 @@ def _is_positive_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
 
-def _as_matrix(value: ArrayLike, name: str) -> NDArray:
+def as_matrix(value: ArrayLike, name: str) -> NDArray:
     matrix = as_numbers(value, name)
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError(
