@@ -32,6 +32,23 @@ def to_numpy(x):
     return keras.ops.convert_to_numpy(x) if NAME == "torch" else np.asarray(x)
 
 
+def embedding(table, **kwargs):
+    layer = keras.layers.Embedding(*table.shape, **kwargs)
+    layer.build((None,))
+    layer.set_weights([table])
+    return layer
+
+
+def result(function, *arrays):
+    """`function(*arrays)` in NumPy, without keeping any change of state on JAX."""
+
+    def stateless(*arrays):
+        with keras.StatelessScope():
+            return function(*arrays)
+
+    return to_numpy((jax.jit(stateless) if NAME == "jax" else function)(*map(constant, arrays)))
+
+
 def value_and_gradients(function, arguments, names, *, variables=None, upstream=1.0, mode="eager"):
     """`function(**arguments)`, and the gradients of `sum(upstream * that)`.
 

@@ -1,4 +1,4 @@
-"""`SampledSoftmax` against worked values, its definition and the reference."""
+"""`SampledSoftmax` on TensorFlow. `backends/` has what holds on every back end."""
 
 import warnings
 
@@ -8,166 +8,24 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 from tests import reference
-from tests.problems import BILATERAL, make_loss
+from tests.problems import make_loss
+from tests.sampled_cases import (
+    COUNTS,
+    HISTORY,
+    ITEMS,
+    NEGATIVES,
+    PADDED,
+    TABLE,
+    Case,
+    build,
+    frequency,
+)
 from tests.workflows import toy
-from tfrs_logq import losses, metrics
+from tfrs_logq import metrics
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss, SampledSoftmax
-from tfrs_logq.sampling import MixedNegatives
 
 keras = tf.keras
-_random = np.random.default_rng(0)
-TABLE = _random.normal(size=(8, 3))
-ITEMS, COUNTS = np.arange(1, 8), np.array([9, 7, 5, 4, 3, 1, 1])
-HISTORY = np.array([[2, 0], [7, 1], [0, 0], [4, 5]])
-# Row 2 is nothing but padding.
-PADDED = np.array([[1, 2, 0], [0, 3, 1], [0, 0, 0], [5, 5, 6]])
-LAYOUTS = {
-    "flat": (np.array([1, 2, 0, 1]), (4, 3), (4,)),
-    "heads": (np.array([1, 2, 0, 1]), (4, 2, 3), (4,)),
-    "sequence": (PADDED, (4, 3, 3), (4, 3)),
-    "several": (PADDED, (4, 3), (4,)),
-}
-NEGATIVES = {"batch": None, "mixed": 5, "uniform": 5, "all": None}
-
-
-def frequency(ids=ITEMS):
-    return ItemFrequency.from_counts(ids, COUNTS, dtype="float64")
-
-
-def build(negatives="batch", loss=None, tower=None, **settings):
-    settings = {"padding_id": 0, "temperature": 0.8, "seed": 3, "dtype": "float64", **settings}
-    return SampledSoftmax(
-        tower or toy.embedding(TABLE, dtype="float64"),
-        settings.pop("frequency") if "frequency" in settings else frequency(),
-        loss,
-        negatives=negatives,
-        num_uniform=NEGATIVES[negatives],
-        **settings,
-    )
-
-
-class Case:
-    """A layout's arguments, and the flat rows that they stand for."""
-
-    def __init__(self, layout, negatives):
-        self.ids, query_shape, weight_shape = LAYOUTS[layout]
-        random = np.random.default_rng(1)
-        self.queries, self.weights = (
-            random.normal(size=query_shape),
-            random.uniform(1, 2, weight_shape),
-        )
-        self.places = np.nonzero(self.ids)
-        self.owners, self.is_sequence = self.places[0], layout == "sequence"
-        self.row_weights = self.weights[self.places if self.is_sequence else self.owners]
-        self.exclude = HISTORY[self.owners]
-        self.query_ids = self.owners if layout == "several" else None
-        if layout == "several":
-            self.exclude = np.hstack([self.exclude, self.ids[self.owners]])
-        self.in_batch, items = negatives in ("batch", "mixed"), self.ids[self.places]
-        self.drawn, self.q = items, COUNTS[items - 1] / COUNTS.sum()
-        if negatives != "batch":
-            sampler = MixedNegatives(
-                frequency(), NEGATIVES[negatives], 3, mode=negatives, dtype="float64"
-            )
-            self.drawn, self.q = (part.numpy() for part in sampler(items))
-
-    def flat(self, queries):
-        return queries[self.places if self.is_sequence else self.owners]
-
-    def expected(self, loss, queries=None, table=TABLE):
-        rows = reference.row_losses(
-            loss,
-            self.flat(self.queries if queries is None else queries),
-            table[self.drawn],
-            temperature=0.8,
-            q=self.q,
-            ids=self.drawn,
-            remove_hits=True,
-            query_ids=self.query_ids,
-            exclude=self.exclude,
-            in_batch=self.in_batch,
-            **BILATERAL,
-        )
-        result = np.zeros(self.ids.shape)
-        result[self.places] = self.row_weights * rows
-        return result
-
-    def run(self, layer, jit_compile=None):
-        """The result and its gradients, with NaN in the queries of padding."""
-        queries = self.queries.copy()
-        unused = self.ids == 0 if self.is_sequence or self.ids.ndim == 1 else ~self.ids.any(1)
-        queries[unused] = np.nan
-
-        def step(queries, ids, weights, exclude):
-            with tf.GradientTape() as tape:
-                tape.watch(queries)
-                value = layer(queries, ids, sample_weight=weights, exclude_ids=exclude)
-            return value, *tape.gradient(value, [queries, *layer.trainable_weights])
-
-        step = step if jit_compile is None else tf.function(step, jit_compile=jit_compile)
-        return step(*map(tf.constant, (queries, self.ids, self.weights, HISTORY)))
-
-    def check(self, loss, results):
-        value, by_query, by_table = map(tf.convert_to_tensor, results)
-        expected = self.expected(loss)
-        assert_allclose(value, expected if value.ndim else expected.sum(), atol=1e-9)
-        for name, point, gradient in (
-            ("queries", self.queries, by_query),
-            ("table", TABLE, by_table),
-        ):
-            direction = np.random.default_rng(2).normal(size=point.shape)
-            slope = reference.slope(
-                lambda x, name=name: self.expected(loss, **{name: x}).sum(), point, direction
-            )
-            assert_allclose(np.sum(gradient * direction), slope, rtol=1e-6, err_msg=name)
-
-
-@pytest.mark.parametrize(
-    ("ids", "queries", "negatives", "loss", "rows"),
-    [
-        ([10, 20, 30], [[1, 0], [1, 0], [0, 1]], "batch", None, [0.56598, 1.27830, 0.27225]),
-        (
-            [[10, 20], [0, 30]],
-            [[[1, 0], [1, 0]], [[9, 9], [0, 1]]],
-            "batch",
-            None,
-            [[0.56598, 1.27830], [0, 0.27225]],
-        ),
-        ([10, 20, 30], [[1, 0], [1, 0], [0, 1]], "all", None, [0.41972, 1.41972, 0.49381]),
-        ([[10, 20], [30, 0]], [[1, 0], [0, 1]], "batch", None, [[0.23954, 0.43943], [0.27225, 0]]),
-        ([[10, 20], [30, 0]], [[1, 0], [0, 1]], "all", None, [[0.14293, 0.34901], [0.49381, 0]]),
-        (
-            [[10, 20], [30, 0]],
-            [[1, 0], [0, 1]],
-            "all",
-            (0.25, 0.5),
-            [[-0.79498, -0.79498], [-0.22428, 0]],
-        ),
-    ],
-)
-def test_worked_values(ids, queries, negatives, loss, rows):
-    table = np.zeros((41, 2))
-    table[[10, 20, 30, 40]] = [[1, 0], [0.5, 0.5], [0, 1], [-1, 0]]
-    layer = SampledSoftmax(
-        toy.embedding(table),
-        ItemFrequency.from_counts([10, 20, 30, 40], [4, 3, 2, 1]),
-        losses.BilateralSoftmax(*loss, reduction="none")
-        if loss
-        else losses.LogQSoftmax(reduction="none"),
-        negatives=negatives,
-        padding_id=0,
-        temperature=None if loss else 0.5,
-    )
-    assert_allclose(layer(np.float32(queries), ids), rows, atol=1e-5)
-
-
-@pytest.mark.parametrize("loss", ["logq", "refined", "bilateral", "weighted"])
-@pytest.mark.parametrize("negatives", NEGATIVES)
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_values_and_gradients_match_the_reference(layout, negatives, loss):
-    case = Case(layout, negatives)
-    case.check(loss, case.run(build(negatives, make_loss(loss))))
 
 
 @pytest.mark.parametrize("negatives", NEGATIVES)
@@ -186,12 +44,6 @@ def test_it_equals_the_parts_composed_by_hand(layout, negatives):
         exclude_ids=case.exclude,
     )
     assert_allclose(case.run(build(negatives, loss))[0], by_hand)
-
-
-@pytest.mark.parametrize(("layout", "negatives"), [("sequence", "mixed"), ("several", "batch")])
-def test_in_tiles(layout, negatives, small_tiles):
-    case = Case(layout, negatives)
-    case.check("bilateral", case.run(build(negatives, make_loss("bilateral"))))
 
 
 @pytest.mark.parametrize(

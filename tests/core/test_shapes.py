@@ -104,3 +104,20 @@ def test_a_tf1_graph(rows):
         plain = session.run(tfrs_logq.tasks.Retrieval()(tf.zeros([2, 3]), tf.zeros([2, 3])))
     assert plain == pytest.approx(1.3863, abs=1e-4)
     assert_equals_stock(results, arguments)
+
+
+def test_a_tf1_session_that_runs_the_loss_updates_the_metrics():
+    import tensorflow_recommenders as tfrs
+
+    def accuracy(kind):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            corpus = tf.data.Dataset.from_tensors(tf.eye(3))
+            metrics = tfrs.metrics.FactorizedTopK(corpus, ks=[1])
+            by_batch = tf.keras.metrics.CategoricalAccuracy()
+            task = kind(metrics=metrics, batch_metrics=[by_batch])
+            loss = task(tf.constant([[1.0, 0, 0], [0, 0, 1]]), tf.eye(2, 3))
+            session.run([v.initializer for v in (*task.variables, *by_batch.variables)])
+            session.run(loss)
+            return session.run([*metrics.result(), by_batch.result()])
+
+    assert accuracy(tfrs_logq.tasks.Retrieval) == accuracy(tfrs.tasks.Retrieval) == [0.5, 0.5]

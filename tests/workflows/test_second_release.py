@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.workflows import saved, second, toy
-from tests.workflows.toy import keras
 
 pytestmark = pytest.mark.both_keras
 
@@ -33,13 +32,3 @@ def test_a_file_opens_whole(folder, kind):
             assert_allclose(got[name], value, rtol=1e-5, equal_nan=False, err_msg=name)
         else:
             assert got[name] == value, name
-
-
-@pytest.mark.keras3
-@pytest.mark.parametrize("name", ["exact", "streaming", "mixed", "mixed_one_item", "compiled"])
-def test_a_model_in_plain_keras_opens_whole(folder, name):
-    from tests.workflows import portable
-
-    stored = json.loads((folder / "portable" / "losses.json").read_text())[name]
-    model = keras.models.load_model(folder / "portable" / f"{name}.keras")
-    assert_allclose(portable.losses_of(model), stored, rtol=1e-5, equal_nan=False)

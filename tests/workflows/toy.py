@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests import reference
+from tests.frameworks import embedding as embedding
 from tfrs_logq import frequency, losses
 
 keras = tf.keras
@@ -33,13 +34,6 @@ LOSSES = {
 
 def item_frequency(ids=BIG_IDS):
     return frequency.ItemFrequency.from_counts(ids, COUNTS)
-
-
-def embedding(table, **kwargs):
-    layer = keras.layers.Embedding(*table.shape, **kwargs)
-    layer.build((None,))
-    layer.set_weights([table])
-    return layer
 
 
 def scores(queries, candidates):

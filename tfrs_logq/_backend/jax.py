@@ -191,10 +191,10 @@ def flags(positions: Array, count: Size) -> Array:
 
 
 def find(ordered: Array, wanted: Array) -> Array:
-    # Keras infers shapes with symbols for sizes, and bisection cannot count its steps from one.
-    method = "scan" if isinstance(ordered.shape[-1], int) else "compare_all"
-    search = functools.partial(jnp.searchsorted, method=method)
-    search = search if ordered.ndim == 1 else jax.vmap(search)
+    if not isinstance(ordered.shape[-1], int):
+        # Keras infers shapes with symbols for sizes, from which bisection cannot count its steps.
+        return jnp.argmax(ordered[..., None, :] >= wanted[..., None], -1).astype(jnp.int32)
+    search = jnp.searchsorted if ordered.ndim == 1 else jax.vmap(jnp.searchsorted)
     return jnp.minimum(search(ordered, wanted), ordered.shape[-1] - 1).astype(jnp.int32)
 
 

@@ -49,7 +49,7 @@ class Selection(NamedTuple):
 
 
 def logits(scores: Array, rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> Array:
-    """`scores` corrected by `log q`, and -inf for all but the kept negatives. It may be in place."""
+    """`scores` corrected by `log q`, and -inf for all but the kept negatives. May be in place."""
     scores += columns.bias
     for of_rows, of_columns, amount in (
         (rows.own_column, columns.position, rows.own_bias),

@@ -71,7 +71,8 @@ def read(
             checks, given.candidate_ids, needs_ids, is_column, num_rows, num_columns
         )
     if given.query_ids is not None:
-        query_ids = checks.vector("query_ids", given.query_ids, num_rows, "queries")
+        query_ids = ids.as_array("query_ids", given.query_ids)
+        query_ids = checks.vector("query_ids", query_ids, num_rows, "queries")
         query_keys = ids.keys(ids.as_ids("query_ids", query_ids, checks, is_row))
     excluded: tuple[KeyLists, ...] = ()
     if given.exclude_ids is not None:

@@ -40,13 +40,13 @@ def corpus_lacks_ids(metric: keras.layers.Layer) -> bool:
 def keras_mask(tensor: Any) -> Array | None:
     if xp.NAME == "jax":
         # A tracer takes no attributes, so Keras keeps its mask elsewhere.
-        return importlib.import_module("keras.src.backend").get_keras_mask(tensor)
+        return importlib.import_module("keras.src.backend.common.masking").get_keras_mask(tensor)
     return getattr(tensor, "_keras_mask", None)
 
 
 def set_keras_mask(tensor: Array, mask: Array | None) -> None:
     if xp.NAME == "jax":
-        importlib.import_module("keras.src.backend").set_keras_mask(tensor, mask)
+        importlib.import_module("keras.src.backend.common.masking").set_keras_mask(tensor, mask)
     else:
         tensor._keras_mask = mask
 

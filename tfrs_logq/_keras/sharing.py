@@ -1,21 +1,25 @@
-"""Loads a second model that shares layers with one that is loaded already."""
+"""Loads models that share layers, which neither Keras does by itself."""
 
 import copy
 from typing import Any
 
 from tfrs_logq._keras import base, internals
-from tfrs_logq._keras.platform import IS_KERAS_3
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 
 def deserialize(config: Any) -> Any:
-    """Keras 3 numbers a layer's calls in each graph from 0, but looks them up among all its calls."""
-    config = copy.deepcopy(config)
     if IS_KERAS_3:
+        config = copy.deepcopy(config)
         _renumber(config, {})
-    return base.deserialize(config)
+        return base.deserialize(config)
+    # Keras 2 forgets that a layer is shared, unless its class is a custom object.
+    stock = {"Functional": keras.Model, "Sequential": keras.Sequential, **vars(keras.layers)}
+    with keras.utils.custom_object_scope({**stock, **keras.utils.get_custom_objects()}):
+        return base.deserialize(config)
 
 
 def _renumber(part: Any, earlier_calls: dict[str, int]) -> None:
+    """Keras 3 numbers a layer's calls in each graph from 0, but looks them up among all calls."""
     if isinstance(part, dict):
         if "output_layers" in part:
             earlier_calls = {

@@ -58,7 +58,7 @@ def from_json(text: str) -> Nest:
 
 
 def dry_run(function: Callable[[Nest], object], specs: Nest) -> None:
-    """Builds the layers that `function` calls. A call on `keras.Input`s would add to their graph."""
+    """Builds the layers that `function` calls. A call on `keras.Input`s would add graph nodes."""
     if xp.NAME == "tensorflow":
         traced = importlib.import_module("tensorflow").function(lambda x: function(x) is None)
         traced.get_concrete_function(mapped(Spec.for_tensorflow, specs))

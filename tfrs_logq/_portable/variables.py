@@ -85,8 +85,10 @@ def load(cell: Cell, value: np.ndarray) -> None:
 
 
 def assign(cell: Cell, value: Array) -> None:
-    storage.assign(cell.variable, storage.encoded(value), context.is_stateless())
+    if not context.only_infers_shapes():
+        storage.assign(cell.variable, storage.encoded(value), context.is_stateless())
 
 
 def scatter(cell: Cell, positions: Array, values: Array) -> None:
-    storage.scatter(cell.variable, positions, storage.encoded(values), context.is_stateless())
+    if not context.only_infers_shapes():
+        storage.scatter(cell.variable, positions, storage.encoded(values), context.is_stateless())

@@ -67,7 +67,7 @@ class Padding(NamedTuple):
         if xp.rank(output) != 3 or not self.are_positions(x, output):
             raise ValueError(
                 "To be served, the query tower must give [B, D], or a vector for each position of "
-                f"a sequence, got {tuple(output.shape)}. Name a dict's sequence with `sequence_key`."
+                f"a sequence, got {tuple(output.shape)}. In a dict, name it with `sequence_key`."
             )
         if framework.is_ragged(output):
             return output[:, -1:].to_tensor(shape=[None, 1, output.shape[2]])[:, 0]

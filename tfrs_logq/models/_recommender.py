@@ -23,7 +23,7 @@ class ItemEncoder(base.Model):
         super().__init__()
         self.tower = tower
 
-    def call(self, ids: Array) -> Array:
+    def call(self, ids: Array, training: bool | None = None) -> Array:
         return xp.cast(towers.run(self.tower, ids, False), self.dtype)
 
 
@@ -42,13 +42,13 @@ class QueryEncoder(base.Model):
         return specs.from_json(self._settings.value[1])
 
     @xp.plain_python
-    def call(self, x: Nest) -> Array:
+    def call(self, x: Nest, training: bool | None = None) -> Array:
         output = self.tower(x, training=False)
         with xp.beside(output):
             return xp.cast(self._settings.value[0].served(x, output), self.dtype)
 
     def copy(self) -> "QueryEncoder":
-        """Through a file, since nothing else carries all of a tower's state, such as a vocabulary."""
+        """Through a file, since only that carries all of a tower's state, such as a vocabulary."""
         classes = {type(layer) for layer in internals.layers_of(self.tower)}
         own = (kind for kind in classes if "keras." not in kind.__module__)
         names = {keras.utils.get_registered_name(kind): kind for kind in own}
@@ -71,7 +71,7 @@ class QueryEncoder(base.Model):
 
 @base.registered
 class Recommender(base.Model):
-    """`scores, ids = recommender(x, exclude_ids=None, eligible=None)`, as `layers.TopK` gives them."""
+    """`scores, ids = recommender(x, exclude_ids=None, eligible=None)`, as in `layers.TopK`."""
 
     def __init__(self, queries: QueryEncoder, search: TopK, id_dtype: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -83,7 +83,11 @@ class Recommender(base.Model):
 
     @xp.plain_python
     def call(
-        self, x: Nest, exclude_ids: Array | None = None, eligible: Array | None = None
+        self,
+        x: Nest,
+        exclude_ids: Array | None = None,
+        eligible: Array | None = None,
+        training: bool | None = None,
     ) -> tuple[Array, Array]:
         return self._search(self._queries(x), exclude_ids=exclude_ids, eligible=eligible)
 
@@ -98,7 +102,7 @@ class Recommender(base.Model):
         """
         platform.require_tensorflow(
             "A SavedModel",
-            "Save the recommender as `.keras`, and load and export it with KERAS_BACKEND=tensorflow.",
+            "Save it as `.keras`, then load and export it with KERAS_BACKEND=tensorflow.",
         )
         tf = importlib.import_module("tensorflow")
         x = input_signature or _named(self._queries.input_specs, "x")

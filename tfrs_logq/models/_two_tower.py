@@ -20,6 +20,7 @@ from tfrs_logq.models import _data
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import ItemEncoder, QueryEncoder, Recommender
 
+_TOWERS = ("query_tower", "item_tower")
 _ROW_LOSS, _PENALTY = "two_tower_row_loss", "two_tower_penalty"
 
 
@@ -38,9 +39,9 @@ class _Step(NamedTuple):
 class TwoTower(base.Model):
     """Trains two towers with `layers.SampledSoftmax`. Calling it runs the query tower.
 
-    In `fit(x, y)`, `x` is whatever the query tower takes. `y` is the item ids in any of that layer's
-    shapes, or a dict with `item_ids` and, at will, `exclude_ids` and `negative_ids`. The logged
-    `loss` is the mean per row, regularisers included.
+    In `fit(x, y)`, `x` is whatever the query tower takes. `y` is the item ids in any of that
+    layer's shapes, or a dict with `item_ids` and, at will, `exclude_ids` and `negative_ids`. The
+    logged `loss` is the mean per row, regularisers included.
 
     Args:
         query_tower: A layer or a model that gives [B, D], or [B, T, D] for a sequence.
@@ -146,14 +147,6 @@ class TwoTower(base.Model):
         results.pop("loss", None)
         return {"loss": mean + xp.cast(penalty, xp.dtype(mean)), **results}
 
-    def compile(self, optimizer: Any = "rmsprop", loss: Any = None, **kwargs: Any) -> None:
-        if loss or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
-            raise ValueError(
-                "`compile` takes no `loss` or `metrics` here. Give `loss=` and `loss_metrics=` to "
-                "TwoTower, and rank with the callback `evaluation.EvaluateRanking`."
-            )
-        super().compile(optimizer, **kwargs)
-
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         if (held_out := kwargs.get("validation_data")) is not None:
             is_pair = isinstance(held_out, tuple | list)
@@ -176,6 +169,13 @@ class TwoTower(base.Model):
 
     def _ready(self, x: Any, y: Any) -> tuple[Any, Any]:
         """Callbacks such as `BackupAndRestore` need all the variables before the first step."""
+        # Keras would not load the optimizer of a model that overrides `compile` to say this.
+        compiled = self.get_compile_config() or {}
+        if any(compiled.get(name) for name in ("loss", "metrics", "weighted_metrics")):
+            raise ValueError(
+                "`compile` takes no `loss` or `metrics` here. Give `loss=` and `loss_metrics=` to "
+                "TwoTower, and rank with the callback `evaluation.EvaluateRanking`."
+            )
         x, y = _data.prepared("x", x), _data.prepared("y", y)
         if self._inputs_json is None and (batch := _data.first_batch(x, y)) is not None:
             self._build_towers(_described(batch[0], _data.targets(batch[1]).item_ids))
@@ -217,7 +217,7 @@ class TwoTower(base.Model):
     def recommender(
         self, catalogue: Any, k: int = 10, popularity: float = 0.0, counts: Any = None
     ) -> Recommender:
-        """A Keras model: a copy of the query tower, then `layers.TopK`. Training on leaves it as it is.
+        """A Keras model: a copy of the query tower, then `layers.TopK`. Later training leaves it.
 
         Args:
             catalogue: The [N] ids that may be recommended. The padding id is left out.
@@ -255,11 +255,8 @@ class TwoTower(base.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TwoTower":
-        config = {**config, "query_tower": base.deserialize(config["query_tower"])}
-        config["item_tower"], inputs = (
-            sharing.deserialize(config["item_tower"]),
-            config.pop("inputs"),
-        )
+        config = {**config, **{name: sharing.deserialize(config[name]) for name in _TOWERS}}
+        inputs = config.pop("inputs")
         model = cls(**arguments_of(config))
         model._build_towers(inputs)
         return model
