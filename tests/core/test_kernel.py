@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logsumexp, softmax
 
 from tests import frameworks, problems, reference
 from tests.problems import assert_matches_reference, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
+from tfrs_logq import _backend as xp
+from tfrs_logq._runtime import launch
 from tfrs_logq.layers import RetrievalLoss
 
 EVERYTHING = (
@@ -144,3 +147,24 @@ def test_gradients_for_weights_and_probabilities(small_tiles):
     direction = q * np.random.default_rng(0).normal(size=len(q))
     slope = reference.slope(lambda q: batch.expected("logq", q=q).sum(), q, direction)
     np.testing.assert_allclose(np.sum(by_q * direction), slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize("is_faster", [False, True])
+def test_bfloat16_embeddings_give_exact_scores_and_float32_sums(is_faster, monkeypatch):
+    monkeypatch.setattr(launch, "gains_by_bfloat16", lambda *_: is_faster, raising=False)
+    random = np.random.default_rng(0)
+    # Multiples of 1 / 64 below 2 have the 8 bits of a bfloat16.
+    queries, items = random.integers(-127, 128, (2, 200, 32)) / 64
+    layer = RetrievalLoss(temperature=0.3)
+    value, gradients = frameworks.value_and_gradients(
+        lambda **given: layer(*(xp.cast(x, "bfloat16") for x in given.values())),
+        {
+            "a": frameworks.constant(np.float32(queries)),
+            "b": frameworks.constant(np.float32(items)),
+        },
+        ["a"],
+    )
+    logits = queries @ items.T / 0.3
+    np.testing.assert_allclose(value, np.sum(logsumexp(logits, 1) - np.diag(logits)), rtol=2e-6)
+    expected = (softmax(logits, 1) - np.eye(200)) @ items / 0.3
+    assert np.linalg.norm(gradients["a"] - expected) < 2**-8 * np.linalg.norm(expected)

@@ -46,8 +46,12 @@ def asarray(value: Array, hint: str | None = None) -> Array:
     return jnp.asarray(value)
 
 
-def copy(x: Array) -> Array:
+def copy(x: Array, out: Array = None) -> Array:
     return x
+
+
+def buffer(sizes: Sequence[Size], like: Array) -> Array:
+    return None
 
 
 def dtype(x: Array) -> str:
@@ -114,9 +118,9 @@ def divide_or_zero(a: Array, b: Array) -> Array:
     return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, b))
 
 
-def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
+def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Callable[[Array], Array]:
     amount = amount[:, None] if is_array(amount) else amount
-    return jnp.where(of_rows[:, None] == of_columns, x + amount, x)
+    return lambda x: jnp.where(of_rows[:, None] == of_columns, x + amount, x)
 
 
 # Reductions and products
@@ -146,7 +150,8 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (jnp.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).max)
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+    a, b = (x.astype(jnp.bfloat16) if half else x for x in (a, b))
     axes = (((1,), (int(transpose_b),)), ((), ()))
     return lax.dot_general(a, b, axes, preferred_element_type=jnp.result_type(a, jnp.float32))
 

@@ -41,9 +41,14 @@ def to_numpy(x: Array) -> np.ndarray:
     return np.asarray(x)
 
 
-def copy(x: Array) -> Array:
+def copy(x: Array, out: Array = None) -> Array:
     """For a function that may overwrite its argument."""
     return x
+
+
+def buffer(sizes: Sequence[Size], like: Array) -> Array:
+    """Memory to pass as `out` in every turn of a loop. None where the framework reuses its own."""
+    return None
 
 
 def dtype(x: Array) -> str:
@@ -125,10 +130,10 @@ def where(condition: Array, x: Array, otherwise: Array) -> Array:
     return tf.where(condition, x, tf.convert_to_tensor(otherwise, x.dtype))
 
 
-def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
-    """Adds a number, or one for each row, where the two marks agree. It may overwrite `x`."""
+def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Callable[[Array], Array]:
+    """What adds a number, or one for each row, where the two marks agree. It may work in place."""
     amount = tf.expand_dims(amount, 1) if is_array(amount) else amount
-    return tf.where(tf.equal(tf.expand_dims(of_rows, 1), of_columns), x + amount, x)
+    return lambda x: tf.where(tf.equal(tf.expand_dims(of_rows, 1), of_columns), x + amount, x)
 
 
 # Reductions and products
@@ -142,8 +147,8 @@ cumsum = tf.cumsum
 einsum = tf.einsum
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
-    """`out` is a buffer that the result may be written to."""
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+    """`half` allows the operands to be rounded to bfloat16. The sums stay float32."""
     return tf.matmul(a, b, transpose_b=transpose_b)
 
 

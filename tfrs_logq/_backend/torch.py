@@ -25,13 +25,20 @@ reshape = torch.reshape
 expand_dims = torch.unsqueeze
 broadcast_to = torch.broadcast_to
 concat = torch.cat
-copy = torch.clone
 
 
 def to_numpy(x: Array) -> np.ndarray:
     if not is_array(x):
         return np.asarray(x)
     return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True).copy()
+
+
+def copy(x: Array, out: Array = None) -> Array:
+    return x.clone() if out is None else out.copy_(x)
+
+
+def buffer(sizes: Sequence[Size], like: Array) -> Array:
+    return like.new_empty(sizes)
 
 
 def cast(x: Array, dtype: str) -> Array:
@@ -100,7 +107,6 @@ def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
 # Elementwise
 
 exp = torch.exp
-exp_in_place = torch.exp_
 log = torch.log
 log1p = torch.log1p
 expm1 = torch.expm1
@@ -140,10 +146,30 @@ def divide_or_zero(a: Array, b: Array) -> Array:
     return torch.where(is_zero, 0, a / torch.where(is_zero, 1, b))
 
 
-def add_where_equal(x: Array, of_rows: Array, of_columns: Array, amount: Array) -> Array:
-    rows, columns = torch.nonzero(of_rows[:, None] == of_columns, as_tuple=True)
-    x[rows, columns] += amount[rows] if is_array(amount) else amount
-    return x
+def exp_in_place(x: Array) -> Array:
+    # On AMD's CPUs, `exp` takes three times as long.
+    return x.mul_(math.log2(math.e)).exp2_()
+
+
+def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Callable[[Array], Array]:
+    cells = _few_equal_cells(of_rows, of_columns) if of_rows.device.type == "cpu" else None
+    amount = torch.as_tensor(amount, device=of_rows.device).expand(len(of_rows))
+    if cells is None:
+        is_equal = of_rows[:, None] == of_columns
+        return lambda x: x.add_(torch.where(is_equal, amount[:, None], 0))
+    return lambda x: x.index_put_(cells, x[cells] + amount[cells[0]])
+
+
+def _few_equal_cells(of_rows: Array, of_columns: Array) -> tuple[Array, Array] | None:
+    """By sorting. On a CPU, comparing every pair takes as long as the matrix product."""
+    ordered, order = of_rows.sort()
+    starts = torch.searchsorted(ordered, of_columns)
+    counts = torch.searchsorted(ordered, of_columns, right=True) - starts
+    if 16 * counts.sum() > len(of_rows) * len(of_columns):
+        return None
+    columns = torch.repeat_interleave(counts)
+    offsets = starts + counts - counts.cumsum(0)
+    return order[offsets[columns] + torch.arange(len(columns), device="cpu")], columns
 
 
 # Reductions and products
@@ -179,8 +205,21 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (math.inf if x.is_floating_point() else torch.iinfo(x.dtype).max)
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, out: Array = None) -> Array:
-    return torch.mm(a, b.T if transpose_b else b, out=out)
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+    b = b.T if transpose_b else b
+    if a.device.type != "cpu":
+        return torch.mm(a.bfloat16(), b.bfloat16(), out_dtype=a.dtype) if half else a @ b
+    is_large = a.dtype == torch.float32 and a.numel() > 2**12 and b.numel() > 0
+    if not (is_large and torch.backends.mkldnn.is_available()) or torch.is_grad_enabled():
+        return a @ b
+    # Only this setting gives float32 sums of bfloat16 products on a CPU.
+    setting: Any = torch.backends.mkldnn.matmul
+    before, setting.fp32_precision = setting.fp32_precision, "bf16" if half else "ieee"
+    try:
+        # As `torch.compile` does it. On AMD's CPUs, `a @ b` takes up to twice as long.
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    finally:
+        setting.fp32_precision = before
 
 
 def checksum(x: Array) -> Array:

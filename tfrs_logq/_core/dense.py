@@ -43,7 +43,7 @@ def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = N
     has_positive = selection.has_positive(batch, pool)
     if has_positive is not None:
         as_positive = logspace.only(xp.expand_dims(has_positive, 1), as_positive)
-    as_negative = selection.select(batch, pool, options).logits(xp.copy(scores))
+    as_negative = selection.select(batch, pool, options).to_logits()(xp.copy(scores))
     scores = xp.where(labels, as_positive, as_negative)
     if batch.mask is not None and selection.masks_whole_rows(batch.mask):
         scores = logspace.only(batch.mask, scores)
@@ -80,7 +80,7 @@ def row_losses(formula: Formula, given: Labelled) -> Array:
     else:
         temperature = formula.positive_temperature
         positive = logspace.soft_mean(scores, positives, temperature, row_max, row_sum)
-    logits = rules.logits(xp.copy(scoring.tempered(scores, formula.negative_temperature)))
+    logits = rules.to_logits()(xp.copy(scoring.tempered(scores, formula.negative_temperature)))
     rows = Rows(
         positive=xp.reshape(positive, [-1]),
         log_sum=logspace.log_sum_exp(logspace.only(~(labels | is_dropped), logits)),

@@ -35,9 +35,15 @@ def by_head(flat: Array, queries: Array) -> Array:
     return xp.reshape(flat, [xp.size(queries), num_heads(queries), xp.size(flat, 1)])
 
 
-def shared_products(queries: Array, columns: Array, out: Array | None = None) -> Array:
-    """With [C, D] `columns`."""
-    return by_head(xp.matmul(flat_heads(queries), columns, transpose_b=True, out=out), queries)
+def shared_products(queries: Array, columns: Array, half_scale: Array | None = None) -> Array:
+    """With [C, D] `columns`. `half_scale` is as in `Batch`."""
+    flat = flat_heads(queries)
+    if half_scale is None:
+        return by_head(xp.matmul(flat, columns, transpose_b=True), queries)
+    # Rounding gives back the queries as they came, so the products are exact.
+    products = xp.matmul(flat * half_scale, columns, transpose_b=True, half=True)
+    products /= half_scale
+    return by_head(products, queries)
 
 
 def own_products(queries: Array, embeddings: Array) -> Array:

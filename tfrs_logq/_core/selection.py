@@ -5,6 +5,7 @@ the dense path applies to the whole score matrix, and the kernel to one block at
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array, Size
 from tfrs_logq._core import logspace
 from tfrs_logq._core.batch import Batch, KeyLists, Options, Pool
+
+# Corrects scores by `log q`, and gives -inf to all but the kept negatives. It may work in place.
+Logits = Callable[[Array], Array]
 
 
 class RowMarks(NamedTuple):
@@ -42,28 +46,35 @@ class Selection(NamedTuple):
     columns: ColumnMarks
     lists: tuple[KeyLists, ...] = ()  # of excluded codes
 
-    def logits(self, scores: Array) -> Array:
-        """`logits` for all of the [B, C] scores at once."""
+    def to_logits(self) -> Logits:
+        """`to_logits` for all of the [B, C] scores at once."""
         columns, lists = renumbered(self.columns, self.lists)
-        return logits(scores, self.rows, columns, listed(self.rows, lists, xp.size(scores, 1)))
+        return to_logits(self.rows, columns, listed(self.rows, lists, xp.size(columns.bias)))
 
 
-def logits(scores: Array, rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> Array:
-    """`scores` corrected by `log q`, and -inf for all but the kept negatives. May be in place."""
-    scores += columns.bias
-    for of_rows, of_columns, amount in (
-        (rows.own_column, columns.position, rows.own_bias),
-        (rows.item, columns.item, None),
-        (rows.group, columns.group, None),
-    ):
-        if of_rows is not None:
-            amount = -math.inf if amount is None else amount
-            scores = xp.add_where_equal(scores, of_rows, of_columns, amount)
-    if rows.mask is not None:
-        scores = logspace.only(rows.mask, scores)
+def to_logits(rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> Logits:
+    adders = [
+        xp.adder_where_equal(of_rows, of_columns, -math.inf if amount is None else amount)
+        for of_rows, of_columns, amount in (
+            (rows.own_column, columns.position, rows.own_bias),
+            (rows.item, columns.item, None),
+            (rows.group, columns.group, None),
+        )
+        if of_rows is not None
+    ]
+    masks = [] if rows.mask is None else [rows.mask]
     if is_listed is not None:
-        scores = logspace.only(xp.take(is_listed, columns.code, 1) < 1, scores)
-    return scores
+        masks.append(xp.take(is_listed, columns.code, 1) < 1)
+
+    def logits(scores: Array) -> Array:
+        scores += columns.bias
+        for add in adders:
+            scores = add(scores)
+        for mask in masks:
+            scores = logspace.only(mask, scores)
+        return scores
+
+    return logits
 
 
 def renumbered(

@@ -85,6 +85,9 @@ class Step:
             rules,
             is_wanted=self._has_positive if batch.query_of_row is None else None,
             num_hardest=None if hardest is None else xp.full([], min(hardest, 2**30), "int32"),
+            half_scale=xp.map_arrays(
+                lambda t: t * self._formula.negative_temperature, batch.half_scale
+            ),
         )
 
     def _own_negatives(self) -> tuple[Array, Array]:

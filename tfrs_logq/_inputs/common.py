@@ -33,6 +33,14 @@ def tempered(checks: Checks, values: Array, temperature: Array | None) -> Array:
     return scoring.tempered(values, temperature)
 
 
+def half_scale(temperature: Array | None, *embeddings: Array) -> Array | None:
+    """`Batch.half_scale`."""
+    if any(xp.dtype(x) != "bfloat16" for x in embeddings):
+        return None
+    scale = xp.asarray(1.0 if temperature is None else temperature)
+    return xp.stop_gradient(xp.reshape(xp.cast(scale, "float32"), []))
+
+
 def row_weights(checks: Checks, sample_weight: Array | None, num_rows: Size, dtype: str) -> Array:
     if sample_weight is None:
         return xp.full([num_rows], 1, dtype)

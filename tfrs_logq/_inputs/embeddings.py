@@ -57,7 +57,10 @@ def read(
     checks = Checks()
     needs_ids = _needs_ids(given, options, frequency)
     queries, candidates = _embeddings(checks, given)
-    num_rows, num_columns, dtype = xp.size(queries), xp.size(candidates), xp.dtype(queries)
+    half_scale = common.half_scale(temperature, queries, candidates)
+    dtype = check.working_dtype(queries, candidates)
+    queries, candidates = xp.cast(queries, dtype), xp.cast(candidates, dtype)
+    num_rows, num_columns = xp.size(queries), xp.size(candidates)
     is_column = _candidate_mask(checks, given.candidate_mask, num_columns)
     is_row = None if is_column is None else xp.first(is_column, num_rows)
     if is_column is not None:
@@ -108,6 +111,7 @@ def read(
         mask=mask,
         negatives=negatives,
         excluded=excluded,
+        half_scale=half_scale,
     )
     batch = checks.after(batch)
     weights, may_be_nan = common.cleaned(batch.weights, is_row), checks.verdict is not None
@@ -155,8 +159,7 @@ def _embeddings(checks: Checks, given: Arguments) -> tuple[Array, Array]:
         xp.size(candidates),
         xp.size(queries),
     )
-    dtype = check.working_dtype(queries, candidates)
-    return xp.cast(queries, dtype), xp.cast(candidates, dtype)
+    return queries, candidates
 
 
 def _refuse_sequences(queries: Array, candidates: Array, item_ids: Array) -> None:

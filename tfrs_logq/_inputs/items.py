@@ -99,7 +99,10 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
         )
         table, rows = embedded(checks, source.tower, *wanted, queries)
         table_rows, own_rows = rows[:num_columns], xp.reshape_like(rows[num_columns:], own_ids)
-    dtype = check.working_dtype(queries, table)
+    dtype, half_scale = (
+        check.working_dtype(queries, table),
+        common.half_scale(temperature, queries, table),
+    )
     table, negatives = xp.cast(table, dtype), None
     if own_ids is not None:
         own = own_rows, is_drawn, ids.keys(own_ids)
@@ -122,6 +125,7 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
         is_real=is_real,
         negatives=negatives,
         excluded=excluded,
+        half_scale=half_scale,
     )
     if has_several:
         query_keys = owners * replicas.count() + replicas.index()

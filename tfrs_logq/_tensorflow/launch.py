@@ -63,7 +63,8 @@ def _uses_xla(has_gpu: bool) -> bool:
 
 
 def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
-    device = device_of(problem.queries)
+    # TensorFlow's product of bfloat16 operands is rounded to bfloat16.
+    problem, device = problem._replace(half_scale=None), device_of(problem.queries)
     is_static = None not in (*problem.queries.shape[:-1], problem.columns.shape[0])
     if is_static and tiling.is_small(problem, device.sizes):
         return _whole(problem, slope, plan=plan)

@@ -1,14 +1,12 @@
 """The arithmetic on scores that are held whole: one block, or all of a small batch."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
-
-Logits = Callable[[Array], Array]
+from tfrs_logq._core.selection import Logits
 
 
 class Partial(NamedTuple):
@@ -20,10 +18,12 @@ class Partial(NamedTuple):
     log_base: Array | None = None
 
 
-def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partial, Array]:
+def exponentials(
+    products: Array, to_logits: Logits, plan: Plan, spare: Array = None
+) -> tuple[Partial, Array]:
     """The sums, and the softmax's weights before normalising, which may overwrite `products`."""
     scores, to_best_head = scoring.with_best_head(products, plan.heads)
-    shift = logspace.shift(to_logits(xp.copy(scores)))
+    shift = logspace.shift(to_logits(xp.copy(scores, spare)))
     shifted = xp.copy(scores) if plan.with_moments else scores
     # The shift comes before the bias, whose digits a large score would round away.
     shifted -= xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
@@ -90,19 +90,19 @@ def for_each_head(per_row: Array, queries: Array) -> Array:
 
 
 def gradients(
-    weights: Array, factor: Array, slope: Array, queries_t: Array, columns: Array
+    weights: Array, factor: Array, slope: Array, queries_t: Array, columns: Array, half: bool
 ) -> tuple[Array, Array]:
     """A block's part of `by_query`, [B * H, D], and of `by_column`, [D + 1, C]."""
     # Normalising scales the small operands, which saves a pass over the block. Scaling after the
     # transpose keeps XLA from folding that into the product, which is several times slower.
-    by_query = xp.matmul(weights, columns) * xp.expand_dims(factor, 1)
-    return by_query, xp.matmul(queries_t * (factor * slope), weights)
+    by_query = xp.matmul(weights, columns, half=half) * xp.expand_dims(factor, 1)
+    return by_query, xp.matmul(queries_t * (factor * slope), weights, half=half)
 
 
 def whole(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
     """The kernel for a batch that is one block."""
     zeros = None if slope is None else no_gradients(problem.columns, plan)
-    sums, by_column = solve(problem, problem.selection.logits, slope, plan, zeros)
+    sums, by_column = solve(problem, problem.selection.to_logits(), slope, plan, zeros)
     return Solution(sums, None if slope is None else by_rows(by_column, plan))
 
 
@@ -118,19 +118,27 @@ def by_rows(by_column: Array, plan: Plan) -> Array:
 
 
 def solve(
-    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
+    problem: Problem,
+    to_logits: Logits,
+    slope: Slope | None,
+    plan: Plan,
+    by_column: Array,
+    spare: Array = None,
 ) -> Solution:
     """For rows whose columns are all in this block."""
     if plan.hardest_slots is not None:
         return _hardest(problem, to_logits, slope, plan, by_column)
     queries, columns, rules, *_ = problem
-    partial, weights = exponentials(scoring.shared_products(queries, columns), to_logits, plan)
+    products = scoring.shared_products(queries, columns, problem.half_scale)
+    partial, weights = exponentials(products, to_logits, plan, spare)
     sums, factor = _alone(partial)
     if slope is None:
         return Solution(sums)
     weights, factor = scoring.flat_heads(weights), for_each_head(factor, queries)
     slopes = for_each_head(slope.at(sums.log_sum), queries)
-    by_query, by_block = gradients(weights, factor, slopes, transposed(queries), columns)
+    by_query, by_block = gradients(
+        weights, factor, slopes, transposed(queries), columns, problem.half_scale is not None
+    )
     by_column += by_block
     sums = sums._replace(by_query=scoring.by_head(by_query, queries))
     if rules.rows.own_bias is not None:
@@ -145,7 +153,9 @@ def _hardest(
 ) -> Solution:
     """One product finds each row's hardest columns. The rest reads only those."""
     queries, columns = problem.queries, problem.columns
-    logits = to_logits(scoring.best_head(scoring.shared_products(queries, columns)))
+    logits = to_logits(
+        scoring.best_head(scoring.shared_products(queries, columns, problem.half_scale))
+    )
     slots = xp.minimum(plan.hardest_slots, xp.size(columns))
     best, chosen = xp.top_k(logits, slots)
     is_kept = logspace.is_kept(best) & (xp.arange(slots) < problem.num_hardest)

@@ -13,13 +13,14 @@ _FEWEST_HARDEST = 64
 
 
 class Problem(NamedTuple):
-    """The B x C logits `selection.logits(scores of queries with columns)`, held as factors."""
+    """The B x C logits that `selection` makes of the queries' scores, held as factors."""
 
     queries: Array  # [B, D] or [B, H, D]
     columns: Array  # [C, D]
     selection: Selection
     is_wanted: Array | None = None  # [B]: false for a row whose sums nobody reads
     num_hardest: Array | None = None  # each row keeps only this many columns
+    half_scale: Array | None = None  # as in `Batch`; a launch drops it unless bfloat16 is faster
 
     @property
     def bias(self) -> Array:

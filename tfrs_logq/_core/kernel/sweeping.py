@@ -21,19 +21,20 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
     queries, embeddings = tiles.rows.queries, tiles.columns.embeddings
     num_blocks, width, depth = (xp.size(embeddings, axis) for axis in range(3))
     dtype, by_column, held = xp.dtype(queries), None, None
+    spare = xp.buffer([xp.size(queries, 1), width], queries)
     if tiles.rows.slope is not None and not plan.in_blocks:
         by_column = blocks.no_gradients(xp.take(embeddings, 0), plan)
     elif tiles.rows.slope is not None:
-        heads = xp.size(queries, 2) if xp.rank(queries) == 4 else 1
+        height = xp.size(queries, 1) * (xp.size(queries, 2) if xp.rank(queries) == 4 else 1)
         by_column = xp.full([num_blocks, depth + 1, width], 0, dtype)
-        held = xp.full([num_blocks, xp.size(queries, 1) * heads, width], 0, dtype)
+        held = xp.full([num_blocks, height, width], 0, dtype)
 
     def step(turn: Array, state: tuple[Sums, Array, Array]) -> tuple[Sums, Array, Array]:
         sums, by_column, held = state
         index = first + turn * stride
         rows = _at(tiles.rows, index)
         if not plan.in_blocks:
-            found, by_column = _whole_tile(rows, tiles, plan, by_column)
+            found, by_column = _whole_tile(rows, tiles, plan, by_column, spare)
         else:
             found, by_column, held = _tile(rows, tiles, plan, by_column, held)
         return _put(sums, index, found), by_column, held
@@ -72,11 +73,9 @@ def _zero_sums(rows: Rows, plan: Plan) -> Sums:
     )
 
 
-def _rules(rows: Rows, tiles: Tiles, is_listed: Array | None, block: Array) -> blocks.Logits:
+def _rules(rows: Rows, tiles: Tiles, is_listed: Array | None, block: Array) -> selection.Logits:
     marks = rows.marks._replace(mask=xp.map_arrays(lambda x: xp.take(x, block, 1), rows.marks.mask))
-    return lambda scores: selection.logits(
-        scores, marks, _at(tiles.columns.marks, block), is_listed
-    )
+    return selection.to_logits(marks, _at(tiles.columns.marks, block), is_listed)
 
 
 def _listed(rows: Rows, tiles: Tiles) -> Array | None:
@@ -86,13 +85,18 @@ def _listed(rows: Rows, tiles: Tiles) -> Array | None:
     return selection.listed(rows.marks, tiles.lists, xp.size(bias) * xp.size(bias, 1))
 
 
-def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array) -> Solution:
+def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array, spare: Array) -> Solution:
     embeddings, marks = _at(tiles.columns, 0)
     problem = Problem(
-        rows.queries, embeddings, Selection(rows.marks, marks), None, tiles.num_hardest
+        rows.queries,
+        embeddings,
+        Selection(rows.marks, marks),
+        None,
+        tiles.num_hardest,
+        tiles.half_scale,
     )
     to_logits = _rules(rows, tiles, _listed(rows, tiles), 0)
-    return blocks.solve(problem, to_logits, rows.slope, plan, by_column)
+    return blocks.solve(problem, to_logits, rows.slope, plan, by_column, spare)
 
 
 def _tile(
@@ -102,8 +106,7 @@ def _tile(
     queries, embeddings, is_listed = rows.queries, tiles.columns.embeddings, _listed(rows, tiles)
 
     def score(block: Array, state: tuple[Partial, Array]) -> tuple[Partial, Array]:
-        room = _at(state[1], block)
-        products = scoring.shared_products(queries, xp.take(embeddings, block), room)
+        products = scoring.shared_products(queries, xp.take(embeddings, block), tiles.half_scale)
         partial, weights = blocks.exponentials(
             products, _rules(rows, tiles, is_listed, block), plan
         )
@@ -119,7 +122,9 @@ def _tile(
     def differentiate(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         weights, factor, columns, so_far = _at((held, factors, embeddings, state[1]), block)
         factor = blocks.for_each_head(factor, queries)
-        by_query, by_block = blocks.gradients(weights, factor, slope, queries_t, columns)
+        by_query, by_block = blocks.gradients(
+            weights, factor, slope, queries_t, columns, tiles.half_scale is not None
+        )
         so_far += by_block
         return state[0] + by_query, xp.put(state[1], block, so_far)
 

@@ -58,6 +58,7 @@ class Tiles(NamedTuple):
     columns: Columns  # each [blocks, width, ...]
     lists: Array | None
     num_hardest: Array | None
+    half_scale: Array | None
     num_tiles: Array
     num_blocks: Array
 

@@ -13,14 +13,24 @@ from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
 from tfrs_logq._core.kernel.tiling import Rows, TileSizes
 
 
-def tile_sizes() -> TileSizes:
+def _on_cpu() -> bool:
     # A traced array has no device, and this is where a step goes unless its inputs are elsewhere.
     device = jax.config.jax_default_device or jax.default_backend()
-    return tiling.CPU if getattr(device, "platform", device) == "cpu" else tiling.GPU
+    return getattr(device, "platform", device) == "cpu"
+
+
+def tile_sizes() -> TileSizes:
+    return tiling.CPU if _on_cpu() else tiling.GPU
+
+
+def gains_by_bfloat16() -> bool:
+    return not _on_cpu()
 
 
 def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
     sizes, distribution = tile_sizes(), keras.distribution.distribution()
+    if not gains_by_bfloat16():
+        problem = problem._replace(half_scale=None)
     plan = plan._replace(in_blocks=plan.merges)
     if distribution is None or distribution.batch_dim_name is None:
         return _on_one_device(problem, slope, plan, sizes)

@@ -1,20 +1,30 @@
 """Runs the kernel eagerly, on arrays that are just as large as what packing leaves."""
 
+import torch
+
 from tfrs_logq._backend import Array
 from tfrs_logq._core.kernel import blocks, solving, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
 from tfrs_logq._core.kernel.tiling import TileSizes
 
 # Each pass over a tile is an operation of its own, so the tile should stay in the cache.
-_CPU = tiling.CPU._replace(small_scores=512**2, tile_bytes=2**22)
+_CPU = tiling.CPU._replace(small_scores=1024**2, tile_bytes=2**23)
 
 
 def tile_sizes(x: Array) -> TileSizes:
     return _CPU if x.device.type == "cpu" else tiling.GPU
 
 
+def gains_by_bfloat16(x: Array) -> bool:
+    if x.is_cuda:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return x.is_cpu and torch.cpu._is_amx_tile_supported()
+
+
 def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
     sizes = tile_sizes(problem.queries)
+    if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
+        problem = problem._replace(half_scale=None)
     if tiling.is_small(problem, sizes):
         return blocks.whole(problem, slope, plan)
     return solving.solve(
