@@ -1,6 +1,7 @@
 """The command-line options that choose, filter and split a log, for the scripts beside it."""
 
 import argparse
+import contextlib
 import sys
 from typing import NamedTuple
 
@@ -42,6 +43,9 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--header", type=lambda text: text.split(","), default=True, metavar="NAMES", help=names)
     numbers = "or number its columns from 0; the user is 0 and the item 1 unless you say otherwise"
     add("--no-header", dest="header", action="store_false", help=numbers)
+    add("--line-per-user", action="store_true", help="each line is a user, then the user's items")
+    lists = "each item cell is a list; text is split at spaces, or at SEPARATOR"
+    add("--lists", nargs="?", const=True, default=False, metavar="SEPARATOR", help=lists)
 
     add = parser.add_argument_group("filtering and splitting it").add_argument
     add("--min-rating", type=float, help="only rows rated at least this are positives")
@@ -49,8 +53,20 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--min-item-rows", type=int, default=1, metavar="N", help="drops items with fewer rows")
     held_out = "holds out a random fifth (default), the latest fifth, or each user's last item"
     add("--split", choices=["random", "time", "last"], default="random", help=held_out)
+    add("--test-fraction", type=float, default=0.2, metavar="SHARE", help="in place of a fifth")
+    add("--count", type=int, default=1, metavar="N", help="with --split last: the last N items")
+    at = "with --split time: holds out all from this ISO 8601 date, or number, on"
+    add("--at", type=number_or_text, metavar="TIME", help=at)
+    unit = "splits distinct (user, item) pairs (default), or rows, so that a repeat can be held out"
+    add("--unit", choices=["pair", "row"], default="pair", help=unit)
     validation = "holds out as much again and scores on that, so the test part stays unseen"
     add("--validation", action="store_true", help=validation)
+
+
+def number_or_text(text: str) -> float | str:
+    with contextlib.suppress(ValueError):
+        return int(text) if text.isdigit() else float(text)
+    return text
 
 
 def read(options: argparse.Namespace, seed: int, *, needs_validation: bool = False) -> Parts:
@@ -71,10 +87,21 @@ def read(options: argparse.Namespace, seed: int, *, needs_validation: bool = Fal
             min_rating=options.min_rating,
             min_user_rows=options.min_user_rows,
             min_item_rows=options.min_item_rows,
+            line_per_user=options.line_per_user,
+            lists=options.lists,
         )
         if options.rating_column and options.min_rating is None:
             raise ValueError("--rating-column changes nothing without --min-rating.")
-        train, *rest = datasets.split(log, by=options.split, seed=seed, validation=validates)
+        train, *rest = datasets.split(
+            log,
+            test_fraction=options.test_fraction,
+            by=options.split,
+            seed=seed,
+            validation=validates,
+            unit=options.unit,
+            count=options.count,
+            at=options.at,
+        )
         validation = hold_out("validation", rest[0], train) if validates else None
         parts = Parts(train, validation, hold_out("test", rest[-1], train))
     except (ImportError, OSError, ValueError) as error:

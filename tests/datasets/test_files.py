@@ -1,7 +1,11 @@
+import bz2
 import gzip
+import io
 import json
+import lzma
 import re
 import uuid
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -31,6 +35,13 @@ def assert_is_the_log(log):
     assert log.titles is None and log.genres is None
 
 
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
 FORMS = {
     "ratings.csv": LOG,
     "u.data": ROWS.replace(",", "\t"),
@@ -38,6 +49,12 @@ FORMS = {
     "ratings.dat": ROWS.replace(",", "::"),
     "windows.dat": "\ufeff\r\n" + ROWS.replace(",", "::").replace("\n", "\r\n"),
     "log.csv.gz": gzip.compress(LOG.encode()),
+    "log.csv.bz2": bz2.compress(LOG.encode()),
+    "log.csv.XZ": lzma.compress(LOG.encode()),
+    "log.jsonl.xz": lzma.compress(JSON_LINES.encode()),
+    "log.zip": zipped({"log.csv": "Title\n" + LOG}),
+    "mac.zip": zipped({"a/": "", "a/log.jsonl": JSON_LINES, "__MACOSX/a/._log.jsonl": "x"}),
+    "grouplens.zip": zipped({"u.data": ROWS.replace(",", "\t")}),
     "tabs.txt": LOG.replace(",", "\t"),
     "pipes.csv": LOG.replace(",", "|"),
     "excel.csv": "\ufeffsep=;\r\n" + LOG.replace(",", ";").replace("\n", "\r\n"),
@@ -129,6 +146,13 @@ def test_json_keeps_long_ids_and_finds_keys_in_any_order(read):
         ("\n", {}, "no interactions"),
         (JSON_LINES + '\n{"user_id": 1}', {}, "row 5 has no item id"),
         (JSON_LINES + '{"user_id": 1', {}, "line 4.*not one JSON object"),
+        pytest.param(JSON_LINES + "[" * 10**6, {}, "line 4 is nested too deep", id="deeper"),
+        pytest.param(
+            f'{{"user": 1, "item": {"[" * 1000}{"]" * 1000}}}',
+            {},
+            "line 1 is nested too deep|row 1 has the item id",  # Python 3.12 goes deeper.
+            id="deep",
+        ),
         ('[{"user": 1, "item": 2}]', {}, "line 1.*DataFrame"),
         (JSON_LINES, {"item_column": "tags"}, "row 1 has the item id .*item_column"),
         (JSON_LINES, {"separator": ","}, "separator=',' does not apply to JSON lines"),
@@ -209,6 +233,7 @@ def test_other_binary_ids_are_read_as_hexadecimal():
         (["a", None], "row 2 has no user id"),
         ([1.0, np.nan], "row 2 has no user id"),
         (pd.Categorical(["a", None]), "row 2 has no user id"),
+        (pd.Categorical([None, "a"]), "row 1 has no user id"),
         ([1.0, 1.5], "row 2 has the user id 1.5"),
         ([1.0, 2.0**53], "row 2 .* not an exact integer"),
         (np.float32([1, 2**24]), "row 2 .* not an exact integer"),
@@ -275,7 +300,10 @@ def test_times_keep_their_precision(read, text, time):
         ("user,user_id,item\n1,2,3\n", {}, "any of .*Choose with user_column"),
         ("user,user,item\n1,2,3\n", {"user_column": "user"}, "Rename one"),
         ("title\n" + LOG + "\n7,,1,1\n", {}, "row 7 has no item id"),
-        (LOG + "Total\n", {}, "row 5 has no item id"),
+        (LOG + "Total\n" + ROWS, {}, "row 5 has no item id"),
+        (LOG + "7\n", {}, "row 5 has no item id"),
+        ("user,item\nann,x\nann\n", {}, "row 3 has no item id"),
+        ("user,item\nann,\nbob,\n", {}, "row 2 has no item id"),
         (LOG + "7,8,1\n", {}, "row 5 has the time ''"),
         (LOG + "7,8,1,2024-01-01\n", {}, "row 5 .* expected a number"),
         ("note,user,item\nwell, ok,1,2\n", {}, "row 2 does not split"),
@@ -308,6 +336,37 @@ def test_bad_files_are_explained(read, content, options, message):
 def test_skipped_rows_that_hold_values_are_reported(read):
     with pytest.warns(UserWarning, match="skipped 2 row.* first is row 5"):
         assert_is_the_log(read(LOG + ",,8,\n,,,\n,,2.7,\n"))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    ["Total,,17.0,", "Total", "\nSumme,,8,5112460800\nMittel,,2.7,\n\n", ",Total,8,", "(3 rows)"],
+)
+def test_totals_below_the_log_are_skipped_with_one_warning(read, footer):
+    with pytest.warns(UserWarning, match=r"skipped [12] row.* first is row [56]") as caught:
+        assert_is_the_log(read(LOG + footer))
+    assert len(caught) == 1
+
+
+DAMAGED = {
+    "two.zip": (zipped({"a.csv": LOG, "b.csv": LOG}), r"holds 2 files, \['a.csv', 'b.csv'\]"),
+    "none.zip": (zipped({}), "holds 0 files"),
+    "parquet.zip": (zipped({"a.parquet": "PAR1"}), r"cannot read \.parquet .*Unpack"),
+    "locked.zip": (
+        re.sub(rb"(?s)(PK\x01\x02....).", b"\\1\x01", zipped({"a.csv": LOG})),
+        "password.*Unpack",
+    ),
+    "log.tar.xz": (lzma.compress(b"x"), r"cannot read \.tar"),
+    "cut.xz": (lzma.compress(LOG.encode())[:-30], "ended before"),
+    **{f"plain.{suffix}": (LOG, "") for suffix in ("gz", "bz2", "xz", "zip")},
+}
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_bad_packed_files_are_explained(read, name):
+    content, message = DAMAGED[name]
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read(content, name)
 
 
 def test_a_header_read_as_values_is_reported(read):

@@ -18,6 +18,17 @@ def test_a_threshold_keeps_ratings_at_or_above_it(read):
     assert named_pairs(read(RATED, rating_column="plays", min_rating=1)) == ["annx", "cyz"]
 
 
+@pytest.mark.parametrize("row", ["dee,w,1,0,", "dee,w,1,0,never", ",w,1,0,4", "dee,,1,0,4"])
+def test_a_row_that_the_threshold_drops_may_lack_anything_else(read, row):
+    log = read(RATED.replace("ann", f"{row}\nann"), min_rating=4)
+    assert (named_pairs(log), log.timestamps.tolist()) == (["boby", "cyz"], [2, 3])
+
+
+def test_a_row_of_a_rare_user_may_lack_a_time(read):
+    log = read("user,item,time\nbob,x,\nann,x,1\nann,y,2\n", min_user_rows=2)
+    assert log.timestamps.tolist() == [1, 2]
+
+
 def test_ratings_are_read_only_when_asked_for(read):
     assert read(RATED.replace("4.5", "n/a")).ratings is None
     assert read(RATED, rating_column="plays").ratings.tolist() == [30, 0, 7]
@@ -52,6 +63,7 @@ def test_minimum_rows_hold_for_users_and_items_at_once_after_the_threshold():
     ("content", "options", "message"),
     [
         (RATED, {"min_rating": 5}, "leaves no row: the highest rating is 4.5"),
+        (RATED.replace("7,3", "7,"), {"min_rating": 4}, "row 4 has the time ''"),
         (RATED, {"min_user_rows": 2}, "min_user_rows=2 .* leave no row"),
         (RATED.replace("4.5", ""), {"min_rating": 1}, "row 4 has the rating ''"),
         (RATED.replace("4.5", '"1,234"'), {"min_rating": 1}, "row 4 has the rating '1,234'"),

@@ -66,10 +66,11 @@ def test_properly_quoted_reviews_load_in_silence(read, position, separator, quot
     choose = random.Random(0).choices
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, quoting=quoting)
-    for row in [["user", "item", "stars"], *([number, number, 5] for number in range(300))]:
+    pairs = [[number, number // 2] for number in range(300)]
+    for row in [["user", "item", "stars"], *([*pair, 5] for pair in pairs)]:
         row.insert(position, "".join(choose(pieces, k=12)) if text.tell() else "review")
         writer.writerow(row)
-    assert read(text.getvalue()).pairs.tolist() == [[number, number] for number in range(300)]
+    assert read(text.getvalue()).pairs.tolist() == pairs
 
 
 def test_quotes_in_an_id_do_not_hide_a_stray_one(read):

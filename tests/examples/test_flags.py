@@ -1,5 +1,9 @@
-"""A command line written for a released `compare_losses.py` still means what it did."""
+"""A command line written for a released `compare_losses.py` still means what it did.
 
+The flags that came later reach the log.
+"""
+
+import argparse
 import sys
 from pathlib import Path
 
@@ -46,6 +50,7 @@ CHANGES = {
     "--min-user-rows 5 --min-item-rows 6": {"min_user_rows": 5, "min_item_rows": 6},
     "--split time --validation": {"split": "time", "validation": True},
     "--split last": {"split": "last"},
+    "--user u --item i --spl last": {"user_column": "u", "item_column": "i", "split": "last"},
 }
 
 
@@ -57,3 +62,27 @@ def test_released_flags_and_defaults_hold(arguments, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["compare_losses.py", *arguments.split()])
     options = vars(compare_losses.parse_options())
     assert {name: options[name] for name in DEFAULTS} == DEFAULTS | CHANGES[arguments]
+
+
+LISTS = "user,items,times\nann,a b c d a,0 1 2 86400 86401\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "held_out"),
+    [
+        ("ann a b c d a\n", "--line-per-user --split last", "d"),
+        ("ann a b c d a\n", "--line-per-user --split last --unit row --count 3", "cda"),
+        (LISTS, "--lists --split time --test-fraction 0.5", "cd"),
+        (LISTS, "--lists --split time --at 1", "bcd"),
+        (LISTS, "--lists --split time --at 1.5", "cd"),
+        (LISTS.replace(" ", "/"), "--lists / --split time --at 1970-01-02 --unit row", "da"),
+    ],
+)
+def test_later_flags_reach_the_log(content, arguments, held_out, tmp_path):
+    import log_options
+
+    (tmp_path / "log.txt").write_text(content)
+    log_options.add_to(parser := argparse.ArgumentParser())
+    options = parser.parse_args(["--data", str(tmp_path / "log.txt"), *arguments.split()])
+    train, _, test = log_options.read(options, seed=0)
+    assert "".join(train.item_ids[test.pairs[:, 1]]) == held_out

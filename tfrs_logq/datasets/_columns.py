@@ -21,12 +21,12 @@ _RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
 
 def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
     """How many of the user and the item this row would name if it were the header."""
-    return bool(_matches(header, "user", names.user)) + bool(_matches(header, "item", names.item))
+    return bool(_matches(header, "user", names)) + bool(_matches(header, "item", names))
 
 
 def may_be_read(column: str, names: ColumnNames) -> bool:
     """Whether `find_columns` could choose this column, whatever stands beside it."""
-    return any(_matches([column], role, name) for role, name in names._asdict().items())
+    return any(_matches([column], role, names) for role in names.by_role)
 
 
 def by_position(names: ColumnNames) -> ColumnNames:
@@ -40,9 +40,9 @@ def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") ->
     `advice` ends the message about an id column that is not there.
     """
     positions: dict[str, int] = {}
-    for role, name in names._asdict().items():
+    for role, name in names.by_role.items():
         is_id = role in ("user", "item")
-        matches = _matches(header, role, name)
+        matches = _matches(header, role, names)
         if not is_id and name is None:
             matches = [position for position in matches if position not in positions.values()]
         if (not is_id and name == "") or (role == "time" and name is None and not matches):
@@ -53,6 +53,8 @@ def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") ->
                 if name is None
                 else f"{option(role)} is {name!r}; expected one of {_listed(header)}."
             )
+            if role == "item" and _matches(header, role, names._replace(has_lists=True)):
+                problem += " If its cells are lists, set lists=True (--lists)."
             raise ValueError(problem + (advice if is_id else ""))
         if len(matches) > 1:
             candidates = [header[position] for position in matches]
@@ -68,10 +70,13 @@ def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") ->
     return positions
 
 
-def _matches(header: Sequence[str], role: str, name: str | None) -> list[int]:
+def _matches(header: Sequence[str], role: str, names: ColumnNames) -> list[int]:
+    name = names.by_role[role]
     if name in header:
         return [position for position, cell in enumerate(header) if cell == name]
     wanted = _USUAL_NAMES[role] if name is None else {_plain(name)} - {""}
+    if name is None and names.has_lists and role != "user":
+        wanted = wanted | {usual + ending for usual in wanted for ending in ("s", "list")}
     second_choices = _SECOND_CHOICES.get(role, set()) if name is None else set()
     untyped = [_RECBOLE_TYPE.sub("", cell) for cell in header]
     return _among(header, wanted) or _among(untyped, wanted) or _among(untyped, second_choices)

@@ -1,5 +1,6 @@
 """Reads CSV logs and GroupLens's files with pandas, keeping every value as text."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from itertools import islice
@@ -9,7 +10,13 @@ from typing import TextIO
 import pandas as pd
 
 from tfrs_logq.datasets._columns import by_position, find_columns
-from tfrs_logq.datasets._csv_header import WHITESPACE, Header, find_header, separator_regex
+from tfrs_logq.datasets._csv_header import (
+    LINES_ADVICE,
+    WHITESPACE,
+    Header,
+    find_header,
+    separator_regex,
+)
 from tfrs_logq.datasets._options import ColumnNames, TextFormat
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE, check_quotes
 from tfrs_logq.datasets._text import open_text
@@ -17,12 +24,12 @@ from tfrs_logq.datasets._text import open_text
 _HEADER_SEARCH_LINES = 50
 _HEADER_ADVICE = (
     " If these are values, add a header row, set header=False (--no-header) or load a pandas "
-    "DataFrame. If they are split wrongly, give the separator (--separator)."
+    "DataFrame. If they are split wrongly, give the separator (--separator)." + LINES_ADVICE
 )
 _NAMING_ADVICE = " To name the columns, use header (--header)."
 _WIDTH_ADVICE = (
     "Quote values that contain the separator, give another separator (--separator), or, if the "
-    "file has no header, name all its columns with header (--header)."
+    "file has no header, name all its columns with header (--header)." + LINES_ADVICE
 )
 
 
@@ -48,7 +55,9 @@ def read_csv(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
 
     has_other_values = table.pop("has_other_values")
     is_blank = (table == "").all(axis=1)
-    if (is_skipped := is_blank & has_other_values).any():
+    # Among lists, a row with no items is an empty list.
+    is_footer = _is_footer(table) & ~is_blank & (not names.has_lists)
+    if (is_skipped := is_footer | (is_blank & has_other_values)).any():
         warnings.warn(
             f"{path}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
             f"the first is row {is_skipped.idxmax()}.",
@@ -59,7 +68,20 @@ def read_csv(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
     for role in ("user", "item"):
         name = header.columns[positions[role]].strip()
         is_header &= table[role].isin([name, f"\ufeff{name}", f'\ufeff"{name}"'])
-    return table[~(is_blank | is_header)]
+    return table[~(is_blank | is_footer | is_header)]
+
+
+def _is_footer(table: pd.DataFrame) -> pd.Series:
+    """Marks rows such as "Total,,17.0," that stand below the last row with both ids."""
+    is_whole = (table["user"] != "") & (table["item"] != "")
+    last_whole = table.index[is_whole].max() if is_whole.any() else math.inf
+    is_footer = pd.Series(table.index > last_whole, index=table.index)
+    # A number, or an id that was seen, is no label: such a row is damaged, and will be refused.
+    for role in ("user", "item") if is_footer.any() else ():
+        labels = table[role][is_footer]
+        is_id = labels.str.isdigit() | labels.isin(table[role][is_whole].unique())
+        is_footer[labels.index[is_id]] = False
+    return is_footer
 
 
 def _below(header: Header, text: TextIO) -> TextIO:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tfrs_logq.datasets._columns import count_id_columns
 from tfrs_logq.datasets._options import ColumnNames, TextFormat
-from tfrs_logq.datasets._text import ENCODING_ADVICE
+from tfrs_logq.datasets._text import ENCODING_ADVICE, unpacked_name
 
 WHITESPACE = r"\s+"
+LINES_ADVICE = " If a line is a user and then items, set line_per_user=True (--line-per-user)."
 _USUAL_SEPARATORS = (",", ";", "\t", "|")
 _GROUPLENS_COLUMNS = ["user", "item", "rating", "timestamp"]
 # Four numbers between tabs could mean anything, so only GroupLens's own file names count.
@@ -64,7 +65,7 @@ def find_header(path: Path, lines: list[str], names: ColumnNames, form: TextForm
 def _grouplens_separator(path: Path, first_line: str) -> str | None:
     if re.fullmatch(r"\s*\d+(::[^:]*){3}", first_line):
         return "::"
-    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, path.suffixes))
+    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, unpacked_name(path).suffixes))
     return "\t" if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line) else None
 
 
@@ -102,6 +103,7 @@ def _without_header(candidates: list[Header], first_line: str, form: TextFormat)
             f"the first row, {first_line.strip()[:60]!r}, splits at "
             f"{f'each of {fitting}' if fitting else f'none of {list(first)}'}. "
             "Give the separator (--separator), and remove any title above the values."
+            + LINES_ADVICE
         )
     (separator,) = fitting
     if count_id_columns(first[separator], ColumnNames()) == 2:

@@ -1,7 +1,5 @@
 """Picks the reader for a file, and reads Parquet."""
 
-import gzip
-import zlib
 from pathlib import Path
 
 import pandas as pd
@@ -11,37 +9,43 @@ from tfrs_logq.datasets._csv import read_csv
 from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._json_lines import read_json_lines
-from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._options import ColumnNames, Reading
 from tfrs_logq.datasets._tables import from_table
-from tfrs_logq.datasets._text import ENCODING_ADVICE
+from tfrs_logq.datasets._text import ENCODING_ADVICE, UNPACKING_ERRORS, unpacked_name
+from tfrs_logq.datasets._user_lines import read_user_lines
 
 _EXPECTED = "expected a CSV, JSON lines or Parquet file, or GroupLens's u.data or ratings.dat"
+_PARQUET = (".parquet", ".parq", ".pq")
+# These include what can be read, but not from inside a packed file.
 _OTHER_FORMATS = (
-    *(".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"),
+    *(".zip", ".gz", ".bz2", ".xz", ".tar", ".tgz", ".zst", ".7z", *_PARQUET),
     *(".xls", ".xlsx", ".ods", ".feather", ".pkl"),
 )
 
 
-def load_file(
-    path: Path, names: ColumnNames, form: TextFormat, time_format: str | None = None
-) -> Interactions:
+def load_file(path: Path, reading: Reading) -> Interactions:
     """Reads a log; every complaint about its content starts with the path."""
     try:
-        return from_table(_read_table(path, names, form), time_format)
+        return from_table(_read_table(path, reading), reading)
     except UnicodeError as error:
-        encoding = "UTF-8" if form.encoding in (None, "utf-8-sig") else form.encoding
+        given = reading.form.encoding
+        encoding = "UTF-8" if given in (None, "utf-8-sig") else given
         raise ValueError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
-    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, OSError, *UNPACKING_ERRORS) as error:
+        # Damaged gzip and bz2 data raise an OSError too, but not the system's.
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
         raise ValueError(f"{path}: {str(error).strip()}") from error
 
 
-def _read_table(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
-    if path.suffix.lower() in (".parquet", ".parq", ".pq"):
+def _read_table(path: Path, reading: Reading) -> pd.DataFrame:
+    names, form = reading.names, reading.form
+    if path.suffix.lower() in _PARQUET:
         form.refuse_all_but([], "Parquet")
         return _read_parquet(path, names)
     if path.is_dir():
         raise ValueError(f"this is a folder; {_EXPECTED}.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = unpacked_name(path).suffix.lower()
     if suffix in (".jsonl", ".ndjson", ".json"):
         form.refuse_all_but(["encoding"], "JSON lines")
         return read_json_lines(path, names, form.encoding)
@@ -50,6 +54,8 @@ def _read_table(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFram
             f"cannot read {suffix} files; {_EXPECTED}. "
             "Unpack or export it first, or load a pandas DataFrame."
         )
+    if form.line_per_user:
+        return read_user_lines(path, form)
     return read_csv(path, names, form)
 
 

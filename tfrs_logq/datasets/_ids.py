@@ -1,6 +1,7 @@
 """Numbers the ids of a log."""
 
 import re
+import reprlib
 import uuid
 import warnings
 
@@ -26,9 +27,9 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
         )
     codes, distinct = pd.factorize(text)
     if distinct.str.contains("\n", regex=False).any():
-        row = text.str.contains("\n", regex=False).idxmax()
+        row, id_ = next(text[text.str.contains("\n", regex=False)].items())
         raise ValueError(
-            f"row {row} has the {role} id {text[row][:60]!r}, which spans lines. "
+            f"row {row} has the {role} id {id_[:60]!r}, which spans lines. "
             f"Look for an unclosed quote. {QUOTING_ADVICE}"
         )
     _warn_of_damage(distinct, role)
@@ -41,16 +42,26 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_text(values: pd.Series, role: str) -> pd.Series:
-    if values.dtype.type is pd.CategoricalDtype.type:
-        codes, _ = pd.factorize(values, use_na_sentinel=False)
-        _, first_rows = np.unique(codes, return_index=True)
+    kind = _scalar_type(values)
+    if kind is pd.CategoricalDtype.type:
+        # Not `use_na_sentinel=False`, which pandas 2.2 ignores for Arrow's dictionaries.
+        _, first_rows, codes = np.unique(
+            pd.factorize(values)[0], return_index=True, return_inverse=True
+        )
         values = _objects_as_text(values.iloc[first_rows], role).iloc[codes].set_axis(values.index)
-    elif pd.api.types.is_float_dtype(values):
+    elif issubclass(kind, float | np.floating):
         values = _as_integers(values, role)
-    elif not (values.dtype.type is str or pd.api.types.is_integer_dtype(values)):
+    elif not (kind is str or values.dtype.kind in "iu"):
         values = _objects_as_text(values, role)
     # Fixed-width exports pad with NULs, which only some versions of pandas drop.
     return values.astype("string").str.rstrip("\0").str.strip()
+
+
+def _scalar_type(values: pd.Series) -> type:
+    try:
+        return values.dtype.type
+    except NotImplementedError:  # pandas 2.2 has none for Arrow's own extensions, such as UUIDs.
+        return object
 
 
 def _as_integers(values: pd.Series, role: str) -> pd.Series:
@@ -72,20 +83,25 @@ def _objects_as_text(values: pd.Series, role: str) -> pd.Series:
     objects = pd.Series(values.tolist(), index=values.index, dtype=object)
     types = objects.map(type)
 
-    def of_type(*wanted: type) -> pd.Series:
-        return objects[types.isin([kind for kind in types.unique() if issubclass(kind, wanted)])]
+    def is_a(*wanted: type) -> np.ndarray:
+        return types.isin([kind for kind in types.unique() if issubclass(kind, wanted)]).to_numpy()
 
-    nested = of_type(list, tuple, set, dict, np.ndarray)
+    nested = objects[is_a(list, tuple, set, dict, np.ndarray)]
     if len(nested):
         raise ValueError(
-            f"row {nested.index[0]} has the {role} id {str(nested.iloc[0])[:60]}; expected one "
-            f"number or string. Choose another {option(role)}, or load a flattened DataFrame."
+            f"row {nested.index[0]} has the {role} id {reprlib.repr(nested.iloc[0])[:60]}; "
+            f"expected one number or string. Choose another {option(role)}, or load a flattened "
+            "DataFrame."
+            + " For a plain list in each row, set lists=True (--lists)."
+            * (role == "item")
         )
-    floats, binary = of_type(float, np.floating), of_type(bytes)
-    if len(floats):
-        objects[floats.index] = _as_integers(floats.infer_objects(), role).astype("string")
-    if len(binary):
-        objects[binary.index] = binary.map(_spell_bytes(set(binary)).get)
+    # By position, since the items of a list share their row's index.
+    if (is_float := is_a(float, np.floating)).any():
+        integers = _as_integers(objects[is_float].infer_objects(), role)
+        objects.iloc[is_float] = integers.astype("string").to_numpy()
+    if (is_binary := is_a(bytes)).any():
+        binary = objects[is_binary]
+        objects.iloc[is_binary] = binary.map(_spell_bytes(set(binary)).get).to_numpy()
     return objects
 
 

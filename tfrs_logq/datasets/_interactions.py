@@ -62,11 +62,10 @@ def select_rows(log: Interactions, keep: np.ndarray) -> Interactions:
     return replace(
         log,
         pairs=np.take(log.pairs, keep, axis=0),
-        timestamps=select(log.timestamps, keep),
-        ratings=select(log.ratings if has_ratings else None, keep),
+        timestamps=_select(log.timestamps, keep),
+        ratings=_select(log.ratings if has_ratings else None, keep),
     )
 
 
-def select(values: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
-    """Indexes a field that may be absent."""
+def _select(values: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
     return None if values is None else values[keep]

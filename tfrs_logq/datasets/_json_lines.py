@@ -41,6 +41,10 @@ def _parse(line: str, number: int) -> dict[str, object]:
         record = json.loads(line.lstrip("\ufeff"))
     except json.JSONDecodeError as error:
         raise ValueError(problem) from error
+    except RecursionError as error:
+        raise ValueError(
+            f"line {number} is nested too deep; Python's JSON parser stops near 1,000 levels."
+        ) from error
     if not isinstance(record, dict):
         raise ValueError(problem)
     return record

@@ -5,6 +5,9 @@ import csv
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from tfrs_logq import _arguments
+from tfrs_logq.datasets._filter import Minimums
+
 
 class ColumnNames(NamedTuple):
     """The names the caller asked for; None stands for any usual name, and "" for no column."""
@@ -13,6 +16,12 @@ class ColumnNames(NamedTuple):
     item: str | None = None
     time: str | None = None
     rating: str | None = ""
+    has_lists: bool = False
+
+    @property
+    def by_role(self) -> dict[str, str | None]:
+        """The name that was asked for in each role."""
+        return {"user": self.user, "item": self.item, "time": self.time, "rating": self.rating}
 
 
 class TextFormat(NamedTuple):
@@ -22,6 +31,7 @@ class TextFormat(NamedTuple):
     separator: str | None = None
     quoting: bool | None = None
     header: bool | tuple[str, ...] = True
+    line_per_user: bool = False
 
     @property
     def csv_quoting(self) -> Literal[0, 3]:
@@ -35,6 +45,16 @@ class TextFormat(NamedTuple):
                 raise ValueError(f"{name}={value!r} does not apply to {source}. Leave it out.")
 
 
+class Reading(NamedTuple):
+    """All that turns a source into a log. Without a separator, lists are split at spaces."""
+
+    names: ColumnNames
+    form: TextFormat
+    minimums: Minimums
+    time_format: str | None = None
+    list_separator: str | None = None
+
+
 def option(role: str) -> str:
     """Spells a column option for both callers of `load` and users of a script."""
     return f"{role}_column (--{role}-column)"
@@ -45,11 +65,23 @@ def check_text_format(
     separator: str | None,
     quoting: bool | int | None,
     header: bool | Sequence[str] | None,
+    line_per_user: bool,
 ) -> TextFormat:
     """Takes our spellings of these options and pandas' too."""
     return TextFormat(
-        _encoding(encoding), _separator(separator), _quoting(quoting), _header(header)
+        _encoding(encoding),
+        _separator(separator),
+        _quoting(quoting),
+        _header(header),
+        _arguments.flag("line_per_user", line_per_user),
     )
+
+
+def check_list_separator(lists: bool | str) -> str | None:
+    """What stands between the items of a list, or None for spaces."""
+    if not isinstance(lists, bool | str) or lists == "":
+        raise ValueError(f"lists must be True, False or a separator such as '|', got {lists!r}.")
+    return None if isinstance(lists, bool) or lists in (" ", r"\s+") else _unescaped(lists)
 
 
 def _encoding(encoding: str | None) -> str | None:
@@ -71,6 +103,10 @@ def _separator(separator: str | None) -> str | None:
         raise ValueError(
             f"separator must be text without quotes or line ends, such as ';', got {separator!r}."
         )
+    return _unescaped(separator)
+
+
+def _unescaped(separator: str) -> str:
     # A shell passes on the backslash and the t.
     return "\t" if separator == r"\t" else separator
 

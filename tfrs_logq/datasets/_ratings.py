@@ -20,9 +20,9 @@ def parse_ratings(values: pd.Series) -> np.ndarray:
     ratings = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     is_readable = np.isfinite(ratings)
     if not is_readable.all():
-        row = typed.index[is_readable.argmin()]
+        row, rating = next(typed[~is_readable].items())
         raise ValueError(
-            f"row {row} has the rating {typed[row][:60]!r}; expected a plain number such as 4.5. "
+            f"row {row} has the rating {rating[:60]!r}; expected a plain number such as 4.5. "
             f"Correct it, or choose another {option('rating')}."
         )
     return ratings

@@ -33,9 +33,9 @@ def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
     times = numbers.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     is_readable = np.isfinite(times)
     if not is_readable.all():
-        row = text.index[is_readable.argmin()]
+        row, time = next(text[~is_readable].items())
         raise ValueError(
-            f"row {row} has the time {text[row][:60]!r}; expected {expected}. "
+            f"row {row} has the time {time[:60]!r}; expected {expected}. "
             f"To load no times, set {option('time')} to ''."
         )
     is_whole = (times == np.trunc(times)) & (np.abs(times) < 2.0**63)
