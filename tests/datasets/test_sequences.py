@@ -30,12 +30,12 @@ def test_worked_histories():
 
 
 @pytest.mark.parametrize("kind", TIMES)
-@pytest.mark.parametrize("length", [1, 4, 50, None])
+@pytest.mark.parametrize("length", [1, 4, 50, 3000, None])
 def test_against_a_loop_over_the_rows(kind, length):
     random = np.random.default_rng(0)
     users = random.permutation(np.repeat(np.arange(9), [0, 1, 2, 5, 0, 9, 4, 30, 0]))
-    items, times = random.integers(20, size=51), TIMES[kind](random.integers(8, size=51))
-    log = Interactions(np.stack([users, items], 1), np.arange(9), np.arange(20), times)
+    items, times = random.integers(300, size=51), TIMES[kind](random.integers(8, size=51))
+    log = Interactions(np.stack([users, items], 1), np.arange(9), np.arange(300), times)
     seen, before = [[] for _ in range(9)], {}
     for row in sorted(range(51), key=lambda row: 0 if times is None else times[row]):
         before[row] = list(seen[users[row]])

@@ -11,6 +11,8 @@ from tfrs_logq.datasets._interactions import Interactions, users_and_items
 from tfrs_logq.datasets._memory import largest_result
 from tfrs_logq.datasets._order import by_user_and_time
 
+_BLOCK_IDS = 2**16
+
 
 def sequences(
     train: Interactions, length: int, *, padding_id: int | None = None
@@ -42,7 +44,7 @@ def sequences(
     later_windows = np.cumsum(num_windows)[owners] - 1 - np.arange(len(owners))
     user_ends = np.cumsum(counts)
     ends = user_ends[owners] - 1 - later_windows * length
-    sizes = np.minimum(ends - (user_ends - counts)[owners], length)
+    sizes = ends - (user_ends - counts)[owners]
     items = items[by_user_and_time(users, train.timestamps)]
     inputs = _windows(items, ends, sizes, length, padding_id)
     return inputs, _windows(items, ends + 1, sizes, length, padding_id), owners
@@ -86,7 +88,7 @@ def histories(
         ends = np.empty_like(order)
         ends[order] = np.arange(len(order))
         sizes = ends - starts[users]
-    return _windows(items[order], ends, np.minimum(sizes, length), length, padding_id)
+    return _windows(items[order], ends, sizes, length, padding_id)
 
 
 def _columns(train: Interactions) -> tuple[np.ndarray, np.ndarray]:
@@ -125,9 +127,17 @@ def _check_size(shape: tuple[int, ...], advice: str) -> None:
 def _windows(
     items: np.ndarray, ends: np.ndarray, sizes: np.ndarray, length: int, padding_id: int
 ) -> NDArray[np.int64]:
-    """Line i is the `sizes[i]` items before `ends[i]`, then padding."""
-    # Whole lines are copied from a view, so no index as large as the result is built.
-    lines = sliding_window_view(np.pad(items, (0, length)), length)[ends - sizes]
+    """Line i is the `sizes[i]` items before `ends[i]`, or the last `length`; then padding."""
+    # Whole lines are copied from views, a block at a time, so only the result is large.
+    # The narrowest type keeps more of the items in the CPU's cache.
+    narrow = items.astype(np.min_scalar_type(items.max(initial=0)))
+    windows = sliding_window_view(np.pad(narrow, (0, length)), length)
     is_padding = sliding_window_view(np.repeat([False, True], length), length)
-    np.copyto(lines, padding_id, where=is_padding[length - sizes])
+    lines = np.empty((len(ends), length), dtype=np.int64)
+    step = math.ceil(_BLOCK_IDS / length)
+    for start in range(0, len(lines), step):
+        block = slice(start, start + step)
+        kept = np.minimum(sizes[block], length)
+        lines[block] = windows[ends[block] - kept]
+        np.copyto(lines[block], padding_id, where=is_padding[length - kept])
     return lines
