@@ -2,11 +2,12 @@ import importlib
 
 import pytest
 
-from tfrs_logq.datasets import load
-
 
 @pytest.fixture
 def read(tmp_path):
+    # pytest may load this file before it has chosen Keras's version, which an import would fix.
+    from tfrs_logq.datasets import load
+
     def write_and_load(content, name="log.csv", **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
