@@ -46,12 +46,8 @@ def asarray(value: Array, hint: str | None = None) -> Array:
     return jnp.asarray(value)
 
 
-def copy(x: Array, out: Array = None) -> Array:
+def copy(x: Array) -> Array:
     return x
-
-
-def buffer(sizes: Sequence[Size], like: Array) -> Array:
-    return None
 
 
 def dtype(x: Array) -> str:

@@ -41,14 +41,9 @@ def to_numpy(x: Array) -> np.ndarray:
     return np.asarray(x)
 
 
-def copy(x: Array, out: Array = None) -> Array:
+def copy(x: Array) -> Array:
     """For a function that may overwrite its argument."""
     return x
-
-
-def buffer(sizes: Sequence[Size], like: Array) -> Array:
-    """Memory to pass as `out` in every turn of a loop. None where the framework reuses its own."""
-    return None
 
 
 def dtype(x: Array) -> str:

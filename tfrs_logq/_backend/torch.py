@@ -25,20 +25,13 @@ reshape = torch.reshape
 expand_dims = torch.unsqueeze
 broadcast_to = torch.broadcast_to
 concat = torch.cat
+copy = torch.clone
 
 
 def to_numpy(x: Array) -> np.ndarray:
     if not is_array(x):
         return np.asarray(x)
     return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True).copy()
-
-
-def copy(x: Array, out: Array = None) -> Array:
-    return x.clone() if out is None else out.copy_(x)
-
-
-def buffer(sizes: Sequence[Size], like: Array) -> Array:
-    return like.new_empty(sizes)
 
 
 def cast(x: Array, dtype: str) -> Array:

@@ -18,16 +18,17 @@ class Partial(NamedTuple):
     log_base: Array | None = None
 
 
-def exponentials(
-    products: Array, to_logits: Logits, plan: Plan, spare: Array = None
-) -> tuple[Partial, Array]:
+def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partial, Array]:
     """The sums, and the softmax's weights before normalising, which may overwrite `products`."""
     scores, to_best_head = scoring.with_best_head(products, plan.heads)
-    shift = logspace.shift(to_logits(xp.copy(scores, spare)))
-    shifted = xp.copy(scores) if plan.with_moments else scores
-    # The shift comes before the bias, whose digits a large score would round away.
-    shifted -= xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
-    weights = xp.exp_in_place(to_logits(shifted))
+    logits = to_logits(xp.copy(scores) if plan.with_moments or plan.shifts_scores else scores)
+    shift = logspace.shift(logits)
+    offset = xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
+    if plan.shifts_scores:
+        logits = to_logits(scores - offset)
+    else:
+        logits -= offset
+    weights = xp.exp_in_place(logits)
     partial = Partial(shift, xp.sum(weights, 1))
     if plan.with_moments:
         zeros = xp.full([xp.size(scores), xp.size(scores, 1)], 0, xp.dtype(scores))
@@ -118,19 +119,14 @@ def by_rows(by_column: Array, plan: Plan) -> Array:
 
 
 def solve(
-    problem: Problem,
-    to_logits: Logits,
-    slope: Slope | None,
-    plan: Plan,
-    by_column: Array,
-    spare: Array = None,
+    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
 ) -> Solution:
     """For rows whose columns are all in this block."""
     if plan.hardest_slots is not None:
         return _hardest(problem, to_logits, slope, plan, by_column)
     queries, columns, rules, *_ = problem
     products = scoring.shared_products(queries, columns, problem.half_scale)
-    partial, weights = exponentials(products, to_logits, plan, spare)
+    partial, weights = exponentials(products, to_logits, plan)
     sums, factor = _alone(partial)
     if slope is None:
         return Solution(sums)

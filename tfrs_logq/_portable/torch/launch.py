@@ -22,7 +22,7 @@ def gains_by_bfloat16(x: Array) -> bool:
 
 
 def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
-    sizes = tile_sizes(problem.queries)
+    sizes, plan = tile_sizes(problem.queries), plan._replace(shifts_scores=False)
     if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
         problem = problem._replace(half_scale=None)
     if tiling.is_small(problem, sizes):
