@@ -187,6 +187,11 @@ def add_at(x: Array, positions: Array, values: Array) -> Array:
     return x.at[positions].add(values)
 
 
+def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
+    places = jnp.unravel_index(positions, x.shape)
+    return x.at[places].set(-jnp.inf), x[places]
+
+
 def flags(positions: Array, count: Size) -> Array:
     return segment_max(jnp.ones(positions.size, jnp.uint8), positions.ravel(), count)
 

@@ -196,6 +196,23 @@ def add_at(x: Array, positions: Array, values: Array) -> Array:
     return tf.tensor_scatter_nd_add(x, tf.expand_dims(positions, -1), values)
 
 
+def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
+    """`x` with -inf at these positions of its flattened form, and what stood there.
+
+    It may overwrite `x`. `in_place` promises that the graph computes nothing else equal to `x`,
+    which TensorFlow would merge with it.
+    """
+    flat = tf.reshape(x, [-1])
+    old = tf.gather(flat, positions)
+    # Deriving the new values from the old ones makes the write wait for the read.
+    new = tf.minimum(old, -math.inf)
+    if in_place:
+        flat = tf.raw_ops.InplaceUpdate(x=flat, i=positions, v=new)
+    else:
+        flat = tf.tensor_scatter_nd_update(flat, tf.expand_dims(positions, 1), new)
+    return reshape_like(flat, x), old
+
+
 def flags(positions: Array, count: Size) -> Array:
     """[count]: nonzero at `positions`, of which negative ones are dropped."""
     # Bytes are quickest, but a GPU has kernels for them only under XLA.

@@ -269,6 +269,12 @@ def add_at(x: Array, positions: Array, values: Array) -> Array:
     return x.index_add_(0, positions.reshape(-1), values.flatten(0, positions.ndim - 1))
 
 
+def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
+    flat = x.reshape(-1)
+    old = flat.index_select(0, positions)
+    return flat.index_fill_(0, positions.long(), -math.inf).reshape(x.shape), old
+
+
 def flags(positions: Array, count: Size) -> Array:
     table = positions.new_zeros([count + 1], dtype=torch.uint8)
     return table.index_fill_(0, positions.clamp(min=-1).reshape(-1).long(), 1)[:count]
