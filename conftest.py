@@ -4,7 +4,13 @@ import os
 from pathlib import Path
 
 _ROOT = Path(__file__).parent
-EVERY_BACKEND = ("tests/backends", "tests/models", "tests/core/test_kernel.py")
+EVERY_BACKEND = (
+    "tests/backends",
+    "tests/models",
+    "tests/core/test_kernel.py",
+    "tests/evaluation",
+    "tests/test_top_k_layer.py",
+)
 
 
 def pytest_addoption(parser):

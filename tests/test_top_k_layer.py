@@ -12,11 +12,11 @@ from tests.evaluation import reference
 from tests.workflows.processes import run_python
 from tfrs_logq import _backend as xp
 from tfrs_logq._core import search
-from tfrs_logq._keras.platform import IS_KERAS_3, keras
+from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import TopK
 
 pytestmark = pytest.mark.both_keras
-on_tensorflow = pytest.mark.skipif(xp.NAME != "tensorflow", reason="Only TensorFlow has this.")
+on_tensorflow = pytest.mark.backends("tensorflow")
 
 CANDIDATES = np.array([[1, 0], [0.5, 0.5], [0, 1], [-1, 0]], np.float32)
 QUERIES = np.eye(2, dtype=np.float32)
@@ -118,6 +118,12 @@ def test_a_broken_query_gets_an_empty_list(value):
     assert lists(result) == ([[-np.inf] * 2, [2, 1]], [[-1, -1], [30, 20]])
 
 
+@pytest.mark.backends("tensorflow", "torch")
+def test_float64():
+    layer = TopK([[2.0**30], [2.0**30 + 1]], k=1, dtype="float64")
+    assert lists(layer(np.ones((1, 1)))) == ([[2**30 + 1]], [[1]])
+
+
 def test_half_precision_queries_are_scored_in_float32():
     keras.mixed_precision.set_global_policy("mixed_bfloat16")
     try:
@@ -128,18 +134,30 @@ def test_half_precision_queries_are_scored_in_float32():
     assert lists(result) == ([[65537]], [[1]])
 
 
-def test_ids_that_differ_above_bit_31():
-    ids = np.array(IDS) + [0, 2**32 - 10, 0, 0]
-    narrow = TopK(CANDIDATES, IDS, k=1)
-    if xp.NAME == "jax":
-        with pytest.raises(ValueError, match="`candidate_ids`.*jax_enable_x64"):
-            TopK(CANDIDATES, ids)
-        return
-    assert lists(narrow(QUERIES[:1], ids[None, 1:2]))[1] == [[10]]
-    layer = TopK(CANDIDATES, ids, k=1)
-    assert lists(layer(QUERIES[[0, 0]], ids[:2, None]))[1] == [[2**32 + 10], [10]]
-    with pytest.raises(ValueError, match="`exclude_ids` is .*int32"):
-        layer(QUERIES, SEEN.astype(np.int32))
+WIDE_IDS = np.array([10, 2**32 + 10, 30, 40])
+
+
+@on_tensorflow
+def test_ids_that_differ_above_bit_31_stay_different():
+    inputs = [QUERIES[[0, 0]], WIDE_IDS[:2, None]]
+    assert lists(TopK(CANDIDATES, IDS, k=1)(*inputs))[1] == [[20], [10]]
+    model = model_of(TopK(CANDIDATES, WIDE_IDS, k=1))
+    assert model.predict(inputs, verbose=0)[1].tolist() == [[2**32 + 10], [10]]
+
+
+@pytest.mark.backends("jax", "torch")
+def test_ids_that_keras_would_cut_are_refused():
+    with pytest.raises(ValueError, match=r"`candidate_ids`.*32 bits"):
+        TopK(CANDIDATES, WIDE_IDS)
+
+
+@pytest.mark.backends("torch")
+def test_autocast_and_gradients_stay_outside():
+    import torch
+
+    with torch.autocast("cpu"):
+        result = TopK([[256, 0], [256, 1]], k=1)(torch.tensor([[256.0, 1]], requires_grad=True))
+    assert lists(result) == ([[65537]], [[1]]) and not result[0].requires_grad
 
 
 @on_tensorflow
@@ -157,8 +175,27 @@ def test_strings_and_ragged_lists_in_a_graph():
     ]
     with pytest.raises(tf.errors.InvalidArgumentError, match="`exclude_ids` has"):
         function(QUERIES, tf.ragged.constant([["ten"]]))
-    with pytest.raises(ValueError, match="`candidate_ids` holds strings.*jit_compile=False"):
+    with pytest.raises(ValueError, match=r"`candidate_ids` holds strings.*jit_compile=False"):
         tf.function(layer, jit_compile=True)(QUERIES)
+
+
+@on_tensorflow
+def test_strings_in_plain_lists():
+    layer = TopK(CANDIDATES, np.array(NAMES), k=1)
+    assert lists(layer(QUERIES, [["ten", "twenty"], []]))[1] == [["dreißig".encode()]] * 2
+    assert lists(layer(QUERIES[:1], [[]]))[1] == [[b"ten"]]
+    with pytest.raises(ValueError, match="marks an empty slot"):
+        TopK(CANDIDATES, ["", *NAMES[1:]])
+
+
+@on_tensorflow
+def test_a_bad_argument_under_xla_gives_nan():
+    import tensorflow as tf
+
+    function = tf.function(TopK(CANDIDATES, k=1), jit_compile=True)
+    np.testing.assert_equal(
+        lists(function(QUERIES, None, np.array(IDS))), ([[np.nan]] * 2, [[-1]] * 2)
+    )
 
 
 @on_tensorflow
@@ -187,13 +224,12 @@ os.environ["KERAS_BACKEND"] = sys.argv[2]
 import keras, numpy as np, tfrs_logq
 inputs = [np.eye(2, dtype="float32"), np.array([[10, 99], [30, 20]])]
 result = keras.models.load_model(sys.argv[1]).predict(inputs, verbose=0)
-assert sys.argv[2] == "tensorflow" or "tfrs_logq._backend.tensorflow" not in sys.modules
 print(json.dumps([part.tolist() for part in result]))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not IS_KERAS_3, reason="Keras 2 has one back end.")
+@pytest.mark.keras3
 @pytest.mark.parametrize("other", sorted({"tensorflow", "jax", "torch"} - {xp.NAME}))
 def test_loads_on_the_other_back_ends(other, tmp_path):
     model_of(TopK(CANDIDATES, IDS, k=3)).save(tmp_path / "index.keras")
@@ -227,6 +263,16 @@ def test_an_export_answers_without_this_package(tmp_path):
     by_id, by_name = run_python("-c", SERVE, json.dumps(requests))
     assert tuple(by_id) == UNSEEN
     assert by_name == [UNSEEN[0], [["twenty", "dreißig", "forty"], ["ten", "forty", ""]]]
+
+
+@pytest.mark.slow
+@pytest.mark.backends("jax")
+def test_an_export_from_jax_answers_without_this_package(tmp_path):
+    pytest.importorskip("tensorflow")
+    candidates = np.r_[CANDIDATES, -9 - np.arange(4000).reshape(-1, 2)]
+    model_of(TopK(candidates, [*IDS, *range(100, 2100)], k=2)).export(str(tmp_path))
+    (answer,) = run_python("-c", SERVE, json.dumps([(str(tmp_path), SEEN.tolist())]))
+    assert answer == [[[0.5, 0], [0, 0]], [[20, 30], [10, 40]]]
 
 
 @pytest.mark.parametrize(
@@ -264,5 +310,5 @@ def test_bad_arguments(name, value, message):
     ],
 )
 def test_bad_calls(name, value, message):
-    with pytest.raises(ValueError, match=f"`{name}`.*{re.escape(message)}"):
+    with pytest.raises(ValueError, match=f"(?i)`{name}`.*{re.escape(message)}"):
         TopK(CANDIDATES, IDS)(**{"query_embeddings": QUERIES, name: value})

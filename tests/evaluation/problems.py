@@ -1,10 +1,14 @@
 """Random ranking problems, full of ties, and tiles small enough to split them unevenly."""
 
+import contextlib
 from unittest import mock
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
+from tfrs_logq import _backend as xp
+from tfrs_logq._core import search as core
 from tfrs_logq.evaluation import _search
 
 
@@ -43,10 +47,26 @@ def some_eligible(seed, num_candidates):
     return eligible
 
 
+@contextlib.contextmanager
+def tiling(few_queries=0, tile_bytes=2**20, tile_candidates=1000, block_size=64, blocks=3):
+    with (
+        mock.patch.multiple(_search, FEW_QUERIES=few_queries, TILE_CANDIDATES=tile_candidates),
+        mock.patch.multiple(core, TILE_BYTES=tile_bytes, MIN_TILE_QUERIES=1),
+        mock.patch.multiple(core, BLOCK_SIZE=block_size, BLOCKS_PER_RESULT=blocks),
+    ):
+        yield
+
+
+def examples(count):
+    """JAX compiles for each one's sizes."""
+    return settings(max_examples=count // 10 if xp.NAME == "jax" else count)
+
+
 tilings = st.builds(
-    lambda **sizes: mock.patch.multiple(_search, **sizes),
-    TILE_BYTES=st.sampled_from([1, 500, 2**20]),
-    TILE_CANDIDATES=st.sampled_from([7, 19, 1000]),
-    BLOCK_SIZE=st.sampled_from([1, 3, 4, 64]),
-    BLOCKS_PER_RESULT=st.sampled_from([1, 3]),
+    tiling,
+    few_queries=st.sampled_from([0, 0, 16]),
+    tile_bytes=st.sampled_from([1, 500, 2**20]),
+    tile_candidates=st.sampled_from([7, 19, 1000]),
+    block_size=st.sampled_from([1, 3, 4, 64]),
+    blocks=st.sampled_from([1, 3]),
 )

@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from tfrs_logq import _backend as xp
+from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation import EvaluateRanking
 
 pytestmark = pytest.mark.both_keras
 
-callbacks = tf.keras.callbacks
+callbacks = keras.callbacks
 MONITOR = "val_mrr@20"
 RANK_BY_EPOCH = [4, 2, 1, 3, 5, 1]
 
 
-class EpochCounter(tf.keras.Model):
+class EpochCounter(keras.Model):
     """Its one weight is the number of steps taken, so a checkpoint shows its epoch."""
 
     def __init__(self):
@@ -21,9 +22,13 @@ class EpochCounter(tf.keras.Model):
     def call(self, inputs):
         return inputs
 
-    def train_step(self, data):
+    def train_step(self, *state_and_data):
+        logs = {"loss": xp.asarray(0.0)}
+        if xp.NAME == "jax":
+            (weights, *rest), _ = state_and_data
+            return logs, ([weights[0] + 1], *rest)
         self.steps.assign_add(1.0)
-        return {"loss": tf.constant(0.0)}
+        return logs
 
     def embeddings(self):
         rank = RANK_BY_EPOCH[int(self.steps.numpy()) - 1]
@@ -33,7 +38,7 @@ class EpochCounter(tf.keras.Model):
 @pytest.fixture
 def model():
     model = EpochCounter()
-    model(tf.zeros((1, 1)))
+    model(np.zeros((1, 1), np.float32))
     model.compile(optimizer="sgd", run_eagerly=True)
     return model
 
@@ -74,6 +79,13 @@ def test_metrics_grades_and_eligible(model):
         fit(model, callback, callbacks.EarlyStopping("val_map@1"))
 
 
+def test_bias_and_one_warning_for_all_epochs(model):
+    callback = EvaluateRanking(model.embeddings, [[0, 0], [0, 4]], [[0, 4]], bias=[1, 0, 0, 0, 0])
+    with pytest.warns(UserWarning, match="1 of the 2 pairs") as caught:
+        assert fit(model, callback, epochs=2).history[MONITOR] == [1 / 3, 1]
+    assert sum("pairs" in str(warning.message) for warning in caught) == 1
+
+
 @pytest.mark.parametrize("name", ["metrics", "grades", "eligible"])
 def test_options_are_checked_before_training(model, name):
     with pytest.raises(ValueError, match=f"`{name}` must"):
@@ -106,7 +118,10 @@ def test_reduce_learning_rate(model, ranking):
 
 
 @pytest.mark.usefixtures("keras_converts_variables")
+@pytest.mark.backends("tensorflow")
 def test_tensorboard(model, ranking, tmp_path):
+    import tensorflow as tf
+
     fit(model, ranking, callbacks.TensorBoard(str(tmp_path), write_graph=False), epochs=3)
     records = tf.data.TFRecordDataset([str(file) for file in (tmp_path / "validation").iterdir()])
     events = [tf.compat.v1.Event.FromString(record.numpy()) for record in records]

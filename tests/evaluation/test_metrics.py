@@ -4,13 +4,14 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
-from tests.evaluation.problems import problems, tilings
-from tfrs_logq.evaluation import _search, evaluate
+from tests.evaluation.problems import examples, problems, tiling, tilings
+from tfrs_logq._core import search as core
+from tfrs_logq._keras.platform import keras
+from tfrs_logq.evaluation import evaluate
 
 FALLING = np.array([[5.0], [4.0], [3.0], [2.0], [1.0]])
 
@@ -32,19 +33,19 @@ def test_hand_calculation():
     assert {type(value) for value in result.values()} == {float}
 
 
-@pytest.mark.filterwarnings("ignore:Every pair")
-@settings(derandomize=True, deadline=None, max_examples=250)
+@pytest.mark.filterwarnings("ignore:.*also in `exclude`")
+@examples(250)
 @given(problems(), tilings, st.integers(1, 4), st.integers(1, 50), st.booleans())
-def test_matches_reference(problem, tiling, small_k, large_k, use_both):
+def test_matches_reference(problem, sizes, small_k, large_k, use_both):
     ks = (large_k, small_k) if use_both else (small_k,)
     expected = {name: v for k in ks for name, v in reference.metrics(*problem, k).items()}
-    with tiling:
+    with sizes:
         assert evaluate(*problem, ks=ks) == pytest.approx(expected)
 
 
 def test_matches_reference_with_default_tiles():
     random = np.random.default_rng(0)
-    queries = random.integers(-9, 10, (12, 8)).astype(np.float32)
+    queries = random.integers(-9, 10, (20, 8)).astype(np.float32)
     candidates = random.integers(-9, 10, (3001, 8)).astype(np.float32)
     pairs = np.argwhere(queries @ candidates.T > 150)
     problem = queries, candidates, pairs[::3], pairs[1::3]
@@ -67,47 +68,71 @@ def test_scores_that_are_not_finite_are_never_retrieved(value):
 
 
 def test_excluded_relevant_pair_is_a_miss():
-    assert evaluate([[1]], FALLING, [[0, 0], [0, 1]], exclude=[[0, 0]])["recall@20"] == 0.5
+    relevant, exclude = [[0, 0], [0, 0], [0, 1], [0, 2], [0, 3]], [[0, 0], [0, 3], [0, 4]]
+    with pytest.warns(UserWarning, match="2 of the 4 pairs of `relevant` are also in") as caught:
+        assert evaluate([[1]], FALLING, relevant, exclude)["recall@20"] == 0.5
+    assert [warning.filename for warning in caught] == [__file__]
     with pytest.warns(UserWarning, match="Every pair of `relevant` is also in `exclude`"):
         assert evaluate([[1]], FALLING, [[0, 0]], exclude=[[0, 0]])["recall@20"] == 0
 
 
-@pytest.mark.parametrize("wrap", [tf.identity, tf.Variable, lambda tensor: tensor.numpy()])
-@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.int32])
-def test_scores_in_float32_or_better(wrap, dtype):
-    # 65,537 and 65,536 overflow float16 and tie in bfloat16.
-    queries, candidates = (wrap(tf.cast(x, dtype)) for x in ([[256, 1]], [[256, 0], [256, 1]]))
-    assert evaluate(queries, candidates, wrap(tf.constant([[0, 1]])))["mrr@20"] == 1
+@pytest.mark.backends("tensorflow")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "int32"])
+def test_scores_in_float32_or_better(dtype):
+    import tensorflow as tf
+
+    for wrap in tf.identity, tf.Variable, lambda tensor: tensor.numpy():
+        # 65,537 and 65,536 overflow float16 and tie in bfloat16.
+        queries, candidates = (wrap(tf.cast(x, dtype)) for x in ([[256, 1]], [[256, 0], [256, 1]]))
+        assert evaluate(queries, candidates, wrap(tf.constant([[0, 1]])))["mrr@20"] == 1
+
+
+@pytest.mark.backends("jax", "torch")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_reads_a_towers_output(dtype):
+    """On PyTorch it requires a gradient."""
+    tower = keras.layers.Embedding(3, 2, weights=np.float32([[256, 1], [256, 0], [256, 1]]))
+    vectors = keras.ops.cast(tower(keras.ops.arange(3)), dtype)
+    assert getattr(vectors, "requires_grad", True)
+    assert evaluate(vectors[:1], vectors[1:], keras.ops.array([[0, 1]]))["mrr@20"] == 1
 
 
 @pytest.mark.both_keras
 def test_reads_keras_weights():
-    layer = tf.keras.layers.Embedding(5, 1)
-    layer(tf.constant([0]))
+    layer = keras.layers.Embedding(5, 1)
+    layer(np.array([0]))
     layer.set_weights([FALLING])
     assert evaluate(layer.embeddings, layer.embeddings, [[0, 3]])["mrr@20"] == 1 / 4
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
-def test_wide_inputs_keep_their_precision(dtype):
+@pytest.mark.parametrize("num_queries", [1, 20])
+def test_wide_inputs_keep_their_precision(dtype, num_queries):
     counts = np.array([[2**30], [2**30 + 1]], dtype)
-    assert evaluate(np.ones((1, 1), np.float32), counts, [[0, 1]])["mrr@20"] == 1
+    relevant = [[row, 1] for row in range(num_queries)]
+    assert evaluate(np.ones((num_queries, 1), np.float32), counts, relevant)["mrr@20"] == 1
 
 
 def test_leaves_its_arguments_unchanged():
     arguments = [np.ones((2, 1)), FALLING.copy(), np.array([[1, 4], [0, 3]]), np.array([[1, 3]])]
     before = [argument.copy() for argument in arguments]
-    with mock.patch.object(_search, "TILE_CANDIDATES", 2):
+    evaluate(*arguments)
+    with tiling(tile_candidates=2):
         evaluate(*arguments)
     np.testing.assert_equal(arguments, before)
 
 
+@pytest.mark.backends("tensorflow")
 def test_new_sizes_do_not_retrace():
-    _search._traced_search_tile.cache_clear()
-    with mock.patch.object(_search, "_search_tile", wraps=_search._search_tile) as body:
-        for size in (2, 3, 70):
-            evaluate(np.ones((size, size)), np.ones((size, size)), [[0, 1]] * size, ks=[size])
-    assert body.call_count == 1
+    def run(size):
+        evaluate(np.ones((size, size)), np.eye(size), [[0, 1]] * size, ks=[size])
+
+    with tiling():
+        run(2)
+        with mock.patch.object(core, "search_tile", wraps=core.search_tile) as body:
+            run(3)
+            run(70)
+    assert body.call_count == 0
 
 
 @pytest.mark.parametrize(
@@ -142,6 +167,9 @@ def test_new_sizes_do_not_retrace():
         ("eligible", [1, 0, 1, 1, 0], "dtype bool"),
         ("eligible", [1.0], "float64"),
         ("eligible", [[0, 1]], "shape (1, 2)"),
+        ("bias", [1.0], "shape (5,), one number per candidate; received shape (1,)"),
+        ("bias", [0, 0, np.nan, 0, 0], "received nan for candidate row 2"),
+        ("bias", "popular", "received str"),
         ("ks", 20, "received 20"),
         ("ks", (), "received ()"),
         ("ks", (5, 0), "received (5, 0)"),

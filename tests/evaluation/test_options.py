@@ -3,12 +3,19 @@
 import numpy as np
 import pytest
 import pytrec_eval
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from tests.evaluation import reference
-from tests.evaluation.problems import problems, some_eligible, tilings, with_ineligible_excluded
-from tfrs_logq.evaluation import evaluate, per_query
+from tests.evaluation.problems import (
+    examples,
+    problems,
+    some_eligible,
+    tilings,
+    with_ineligible_excluded,
+)
+from tfrs_logq.evaluation import evaluate, evaluate_by_popularity, per_query, top_k
 
 FALLING = [[4.0], [3.0], [2.0], [1.0]]
 EVERY_METRIC = ["precision", "map", "ndcg", "recall", "hit_rate", "mrr", "coverage"]
@@ -35,8 +42,51 @@ def test_eligible_by_hand():
         assert evaluate([[1]], FALLING, [[0, 0]], eligible=[1])["recall@20"] == 0
 
 
-@pytest.mark.filterwarnings("ignore:Every pair", "ignore:No candidate")
-@settings(max_examples=100)
+def test_bias_in_every_function():
+    problem, bias = ([[1]], FALLING, [[0, 3]]), [0, 0, 0, 2.5]
+    assert evaluate(*problem, bias=bias)["mrr@20"] == 1 / 2
+    assert per_query(*problem, bias=bias)["mrr@20"].tolist() == [1 / 2]
+    buckets = evaluate_by_popularity(*problem, [4, 3, 2, 1], k=2, num_buckets=2, bias=bias)
+    assert buckets["exposure"].tolist() == [1 / 2, 1 / 2]
+
+
+def as_sparse(kind):
+    def convert(is_pair):
+        # Every entry is stored, also the zeros, and in the wrong order.
+        rows, columns = np.indices(is_pair.shape).reshape(2, -1)[:, ::-1]
+        return getattr(sparse, kind)((3.0 * is_pair[rows, columns], (rows, columns)))
+
+    return convert
+
+
+def as_ragged(is_pair):
+    import tensorflow as tf
+
+    return tf.ragged.constant([np.flatnonzero(row).tolist() for row in is_pair])
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        *map(as_sparse, ["csr_matrix", "csc_array", "coo_array"]),
+        pytest.param(as_ragged, marks=pytest.mark.backends("tensorflow")),
+    ],
+)
+def test_sparse_and_ragged_labels_are_the_same_as_pairs(convert):
+    random = np.random.default_rng(0)
+    embeddings = random.standard_normal((6, 3)), random.standard_normal((9, 3))
+    order = random.random((6, 9)).argsort()
+    # Each query has two relevant candidates, so that their lists could pass for pairs.
+    labels = order < 2, order > 2 + np.arange(6)[:, None] * 2
+    options = {"ks": [3], "grades": np.arange(1, 13)}
+    expected = per_query(*embeddings, *map(np.argwhere, labels), **options)
+    np.testing.assert_equal(per_query(*embeddings, *map(convert, labels), **options), expected)
+    expected = top_k(*embeddings, 2, np.argwhere(labels[1]))
+    np.testing.assert_equal(top_k(*embeddings, 2, convert(labels[1])), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*also in `exclude`", "ignore:No candidate")
+@examples(100)
 @given(problems(), tilings, st.integers(1, 4) | st.integers(1, 50), st.integers(0, 99))
 def test_matches_reference(problem, tiling, k, seed):
     grades = np.random.default_rng(seed).choice([0, 0.5, 1, 3], len(problem[2]))
@@ -57,6 +107,7 @@ def test_matches_reference(problem, tiling, k, seed):
     assert {key: means[key] for key in ungraded} == pytest.approx(ungraded)
 
 
+@pytest.mark.filterwarnings("ignore:.*also in `exclude`")
 @pytest.mark.parametrize("k", [1, 5, 20, 100])
 def test_matches_trec_eval(k):
     random = np.random.default_rng(k)

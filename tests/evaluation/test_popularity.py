@@ -2,11 +2,11 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
-from tests.evaluation.problems import problems, tilings
+from tests.evaluation.problems import examples, problems, tilings
 from tfrs_logq.evaluation import evaluate_by_popularity
 
 
@@ -35,8 +35,8 @@ def test_eligible():
     assert result["recall"].tolist() == [1, 0] and result["exposure"].tolist() == [0.5, 0.5]
 
 
-@pytest.mark.filterwarnings("ignore:Every pair")
-@settings(derandomize=True, deadline=None, max_examples=80)
+@pytest.mark.filterwarnings("ignore:.*also in `exclude`")
+@examples(80)
 @given(problems(), tilings, st.integers(1, 12), st.integers(1, 5))
 def test_matches_reference(problem, tiling, k, num_buckets):
     queries, candidates, relevant, exclude = problem

@@ -1,10 +1,9 @@
 """Identical candidates tie, however the matrix product rounds. Values here are not integers."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
+from tests.evaluation.problems import tiling
 from tfrs_logq.evaluation import _search, evaluate, evaluate_by_popularity, top_k
 from tfrs_logq.evaluation._shards import shards
 
@@ -16,6 +15,7 @@ from tfrs_logq.evaluation._shards import shards
         (13, 65_539, 64, np.float64),
         (1, 131_075, 17, np.float32),
         (7, 1_027, 700, np.float32),
+        (17, 1_027, 700, np.float64),
     ],
 )
 def test_identical_candidates_earn_nothing(num_queries, num_candidates, width, dtype):
@@ -37,16 +37,17 @@ def uneven_rounding(monkeypatch):
     """Stands in for a processor whose product rounds each column in its own way."""
     exact, random = _search._as_columns, np.random.default_rng(0)
 
-    def as_columns(vectors):
-        return exact(vectors * random.uniform(1, 1 + 1e-9, (len(vectors), 1)))
+    def as_columns(shard, bias):
+        noise = random.uniform(1, 1 + 1e-9, (len(shard.vectors), 1))
+        return exact(shard._replace(vectors=shard.vectors * noise), bias)
 
     monkeypatch.setattr(_search, "_as_columns", as_columns)
 
 
 @pytest.mark.usefixtures("uneven_rounding")
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("shard_size", [3, 1000])
-def test_copies_tie_among_other_candidates(shard_size, order):
+@pytest.mark.parametrize(("few_queries", "shard_size"), [(0, 3), (0, 1000), (16, 1000)])
+def test_copies_tie_among_other_candidates(few_queries, shard_size, order):
     random = np.random.default_rng(0)
     queries, vectors = random.standard_normal((5, 6)), random.standard_normal((40, 6))
     vector_of = random.integers(40, size=90)
@@ -55,7 +56,7 @@ def test_copies_tie_among_other_candidates(shard_size, order):
     vectors[:, 1] = 0
     expected = np.argsort(-(queries @ vectors.T)[:, vector_of], kind="stable")
     best = expected[0, 0]
-    with mock.patch.multiple(_search, TILE_CANDIDATES=shard_size, TILE_BYTES=1):
+    with tiling(few_queries, tile_bytes=1, tile_candidates=shard_size):
         np.testing.assert_array_equal(top_k(queries, candidates, 90)[1], expected)
         mrr = evaluate(queries, candidates, [[0, best]])["mrr@20"]
         buckets = evaluate_by_popularity(queries, candidates, [[0, best]], vector_of, k=1)

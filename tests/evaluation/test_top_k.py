@@ -2,37 +2,73 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
-from tests.evaluation.problems import problems, some_eligible, tilings, with_ineligible_excluded
+from tests.evaluation.problems import (
+    examples,
+    problems,
+    some_eligible,
+    tilings,
+    with_ineligible_excluded,
+)
+from tests.workflows.processes import run_python
 from tfrs_logq.evaluation import top_k
 
 
-@settings(max_examples=100)
+@pytest.mark.filterwarnings("ignore:.*index -1")
+@examples(100)
 @given(problems(), tilings, st.integers(1, 4) | st.integers(1, 50), st.integers(0, 99))
 def test_matches_reference(problem, tiling, k, seed):
     queries, candidates, _, exclude = problem
     eligible = some_eligible(seed, len(candidates))
+    bias = np.random.default_rng(seed).integers(-2, 3, len(candidates)) * (seed % 2)
     with tiling:
-        scores, indices = top_k(queries, candidates, k, exclude, eligible=eligible)
+        scores, indices = top_k(
+            queries, candidates, k, exclude, eligible=eligible, bias=bias if seed % 2 else None
+        )
     assert (scores.dtype, indices.dtype) == (queries.dtype, np.int64)
     barred = with_ineligible_excluded(problem, eligible)[-1]
     for row, query in enumerate(queries):
-        best = reference.best_first(query, candidates, barred[barred[:, 0] == row, 1])
+        own = barred[barred[:, 0] == row, 1]
+        best = reference.best_first([*query, 1], np.c_[candidates, bias], own)
         assert indices[row].tolist() == [*best, *[-1] * k][:k]
         assert scores[row].tolist() == [*best.values(), *[-np.inf] * k][:k]
 
 
-@pytest.mark.parametrize("k", [5, 40, 500])
-def test_matches_brute_force(k):
+@pytest.mark.keras2
+@pytest.mark.parametrize("k", [1, 5, 40, 500])
+@pytest.mark.parametrize("count", [1, 9, 20])
+def test_matches_brute_force(count, k):
     from tensorflow_recommenders.layers.factorized_top_k import BruteForce
 
     random = np.random.default_rng(0)
-    queries, candidates = (random.integers(-9, 10, (n, 8)).astype(np.float32) for n in (9, 3001))
+    queries, candidates = (
+        random.integers(-9, 10, (n, 8)).astype(np.float32) for n in (count, 3001)
+    )
     expected = BruteForce(k=k).index(candidates)(queries)
     np.testing.assert_array_equal(top_k(queries, candidates, k), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("jax", "torch")
+def test_needs_no_tensorflow():
+    code = (
+        "import sys; from tfrs_logq.evaluation import top_k;"
+        "rows = top_k([[1]] * 20, [[1], [2], [2]], 1, [[0, 1]])[1];"
+        "print([int('tensorflow' in sys.modules), *rows[:2, 0].tolist()])"
+    )
+    assert run_python("-c", code) == [0, 2, 1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_short_lists_warn_once():
+    arguments = np.ones((3, 1)), [[2.0], [1.0]]
+    top_k(*arguments, k=2)
+    with pytest.warns(UserWarning, match="2 of 3 queries.*index -1.*last row") as caught:
+        assert top_k(*arguments, 2, [[0, 0], [2, 1]])[1].tolist() == [[1, -1], [0, 1], [0, -1]]
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.parametrize(
@@ -41,6 +77,7 @@ def test_matches_brute_force(k):
         ("queries", [1.0], "shape (1,)"),
         ("candidates", [[1.0, 2.0]], "shapes (1, 1) and (1, 2)"),
         ("k", 0, "received 0"),
+        ("k", 10**9, "100,000,000 empty slots over all queries; received 1000000000"),
         ("k", (5,), "received (5,)"),
         ("exclude", [[1, 0]], "query rows from 0 to 0"),
         ("exclude", [[0, -1]], "received [0, -1]"),

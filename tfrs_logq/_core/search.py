@@ -62,6 +62,8 @@ def search_tile(
     block_size: int,
     known_finite: bool,
     allowed: Array | None = None,
+    is_transposed: bool = False,
+    in_place: bool = False,
     ops: ModuleType = xp,
 ) -> Found:
     """The best k of at most C columns for each of B queries, from one [B, C] tile of scores.
@@ -71,26 +73,26 @@ def search_tile(
             from the same product: a second one would round differently and break ties.
         known_finite: Saves the pass that turns scores of NaN and +inf into -inf.
         allowed: [B, C] booleans.
+        is_transposed: The vectors are [D, C], which is faster for many queries and slower for one.
+        in_place: For a graph that holds nothing but this tile.
         ops: The array functions. With a `block_size` of 1, NumPy's will do.
     """
-    scores = ops.matmul(queries, catalogue.vectors, transpose_b=True)
+    scores = ops.matmul(queries, catalogue.vectors, transpose_b=not is_transposed)
     if catalogue.vector_of is not None:
         # Gathering rows and transposing is faster than gathering columns.
         scores = xp.transpose(xp.take(xp.transpose(scores), catalogue.vector_of))
     if catalogue.bias is not None:
-        scores += catalogue.bias
+        # On a matrix, TensorFlow would fuse the sum into a product that takes twice as long.
+        lifted = scores[None]
+        lifted += catalogue.bias
+        scores = lifted[0]
     if not known_finite:
         scores = ops.where(scores < math.inf, scores, -math.inf)
     if allowed is not None:
         scores = ops.where(allowed, scores, -math.inf)
     withheld_scores = None
     if withheld is not None:
-        flat = ops.reshape(scores, [-1])
-        withheld_scores = ops.take(flat, withheld)
-        flat = ops.add_at(
-            flat, withheld, ops.full([ops.size(withheld)], -math.inf, ops.dtype(flat))
-        )
-        scores = ops.reshape(flat, [ops.size(scores), ops.size(scores, 1)])
+        scores, withheld_scores = ops.erase(scores, withheld, in_place=in_place)
     best = ops.top_k(scores, k) if block_size == 1 else _top_k_by_blocks(scores, k, block_size)
     return Found(*best, withheld_scores)
 
@@ -101,12 +103,12 @@ def _top_k_by_blocks(scores: Array, k: Size, block_size: int) -> tuple[Array, Ar
     A score in any other block has k maxima ahead of it. That holds under ties too, because blocks
     are contiguous and `top_k` prefers the lower index.
     """
-    num_rows, num_blocks = xp.size(scores), xp.size(scores, 1) // block_size
-    blocks = xp.reshape(scores, [num_rows * num_blocks, block_size])
-    maxima = xp.reshape(xp.max(blocks, 1), [num_rows, num_blocks])
+    num_blocks = xp.size(scores, 1) // block_size
+    blocks = xp.reshape(scores, [-1, block_size])
+    maxima = xp.reshape(xp.max(blocks, 1), [-1, num_blocks])
     best_blocks = xp.sort(xp.top_k(maxima, k)[1])
     shortlist = xp.take(blocks, flat_positions(best_blocks, num_blocks))
-    best, places = xp.top_k(xp.reshape(shortlist, [num_rows, k * block_size]), k)
+    best, places = xp.top_k(xp.reshape(shortlist, [-1, k * block_size]), k)
     block = xp.take_per_row(best_blocks, places // block_size)
     return best, block * block_size + places % block_size
 
@@ -114,15 +116,22 @@ def _top_k_by_blocks(scores: Array, k: Size, block_size: int) -> tuple[Array, Ar
 def flat_positions(columns: Array, row_length: Size) -> Array:
     """Where each row's `columns` stand once the rows are joined."""
     starts = xp.arange(xp.size(columns)) * row_length
-    return xp.reshape(xp.expand_dims(starts, 1) + columns, [xp.size(columns) * xp.size(columns, 1)])
+    return xp.reshape(xp.expand_dims(starts, 1) + columns, [-1])
 
 
 def search(
-    queries: Array, catalogue: Catalogue, excluded: Array | None, allowed: Array | None, k: int
+    queries: Array,
+    catalogue: Catalogue,
+    excluded: Array | None,
+    allowed: Array | None,
+    k: int,
+    *,
+    tiled: bool,
 ) -> Found:
     """`search_tile` for any number of queries, whose scores are finite, in a padded catalogue.
 
-    `excluded` is [B, L] columns, and `allowed` [B, N] booleans for the N candidates.
+    `excluded` is [B, L] columns, and `allowed` [B, N] booleans for the N candidates. Without
+    `tiled` they are one tile, for a B that is a symbol and cannot be compared.
     """
     num_queries, num_columns = xp.size(queries), xp.size(catalogue.bias)
     dtype = xp.dtype(queries)
@@ -156,4 +165,6 @@ def search(
         start = Found(xp.full(shape, 0, dtype), xp.full(shape, 0, "int32"))
         return xp.map_arrays(joined, xp.loop(step, start, num_tiles))
 
-    return xp.branch(num_queries > limit, in_tiles, lambda: search_rows(lambda whole: whole))
+    return xp.branch(
+        tiled and num_queries > limit, in_tiles, lambda: search_rows(lambda whole: whole)
+    )

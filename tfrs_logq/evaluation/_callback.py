@@ -6,10 +6,16 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.evaluation._inputs import as_cutoffs, as_labels, as_selection
-from tfrs_logq.evaluation._measures import as_metrics, by_key
-from tfrs_logq.evaluation._metrics import evaluate
+from tfrs_logq.evaluation._inputs import (
+    as_cutoffs,
+    as_embeddings,
+    as_labels,
+    as_numbers,
+    as_selection,
+)
+from tfrs_logq.evaluation._measures import as_metrics, by_key, means
 from tfrs_logq.evaluation._neighbours import check_neighbours
+from tfrs_logq.evaluation._ranking import Judgements, judge, rank
 
 
 class EvaluateRanking(keras.callbacks.Callback):
@@ -27,6 +33,7 @@ class EvaluateRanking(keras.callbacks.Callback):
         metrics: As in `evaluate`.
         grades: As in `evaluate`.
         eligible: As in `evaluate`.
+        bias: As in `evaluate`.
     """
 
     def __init__(
@@ -40,6 +47,7 @@ class EvaluateRanking(keras.callbacks.Callback):
         metrics: Iterable[str] | None = None,
         grades: ArrayLike | None = None,
         eligible: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         if not callable(embeddings):
@@ -52,6 +60,8 @@ class EvaluateRanking(keras.callbacks.Callback):
         self._embeddings = embeddings
         self._labels = as_labels(relevant, exclude, grades)
         self._eligible = None if eligible is None else as_selection(eligible)
+        self._bias = None if bias is None else as_numbers(bias, "bias")
+        self._judged: tuple[tuple[int, int], Judgements] | None = None
         self._metrics = as_metrics(metrics)
         self._ks = as_cutoffs(ks)
         self._prefix = prefix
@@ -76,17 +86,12 @@ class EvaluateRanking(keras.callbacks.Callback):
                 "`embeddings` must return the pair (query_embeddings, candidate_embeddings); "
                 f"it returned {type(embeddings).__name__}{length}."
             )
-        queries, candidates = embeddings
-        relevant, grades, exclude = self._labels
-        metrics = evaluate(
-            queries,
-            candidates,
-            relevant,
-            exclude,
-            self._ks,
-            metrics=self._metrics,
-            grades=grades,
-            eligible=self._eligible,
-        )
+        queries, candidates = as_embeddings(*embeddings, self._bias, self._eligible)
+        sizes = len(queries), len(candidates.vectors)
+        # Kept, so that the pairs are sorted and warned about once, not in every epoch.
+        if self._judged is None or self._judged[0] != sizes:
+            self._judged = sizes, judge(self._labels, len(queries), candidates)
+        ranking = rank(queries, candidates, self._judged[1], max(self._ks))
+        metrics = means(ranking, self._metrics, self._ks)
         # In place: both Keras versions hand this one dict to each callback in turn.
         logs.update({self._prefix + name: value for name, value in metrics.items()})

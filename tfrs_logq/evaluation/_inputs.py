@@ -19,20 +19,34 @@ class Labels(NamedTuple):
     exclude: NDArray
 
 
+class Candidates(NamedTuple):
+    vectors: NDArray  # [N, D]
+    bias: NDArray | None  # [N], in the dtype of the vectors
+    eligible: NDArray | None  # [N] booleans
+
+
 def as_embeddings(
     query_embeddings: ArrayLike,
     candidate_embeddings: ArrayLike,
+    bias: ArrayLike | None,
+    eligible: ArrayLike | None,
     names: tuple[str, str] = ("query_embeddings", "candidate_embeddings"),
-) -> tuple[NDArray, NDArray]:
-    """Returns both matrices in the one dtype they are scored in: float32, or float64 if needed."""
-    queries, candidates = map(as_matrix, (query_embeddings, candidate_embeddings), names)
-    if queries.shape[1] != candidates.shape[1]:
+) -> tuple[NDArray, Candidates]:
+    """Returns both sides in the one dtype they are scored in: float32, or float64 if needed."""
+    queries = as_matrix(query_embeddings, names[0])
+    vectors = as_matrix(candidate_embeddings, names[1])
+    if queries.shape[1] != vectors.shape[1]:
         raise ValueError(
             f"`{names[0]}` and `{names[1]}` must have the same width; "
-            f"received shapes {queries.shape} and {candidates.shape}."
+            f"received shapes {queries.shape} and {vectors.shape}."
         )
-    dtype = np.float32 if np.result_type(queries, candidates, "f4") == np.float32 else np.float64
-    return queries.astype(dtype, copy=False), candidates.astype(dtype, copy=False)
+    is_narrow = np.result_type(queries, vectors, np.float32) == np.float32
+    dtype = np.float32 if is_narrow else np.float64
+    return queries.astype(dtype, copy=False), Candidates(
+        vectors.astype(dtype, copy=False),
+        None if bias is None else as_bias(bias, len(vectors), dtype),
+        None if eligible is None else _as_eligible(eligible, len(vectors)),
+    )
 
 
 def as_labels(relevant: ArrayLike, exclude: ArrayLike | None, grades: ArrayLike | None) -> Labels:
@@ -60,10 +74,8 @@ def as_selection(eligible: ArrayLike) -> NDArray:
     return chosen
 
 
-def as_eligible(eligible: ArrayLike | None, num_candidates: int) -> NDArray:
+def _as_eligible(eligible: ArrayLike, num_candidates: int) -> NDArray:
     """Returns one boolean per candidate."""
-    if eligible is None:
-        return np.ones(num_candidates, bool)
     chosen = as_selection(eligible)
     if chosen.dtype == bool:
         if len(chosen) != num_candidates:
@@ -156,7 +168,7 @@ def as_positive_integer(value: int, name: str) -> int:
 
 
 def _is_positive_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+    return isinstance(value, int | Integral) and not isinstance(value, bool) and int(value) > 0
 
 
 def as_matrix(value: ArrayLike, name: str) -> NDArray:
@@ -169,7 +181,7 @@ def as_matrix(value: ArrayLike, name: str) -> NDArray:
 
 
 def as_pairs(value: ArrayLike | None, name: str) -> NDArray:
-    pairs = as_numbers([] if value is None else value, name)
+    pairs = as_numbers([] if value is None else _listed_pairs(value, name), name)
     if pairs.shape in ((0,), (0, 2)):
         return np.empty((0, 2), np.int64)
     if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
@@ -180,9 +192,28 @@ def as_pairs(value: ArrayLike | None, name: str) -> NDArray:
     return pairs.astype(np.int64, copy=False)
 
 
+def _listed_pairs(value: Any, name: str) -> Any:
+    """A SciPy sparse matrix or a ragged tensor as pairs, query by query. Anything else as it is."""
+    is_sparse = hasattr(value, "tocsr")
+    if not is_sparse and not hasattr(value, "value_rowids"):
+        return value
+    if len(value.shape) != 2:
+        raise ValueError(f"`{name}` must have one row per query; received shape {value.shape}.")
+    if not is_sparse:
+        return np.column_stack([value.value_rowids(), as_numbers(value.values, name)])
+    matrix = value.tocsr(copy=True)
+    matrix.sum_duplicates()  # It also sorts each row.
+    return np.column_stack(matrix.nonzero())
+
+
 def as_numbers(value: Any, name: str, kinds: str = "iuf") -> NDArray:
+    if type(value) is np.ndarray and value.dtype.kind in kinds and value.dtype.isbuiltin == 1:
+        return value
     expected = f"`{name}` must be a rectangular array, eager tensor or variable of real numbers"
     try:
+        if hasattr(value, "detach"):  # PyTorch hands NumPy no gradient, device or bfloat16.
+            value = value.detach().cpu()
+            value = value.float() if "bfloat16" in str(value.dtype) else value
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     except (ValueError, TypeError, NotImplementedError) as error:
         raise ValueError(f"{expected}; received {type(value).__name__} ({error}).") from error

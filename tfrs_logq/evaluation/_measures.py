@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrs_logq._core.search import EMPTY
 from tfrs_logq.evaluation._ranking import Ranking
-from tfrs_logq.evaluation._search import EMPTY
 
 Measure = Callable[[Ranking, int], NDArray]
 
@@ -79,6 +79,11 @@ def as_metrics(metrics: Iterable[str] | None) -> tuple[str, ...]:
 def by_key(metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, tuple[Measure, int]]:
     """The formula and the cutoff behind each key of a result."""
     return {f"{name}@{k}": (MEASURES[name], k) for k in ks for name in metrics}
+
+
+def means(ranking: Ranking, metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, float]:
+    measures = by_key(metrics, ks)
+    return {key: float(measure(ranking, k).mean()) for key, (measure, k) in measures.items()}
 
 
 def is_mean_over_queries(key: str) -> bool:

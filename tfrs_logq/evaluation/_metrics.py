@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels
-from tfrs_logq.evaluation._measures import as_metrics, by_key
-from tfrs_logq.evaluation._ranking import rank
+from tfrs_logq.evaluation._measures import as_metrics, by_key, means
+from tfrs_logq.evaluation._ranking import judge, rank
 
 
 def evaluate(
@@ -20,6 +20,7 @@ def evaluate(
     metrics: Iterable[str] | None = None,
     grades: ArrayLike | None = None,
     eligible: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
 ) -> dict[str, float]:
     """Ranks every candidate for each query by dot product, and measures the top k exactly.
 
@@ -32,9 +33,11 @@ def evaluate(
     Args:
         query_embeddings: [queries, width] array, eager tensor or variable.
         candidate_embeddings: [candidates, width], likewise.
-        relevant: [N, 2] held-out pairs of (query row, candidate row). Repeats count once.
-        exclude: [M, 2] pairs that are never retrieved, usually the training set. One that is also
-            relevant counts as a miss.
+        relevant: [N, 2] held-out pairs of (query row, candidate row). Repeats count once. Or a
+            SciPy sparse matrix that is nonzero at the pairs, or a ragged tensor that lists each
+            query's candidate rows.
+        exclude: [M, 2] pairs that are never retrieved, usually the training set, in any of those
+            forms. One that is also relevant counts as a miss, with a warning.
         ks: The cutoffs. They may exceed the number of candidates.
         metrics: Names out of "recall", "ndcg", "hit_rate", "mrr", "coverage", "precision" and
             "map". By default the first five.
@@ -42,16 +45,17 @@ def evaluate(
             relevant, and a repeated one has its highest grade. By default all are 1.
         eligible: The only candidates that may be retrieved: [candidates] booleans, or a list of
             rows. A relevant candidate outside them counts as a miss.
+        bias: [candidates] finite numbers that are added to the dot products.
 
     Returns:
         For each k and metric, a key such as `recall@20`, with the mean over queries. `coverage@k`
         is the share of the eligible candidates that are in some query's top k.
     """
     ks, metrics = as_cutoffs(ks), as_metrics(metrics)
-    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
-    ranking = rank(queries, candidates, as_labels(relevant, exclude, grades), eligible, max(ks))
-    measures = by_key(metrics, ks)
-    return {key: float(measure(ranking, k).mean()) for key, (measure, k) in measures.items()}
+    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
+    judgements = judge(as_labels(relevant, exclude, grades), len(queries), candidates)
+    ranking = rank(queries, candidates, judgements, max(ks))
+    return means(ranking, metrics, ks)
 
 
 def per_query(
@@ -64,6 +68,7 @@ def per_query(
     metrics: Iterable[str] | None = None,
     grades: ArrayLike | None = None,
     eligible: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
 ) -> dict[str, NDArray]:
     """Takes the arguments of `evaluate`, and returns its keys with one value per query row.
 
@@ -74,8 +79,9 @@ def per_query(
     [nan, 0.5]
     """
     ks, metrics = as_cutoffs(ks), as_metrics(metrics)
-    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
-    ranking = rank(queries, candidates, as_labels(relevant, exclude, grades), eligible, max(ks))
+    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
+    judgements = judge(as_labels(relevant, exclude, grades), len(queries), candidates)
+    ranking = rank(queries, candidates, judgements, max(ks))
     results = {}
     for key, (measure, k) in by_key(metrics, ks).items():
         results[key] = np.full(len(queries), np.nan)

@@ -1,11 +1,22 @@
-"""Recall and exposure by item popularity."""
+"""Recall and exposure by item popularity, and the metrics along the popularity dial."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq.evaluation._inputs import as_amounts, as_embeddings, as_labels, as_positive_integer
-from tfrs_logq.evaluation._ranking import rank
-from tfrs_logq.evaluation._search import EMPTY
+from tfrs_logq._core.search import EMPTY
+from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq.evaluation._inputs import (
+    as_amounts,
+    as_bias,
+    as_embeddings,
+    as_labels,
+    as_numbers,
+    as_positive_integer,
+)
+from tfrs_logq.evaluation._measures import DEFAULT_METRICS, means
+from tfrs_logq.evaluation._ranking import judge, rank
+
+_ONE_EACH = "one count per candidate row"
 
 
 def evaluate_by_popularity(
@@ -18,6 +29,7 @@ def evaluate_by_popularity(
     num_buckets: int = 5,
     *,
     eligible: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
 ) -> dict[str, NDArray]:
     """Ranks as `evaluate` does, and splits the results by how popular each candidate is.
 
@@ -31,6 +43,7 @@ def evaluate_by_popularity(
         num_buckets: The candidates are sorted by count, then by row, and cut into this many
             buckets, whose sizes differ by at most 1.
         eligible: As in `evaluate`. The buckets still hold all the candidates.
+        bias: As in `evaluate`.
 
     Returns:
         Arrays of shape [num_buckets], least popular first:
@@ -41,10 +54,11 @@ def evaluate_by_popularity(
     """
     k = as_positive_integer(k, "k")
     num_buckets = as_positive_integer(num_buckets, "num_buckets")
-    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings)
-    counts = as_amounts(popularity, "popularity", len(candidates), "one count per candidate row")
+    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
+    counts = as_amounts(popularity, "popularity", len(candidates.vectors), _ONE_EACH)
     bucket_of = _assign_buckets(counts, num_buckets)
-    ranking = rank(queries, candidates, as_labels(relevant, exclude, None), eligible, k)
+    judgements = judge(as_labels(relevant, exclude, None), len(queries), candidates)
+    ranking = rank(queries, candidates, judgements, k)
 
     def count_by_bucket(rows: NDArray) -> NDArray:
         return np.bincount(bucket_of[rows[rows != EMPTY]], minlength=num_buckets)
@@ -67,3 +81,53 @@ def _assign_buckets(counts: NDArray, num_buckets: int) -> NDArray:
         )
     position = np.argsort(np.argsort(counts, kind="stable"))
     return position * num_buckets // len(counts)
+
+
+def popularity_curve(
+    query_embeddings: ArrayLike,
+    candidate_embeddings: ArrayLike,
+    relevant: ArrayLike,
+    counts: ArrayLike,
+    exclude: ArrayLike | None = None,
+    k: int = 20,
+    *,
+    temperature: float = 1.0,
+    weights: ArrayLike = (-1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75, 1.0),
+) -> dict[str, NDArray]:
+    """Evaluates at several settings of the popularity dial, without training again.
+
+    At each, `weight * temperature * log((p + 1 / N) / 2)` is added to the dot products, where p is
+    a candidate's share of `counts`. Below 0 that favours the long tail, and above 0 the hits.
+
+    >>> curve = popularity_curve([[1.0]], [[1.0], [0.9]], [[0, 1]], [9, 1], weights=[-1, 0])
+    >>> curve["mrr@20"].tolist()
+    [1.0, 0.5]
+
+    Args:
+        query_embeddings: As in `evaluate`.
+        candidate_embeddings: As in `evaluate`.
+        relevant: As in `evaluate`. To choose a weight, use validation pairs.
+        counts: [candidates] each one's number of training rows.
+        exclude: As in `evaluate`.
+        k: The cutoff.
+        temperature: The one that the model was trained with.
+        weights: The settings to try.
+
+    Returns:
+        Arrays with one entry per weight: `popularity`, the weight itself, and `evaluate`'s keys.
+    """
+    k = as_positive_integer(k, "k")
+    settings = as_numbers(weights, "weights").astype(np.float64)
+    if settings.ndim != 1 or not settings.size or not np.isfinite(settings).all():
+        raise ValueError(f"`weights` must be a list of finite numbers; received {weights!r}.")
+    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, None, None)
+    counts = as_amounts(counts, "counts", len(candidates.vectors), _ONE_EACH)
+    judgements = judge(as_labels(relevant, exclude, None), len(queries), candidates)
+    points = []
+    for weight in settings:
+        bias = as_bias(popularity_bias(counts, weight, temperature), len(counts), queries.dtype)
+        ranking = rank(queries, candidates._replace(bias=bias), judgements, k)
+        points.append(means(ranking, DEFAULT_METRICS, (k,)))
+    return {"popularity": settings} | {
+        key: np.array([point[key] for point in points]) for key in points[0]
+    }

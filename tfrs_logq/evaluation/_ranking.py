@@ -4,10 +4,11 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from tfrs_logq.evaluation._inputs import Labels, as_eligible, check_rows_exist
-from tfrs_logq.evaluation._search import EMPTY, TopLists, search
+from tfrs_logq._core.search import EMPTY
+from tfrs_logq.evaluation._inputs import Candidates, Labels, check_rows_exist
+from tfrs_logq.evaluation._search import TopLists, search
 
 
 class Ranking(NamedTuple):
@@ -39,39 +40,65 @@ class Ranking(NamedTuple):
         return self.hits[:, :k] != EMPTY
 
 
-def rank(
-    queries: NDArray, candidates: NDArray, labels: Labels, eligible: ArrayLike | None, k: int
-) -> Ranking:
-    """Ranks to depth k, or to the end of a smaller catalogue."""
-    num_candidates = len(candidates)
-    k = min(k, num_candidates)
-    check_rows_exist(labels.relevant, "relevant", len(queries), num_candidates)
-    check_rows_exist(labels.exclude, "exclude", len(queries), num_candidates)
-    is_eligible = as_eligible(eligible, num_candidates)
+class Judgements(NamedTuple):
+    """The distinct pairs that are relevant or excluded, of the queries that have a relevant one.
 
+    Attributes:
+        pairs: [N, 2], sorted, with those queries numbered from 0.
+        grades: [N], 0 for a pair that is only excluded.
+        can_hit: [N] whether a pair is relevant and not excluded.
+        is_evaluated: As in `Ranking`.
+    """
+
+    pairs: NDArray
+    grades: NDArray
+    can_hit: NDArray
+    is_evaluated: NDArray
+
+
+def judge(labels: Labels, num_queries: int, candidates: Candidates) -> Judgements:
+    """All that does not depend on the scores. Its warnings point at its caller's caller."""
+    num_candidates = len(candidates.vectors)
+    check_rows_exist(labels.relevant, "relevant", num_queries, num_candidates)
+    check_rows_exist(labels.exclude, "exclude", num_queries, num_candidates)
     is_graded = labels.grades > 0
     labels = Labels(
         labels.relevant.compress(is_graded, axis=0), labels.grades[is_graded], labels.exclude
     )
-    is_evaluated = np.bincount(labels.relevant[:, 0], minlength=len(queries)) > 0
-    withheld, grades, is_excluded = _unite(labels, is_evaluated, num_candidates)
-    is_relevant = grades > 0
-    can_hit = is_relevant & ~is_excluded
-    if not can_hit.any():
+    is_evaluated = np.bincount(labels.relevant[:, 0], minlength=num_queries) > 0
+    pairs, grades, is_excluded = _unite(labels, is_evaluated, num_candidates)
+    can_hit = (grades > 0) & ~is_excluded
+    num_relevant, num_open = np.count_nonzero(grades), np.count_nonzero(can_hit)
+    if not num_open:
         warnings.warn(
-            "Every pair of `relevant` is also in `exclude`, so none can be retrieved. "
-            "`exclude` should hold the training pairs only.",
+            f"Every pair of `relevant` is also in `exclude`, so none of the {num_relevant} can be "
+            "retrieved. `exclude` should hold the training pairs only.",
             stacklevel=3,
         )
-    elif not is_eligible[withheld[:, 1][can_hit]].any():
+    elif candidates.eligible is not None and not candidates.eligible[pairs[:, 1][can_hit]].any():
         warnings.warn(
             "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
             "retrieved. `eligible` should select the candidates to keep.",
             stacklevel=3,
         )
+    elif num_open < num_relevant:
+        warnings.warn(
+            f"{num_relevant - num_open} of the {num_relevant} pairs of `relevant` are also in "
+            "`exclude`, and count as misses. If repeats should be retrievable, take them out of "
+            "`exclude`; if not, out of `relevant`.",
+            stacklevel=3,
+        )
+    return Judgements(pairs, grades, can_hit, is_evaluated)
 
+
+def rank(queries: NDArray, candidates: Candidates, judgements: Judgements, k: int) -> Ranking:
+    """Ranks to depth k, or to the end of a smaller catalogue."""
+    withheld, grades, can_hit, is_evaluated = judgements
+    vectors, _, eligible = candidates
+    k = min(k, len(vectors))
+    is_relevant = grades > 0
     # With the relevant candidates kept out of the search, they can be merged in by either rule.
-    others, scores = search(queries[is_evaluated], candidates, is_eligible, withheld, k)
+    others, scores = search(queries[is_evaluated], candidates, withheld, k)
     is_contender = can_hit & (scores > -np.inf) & (scores >= others.scores[:, -1][withheld[:, 0]])
     served, hits, gains = _merge(
         others, withheld.compress(is_contender, axis=0), scores[is_contender], grades[is_contender]
@@ -87,7 +114,7 @@ def rank(
         relevant,
         np.bincount(query),
         is_evaluated,
-        int(is_eligible.sum()),
+        len(vectors) if eligible is None else int(eligible.sum()),
     )
 
 

@@ -1,25 +1,25 @@
-"""Exact top-k search over tiles of the score matrix."""
+"""Feeds NumPy arrays to the search, tile by tile, and collects its lists."""
 
-import functools
-import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
+from tfrs_logq import _backend as xp
+from tfrs_logq._backend import Array
+from tfrs_logq._backend import numpy as numpy_ops
+from tfrs_logq._core import search as core
+from tfrs_logq._core.search import EMPTY, Catalogue, Found
+from tfrs_logq._runtime import context
+from tfrs_logq.evaluation._catalogue import largest, padded, query_limit
+from tfrs_logq.evaluation._inputs import Candidates
 from tfrs_logq.evaluation._shards import Shard, shards
 
-EMPTY = -1
-# Each tile reads all the candidates again, so smaller ones are slower. Larger ones gain little.
-TILE_BYTES = 28 * 2**20
+# Up to here, NumPy has answered before the candidates could be handed to the framework.
+FEW_QUERIES = 16
 # Leaves a tile enough queries for an efficient matrix product, however large the catalogue.
 TILE_CANDIDATES = 2**16
-BLOCK_SIZE = 64
-# Blocks pay for themselves only if most of them can be skipped.
-BLOCKS_PER_RESULT = 3
 # A second tile keeps the cores busy during the first one's serial steps.
 TILES_AT_ONCE = 2
 
@@ -44,62 +44,83 @@ class TopLists(NamedTuple):
 
 
 def search(
-    queries: NDArray, candidates: NDArray, eligible: NDArray, withheld: NDArray, k: int
+    queries: NDArray, candidates: Candidates, withheld: NDArray, k: int
 ) -> tuple[TopLists, NDArray]:
-    """Finds each query's best k `eligible` candidates, other than the `withheld` pairs.
+    """Finds each query's best k eligible candidates, other than the `withheld` pairs.
 
-    `withheld` is sorted by query. Returns the lists, ordered as by `TopLists.best` and no longer
-    than the catalogue, and the score of each withheld pair. Those come from the same matrix product
-    as the lists: a second product would round differently and break ties. Scores that are not
-    finite, and those of candidates that are not eligible, become -inf.
+    Returns the lists, ordered as by `TopLists.best` and no longer than the catalogue, and the score
+    of each withheld pair, which are sorted by query. Scores that are not finite, and those of
+    candidates that are not eligible, become -inf.
     """
-    k = min(k, len(candidates))
+    vectors, bias, eligible = candidates
+    k = min(k, len(vectors))
+    if len(queries) <= FEW_QUERIES:
+        return _search_in_numpy(queries, candidates, withheld, k)
+    bias = np.zeros(len(vectors), vectors.dtype) if bias is None else bias
     lists = None
     withheld_scores = np.full(len(withheld), -np.inf, queries.dtype)
-    for shard in shards(candidates, eligible, TILE_CANDIDATES):
-        if len(shard.rows) == len(candidates):
-            return _search_shard(queries, shard, withheld, k)
-        column_of = np.full(len(candidates), EMPTY)
+    for shard in shards(vectors, eligible, TILE_CANDIDATES):
+        if len(shard.rows) == len(vectors):
+            return _search_shard(queries, shard, bias, withheld, k)
+        column_of = np.full(len(vectors), EMPTY)
         column_of[shard.rows] = np.arange(len(shard.rows))
         columns = column_of[withheld[:, 1]]
         in_shard = columns != EMPTY
         pairs = np.column_stack([withheld[:, 0][in_shard], columns[in_shard]])
-        found, withheld_scores[in_shard] = _search_shard(queries, shard, pairs, k)
+        found, withheld_scores[in_shard] = _search_shard(queries, shard, bias[shard.rows], pairs, k)
         lists = found if lists is None else lists.followed_by(found).best(k)
     assert lists is not None
     return lists, withheld_scores
 
 
-def _search_shard(
-    queries: NDArray, shard: Shard, withheld: NDArray, k: int
+@np.errstate(all="ignore")
+def _search_in_numpy(
+    queries: NDArray, candidates: Candidates, withheld: NDArray, k: int
 ) -> tuple[TopLists, NDArray]:
-    """`withheld` holds pairs of (query row, position in the shard)."""
-    num_rows = len(shard.rows)
-    depth = min(k, num_rows)
-    num_columns = _padded_size(num_rows)
-    vectors = _as_columns(shard.vectors)
-    vector_of = np.empty(0, int)
-    if shard.vector_of is not None:
-        padding = (0, num_columns - num_rows)
-        vector_of = np.pad(shard.vector_of, padding, constant_values=len(shard.vectors))
-    sizes = depth, _block_size(num_columns, depth)
-    constants = [vectors, *(tf.constant(value, tf.int32) for value in (vector_of, *sizes))]
-    search_tile = _traced_search_tile(
-        queries.dtype.name, _scores_are_finite(queries, shard.vectors)
+    vectors, bias, eligible = candidates
+    scores, rows, withheld_scores = core.search_tile(
+        queries,
+        Catalogue(vectors, bias),
+        withheld[:, 0] * len(vectors) + withheld[:, 1] if len(withheld) else None,
+        k,
+        block_size=1,
+        known_finite=False,
+        allowed=eligible,
+        ops=numpy_ops,
     )
+    rows[scores == -np.inf] = EMPTY
+    return TopLists(scores, rows), scores[0, :0] if withheld_scores is None else withheld_scores
+
+
+def _search_shard(
+    queries: NDArray, shard: Shard, bias: NDArray, withheld: NDArray, k: int
+) -> tuple[TopLists, NDArray]:
+    """`withheld` holds pairs of (query row, position in the shard), sorted by query."""
+    depth, num_columns = min(k, len(shard.rows)), core.padded_size(len(shard.rows))
+    settings = {
+        "block_size": core.block_size_for(num_columns, depth),
+        "known_finite": largest(queries) < query_limit(shard.vectors, bias),
+    }
+    with xp.wide(), xp.beside(None):
+        catalogue, slots = _as_columns(shard, bias), xp.arange(depth)
     lists = TopLists.empty((len(queries), k), queries.dtype)
-    row_of = np.pad(shard.rows, (0, num_columns - num_rows))
+    row_of = np.pad(shard.rows, (0, num_columns - len(shard.rows)))
+    compiles_each_size = context.shapes_are_fixed()
 
     def search_from(start: int, pairs: NDArray) -> NDArray:
         positions = ((pairs[:, 0] - start) * num_columns + pairs[:, 1]).astype(np.int32)
+        if compiles_each_size:
+            extra = 2 ** len(pairs).bit_length() - len(pairs)
+            positions = np.pad(positions, (0, extra), constant_values=num_columns - 1)
         tile = slice(start, start + tile_queries)
-        results = search_tile(tf.constant(queries[tile]), tf.constant(positions), *constants)
-        scores, columns, withheld_scores = map(np.asarray, results)
+        with xp.wide(), xp.beside(None):
+            given = xp.asarray(queries[tile]), catalogue, xp.asarray(positions), slots
+            scores, columns, withheld_scores = map(xp.to_numpy, _search_tile(*given, **settings))
         lists.scores[tile, :depth] = scores
         lists.candidates[tile, :depth] = np.where(scores == -np.inf, EMPTY, row_of[columns])
-        return withheld_scores
+        return withheld_scores[: len(pairs)]
 
-    tile_queries = max(1, TILE_BYTES // (num_columns * queries.itemsize))
+    tile_queries = core.max_tile_queries(num_columns, queries.itemsize)
     tile_queries = min(tile_queries, -(-len(queries) // TILES_AT_ONCE))
     starts = np.arange(0, len(queries), tile_queries)
     withheld_by_tile = np.split(withheld, np.searchsorted(withheld[:, 0], starts[1:]))
@@ -107,98 +128,22 @@ def _search_shard(
         return lists, np.concatenate(list(pool.map(search_from, starts, withheld_by_tile)))
 
 
-def _padded_size(size: int) -> int:
-    """Whole blocks, with at least one column of padding."""
-    return (size // BLOCK_SIZE + 1) * BLOCK_SIZE
+def _as_columns(shard: Shard, bias: NDArray) -> Catalogue:
+    """Transposed, with the bias as one more dimension: that saves a pass over each tile."""
+    catalogue = padded(shard.vectors, bias, shard.vector_of, extra_width=1)
+    if shard.vector_of is None:  # Copies of a vector may differ in their bias.
+        catalogue.vectors[:, -1] = catalogue.bias
+        catalogue = catalogue._replace(bias=None)
+    catalogue = xp.map_arrays(xp.asarray, catalogue)
+    return catalogue._replace(vectors=xp.transpose(catalogue.vectors))
 
 
-def _as_columns(vectors: NDArray) -> tf.Tensor:
-    """Returns [width + 1, a multiple of BLOCK_SIZE]: the product is faster on the transpose.
-
-    The extra dimension meets a 1 in each query, and scores the last block's padding -inf.
-    """
-    padded = np.pad(vectors, [(0, _padded_size(len(vectors)) - len(vectors)), (0, 1)])
-    padded[len(vectors) :, -1] = -np.inf
-    return tf.transpose(padded)
-
-
-def _block_size(num_columns: int, k: int) -> int:
-    """A divisor of `BLOCK_SIZE`. It is 1 where k is too large for blocks to help."""
-    for size in (BLOCK_SIZE, math.gcd(BLOCK_SIZE, 16)):
-        if num_columns >= BLOCKS_PER_RESULT * k * size:
-            return size
-    return 1
-
-
-def _scores_are_finite(queries: NDArray, candidates: NDArray) -> bool:
-    """True if a bound proves it, which saves a pass over every tile. NaN fails the comparison."""
-    largest = [float(np.maximum(side.max(), -side.min())) for side in (queries, candidates)]
-    bound = math.prod(largest) * queries.shape[1]
-    return bound < float(np.finfo(queries.dtype).max) / 2
-
-
-@functools.cache
-def _traced_search_tile(dtype: str, known_finite: bool) -> Callable:
-    """All sizes are dynamic, so new data never retraces."""
-    function = tf.function(
-        lambda *tensors: _search_tile(*tensors, known_finite=known_finite), autograph=False
-    )
-    return function.get_concrete_function(
-        tf.TensorSpec([None, None], dtype),
-        tf.TensorSpec([None], tf.int32),
-        tf.TensorSpec([None, None], dtype),
-        tf.TensorSpec([None], tf.int32),
-        tf.TensorSpec([], tf.int32),
-        tf.TensorSpec([], tf.int32),
-    )
-
-
+@xp.traced_once
 def _search_tile(
-    queries: tf.Tensor,
-    withheld_positions: tf.Tensor,
-    vectors: tf.Tensor,
-    vector_of: tf.Tensor,
-    k: tf.Tensor,
-    block_size: tf.Tensor,
-    *,
-    known_finite: bool,
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """An empty `vector_of` means that each column of `vectors` is one candidate."""
-    queries = tf.pad(queries, [[0, 0], [0, 1]], constant_values=1)
-    scores = tf.cond(
-        tf.size(vector_of) > 0,
-        # Gathering rows and transposing is faster than gathering columns.
-        lambda: tf.transpose(tf.gather(tf.transpose(queries @ vectors), vector_of)),
-        lambda: queries @ vectors,
+    queries: Array, catalogue: Catalogue, withheld: Array, slots: Array, **settings: Any
+) -> Found:
+    """k is the size of `slots`: fixed where it has to be, and elsewhere no cause to trace again."""
+    queries, k = xp.pad(queries, xp.size(queries, 1) + 1, 1, axis=1), xp.size(slots)
+    return core.search_tile(
+        queries, catalogue, withheld, k, is_transposed=True, in_place=True, **settings
     )
-    shape, scores = tf.shape(scores), tf.reshape(scores, [-1])
-    empty = tf.constant(-np.inf, scores.dtype)
-    if not known_finite:
-        scores = tf.where(tf.math.is_finite(scores), scores, empty)
-    withheld_scores = tf.gather(scores, withheld_positions)
-    # `tensor_scatter_nd_update` would copy the tile. Deriving the new values from the old ones
-    # makes the write wait for the read.
-    scores = tf.raw_ops.InplaceUpdate(
-        x=scores, i=withheld_positions, v=tf.minimum(withheld_scores, empty)
-    )
-    best = tf.cond(
-        block_size > 1,
-        lambda: _top_k(tf.reshape(scores, [shape[0], -1, block_size]), k),
-        lambda: tuple(tf.math.top_k(tf.reshape(scores, shape), k)),
-    )
-    return *best, withheld_scores
-
-
-def _top_k(blocks: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`tf.math.top_k` of rows split into blocks, reading only the k blocks with the best maxima.
-
-    A score in any other block has k maxima ahead of it. That holds under ties too, because blocks
-    are contiguous and `top_k` prefers the lower index.
-    """
-    num_rows, _, block_size = tf.unstack(tf.shape(blocks))
-    best_blocks = tf.math.top_k(tf.reduce_max(blocks, axis=2), k).indices
-    best_blocks = tf.sort(best_blocks)
-    shortlist = tf.reshape(tf.gather(blocks, best_blocks, batch_dims=1), [num_rows, -1])
-    scores, positions = tf.math.top_k(shortlist, k)
-    block = tf.gather(best_blocks, positions // block_size, batch_dims=1)
-    return scores, block * block_size + positions % block_size

@@ -1,16 +1,21 @@
 """Each query's recommendations."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tfrs_logq._core.search import EMPTY
 from tfrs_logq.evaluation._inputs import (
-    as_eligible,
     as_embeddings,
     as_pairs,
     as_positive_integer,
+    check_list_length,
     check_rows_exist,
 )
 from tfrs_logq.evaluation._search import TopLists, search
+
+_NO_PAIRS = np.empty((0, 2), np.int64)
 
 
 def top_k(
@@ -20,33 +25,47 @@ def top_k(
     exclude: ArrayLike | None = None,
     *,
     eligible: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
 ) -> tuple[NDArray, NDArray]:
     """Finds each query's k best candidates by dot product, without holding all the scores.
 
     Ties go to the lower row. A candidate whose score is NaN or infinite is never returned.
 
-    >>> scores, indices = top_k([[1.0]], [[3.0], [1.0], [2.0]], k=3, exclude=[[0, 0]])
+    >>> scores, indices = top_k([[1.0]], [[3.0], [1.0], [2.0]], k=2, exclude=[[0, 0]])
     >>> scores.tolist(), indices.tolist()
-    ([[2.0, 1.0, -inf]], [[2, 1, -1]])
+    ([[2.0, 1.0]], [[2, 1]])
 
     Args:
         queries: [queries, width] array, eager tensor or variable.
         candidates: [candidates, width], likewise.
-        k: The length of each list. It may exceed the number of candidates.
+        k: The length of each list. It may exceed the number of candidates, by at most 10**8 slots
+            over all queries.
         exclude: As in `evaluate`.
         eligible: As in `evaluate`.
+        bias: As in `evaluate`.
 
     Returns:
         `(scores, indices)`, both [queries, k], best first. Indices are rows of `candidates`. Where
-        fewer than k candidates remain, the list ends in index -1 with score -inf.
+        fewer than k candidates remain, the list ends in index -1 with score -inf, and it warns.
     """
     k = as_positive_integer(k, "k")
-    queries, candidates = as_embeddings(queries, candidates, ("queries", "candidates"))
-    withheld = as_pairs(exclude, "exclude")
-    check_rows_exist(withheld, "exclude", len(queries), len(candidates))
-    withheld = withheld.take(np.argsort(withheld[:, 0], kind="stable"), axis=0)
-    lists, _ = search(queries, candidates, as_eligible(eligible, len(candidates)), withheld, k)
+    queries, offered = as_embeddings(queries, candidates, bias, eligible, ("queries", "candidates"))
+    check_list_length(k, len(queries), len(offered.vectors))
+    withheld = _NO_PAIRS
+    if exclude is not None:
+        withheld = as_pairs(exclude, "exclude")
+        check_rows_exist(withheld, "exclude", len(queries), len(offered.vectors))
+        withheld = withheld.take(np.argsort(withheld[:, 0], kind="stable"), axis=0)
+    lists, _ = search(queries, offered, withheld, k)
     missing = k - lists.scores.shape[1]
     if missing:
         lists = lists.followed_by(TopLists.empty((len(queries), missing), queries.dtype))
+    num_short = np.count_nonzero(lists.candidates[:, -1] == EMPTY)
+    if num_short:
+        warnings.warn(
+            f"{num_short} of {len(queries)} queries have fewer than k={k} candidates to give. "
+            "Their lists end in the index -1, which means no candidate, but which NumPy reads as "
+            "the last row. Keep `indices >= 0` before you look up ids or titles.",
+            stacklevel=2,
+        )
     return lists.scores, lists.candidates

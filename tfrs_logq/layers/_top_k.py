@@ -60,7 +60,8 @@ class TopK(base.Layer):
 
     Args:
         candidate_embeddings: [N, D] finite numbers, one row for each item.
-        candidate_ids: [N] distinct integers or, on TensorFlow, strings. By default the rows.
+        candidate_ids: [N] distinct integers, by default the rows. Strings, and integers beyond 32
+            bits, need TensorFlow.
         k: The length of each list. It may exceed N.
         bias: [N] finite numbers that are added to the dot products.
     """
@@ -143,7 +144,9 @@ class TopK(base.Layer):
         # One test of each query saves one of each score.
         is_usable = xp.expand_dims(xp.all(abs(queries) < xp.asarray(self._query_limit), 1), 1)
         queries = xp.where(is_usable, queries, 0)
-        found = search.search(queries, catalogue, excluded, allowed, min(self._k, count))
+        depth, tiled = min(self._k, count), not context.lacks_sizes(queries)
+        with xp.no_autocast(queries):
+            found = search.search(queries, catalogue, excluded, allowed, depth, tiled=tiled)
 
         is_filled = checks.or_else(is_usable & (found.scores > -math.inf), False)
         scores = checks.or_nan(xp.where(is_filled, found.scores, -math.inf))
@@ -160,13 +163,6 @@ class TopK(base.Layer):
 
     def _rows(self, checks: Checks, exclude_ids: Array, num_queries: Size) -> Array:
         """[B, L]: each id's candidate, or the first column of padding."""
-        # Keras may have cut the ids on their way here, and they would then match other items'.
-        dtype = getattr(exclude_ids, "dtype", "")
-        if self._layout.has_wide_ids and "int32" in str(dtype):
-            raise ValueError(
-                f"`exclude_ids` is {dtype}, which cannot hold all the candidates' ids. Pass int64 "
-                "ids, and call the model itself if `predict` narrows them."
-            )
         kind = xp.full([0], "" if self._layout.num_text_words else 0, self._id_dtype)
         lists = id_arguments.exclusions(checks, exclude_ids, num_queries, ("candidate_ids", kind))
         keys, nowhere = xp.asarray(self._sorted_keys), self._layout.num_candidates
@@ -234,10 +230,11 @@ def _id_dtype(layout: _Layout) -> str:
     if layout.num_text_words:
         require_tensorflow("TopK with string ids", "Give it integer ids.")
         return "string"
-    if layout.has_wide_ids and _widest_integers() != "int64":
+    if layout.has_wide_ids and xp.NAME != "tensorflow":
+        # `predict` cuts `exclude_ids` before the layer sees them, and no trace of it is left.
         raise ValueError(
-            "`candidate_ids` holds ids beyond 32 bits, which JAX would cut. Number the items from "
-            '0, or call `jax.config.update("jax_enable_x64", True)` first.'
+            f"`candidate_ids` holds ids beyond 32 bits, which Keras cuts on {xp.NAME!r}. Leave it "
+            "out, and look the ids up from the rows that the layer then returns."
         )
     return _widest_integers()
 
