@@ -19,6 +19,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import released
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
 from numpy.typing import NDArray
@@ -32,7 +33,7 @@ WIDTH = 64
 QUERY_BATCHES = (192, 1024, 4096)
 CANDIDATE_BATCH = 8192
 # (queries, k)
-TOP_K_CASES = ((4096, K), (4096, 100), (1024, 1000), (256, K), (1, K))
+TOP_K_CASES = ((4096, K), (4096, 100), (1024, 1000), (256, K))
 
 # Ranks for some queries, and returns how many.
 Contender = Callable[[], int]
@@ -122,14 +123,17 @@ def time_evaluate(split: Split, num_tfrs_users: int, num_rounds: int) -> None:
     subset = split.test[first_pair[:num_tfrs_users]]
     queries, positives = users[subset[:, 0]], items[subset[:, 1]]
 
-    def ours() -> int:
-        evaluate(users, items, split.test, exclude=split.train, ks=(K,))
+    def ours(function: Callable[..., object]) -> int:
+        function(users, items, split.test, exclude=split.train, ks=(K,))
         return len(test_users)
 
     index = tfrs.layers.factorized_top_k.BruteForce(k=K).index(tf.constant(items))
     dataset = tf.data.Dataset.from_tensor_slices(items).batch(CANDIDATE_BATCH).cache()
     list(dataset)  # Fills the cache.
-    contenders: dict[str, Contender] = {"evaluate": ours}
+    contenders: dict[str, Contender] = {
+        "evaluate": partial(ours, evaluate),
+        "evaluate, last release": partial(ours, released.package().evaluation.evaluate),
+    }
     for name, corpus in ("BruteForce", index), ("a dataset", dataset):
         make = partial(factorized_top_k, corpus, queries, positives)
         contenders |= fastest(f"FactorizedTopK on {name}", make)
@@ -149,7 +153,7 @@ def time_top_k(queries: NDArray, items: NDArray, k: int, num_rounds: int) -> Non
 
 def memory_row(name: str, num_users: int, num_items: int) -> str:
     users, items = embeddings(num_users, num_items)
-    top_k(users[:2], items[:2], K)  # Starts TensorFlow's runtime.
+    top_k(users[:64], items[:64], K)  # Starts TensorFlow's runtime.
     rise = peak_rise()
     if name == "top_k":
         top_k(users, items, K)

@@ -214,7 +214,7 @@ def check_sequences(padded, histories, several, features, served):
     assert served.recommended == [item for item in order if item not in (0, 2, 3)][:3]
 
 
-def check_serving(trained, exported, indexed, served):
+def check_serving(trained, exported, indexed, served, dialled, approximate):
     users, items = (table(tower.layers[-2]) for tower in (trained.model.users, trained.model.items))
     # Row 0 is for unknown ids.
     ann, vectors = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (users[1], items[1:]))
@@ -224,4 +224,9 @@ def check_serving(trained, exported, indexed, served):
     order = [trained.catalogue[row].encode() for row in np.argsort(-(vectors @ ann))]
     assert indexed.titles[0].numpy().tolist() == order[:2]
     unseen = [title for title in order if title not in (b"Alien", b"Dune")]
-    assert served.answer["titles"][0].numpy().tolist() == unseen[:2]
+    assert served.titles[0].numpy().tolist() == unseen[:2]
+
+    scores = vectors @ ann - 0.1 * np.log(np.array([4, 1, 1, 2.5, 2.5, 1]) / 12)
+    best = np.argsort(-scores)[:2]
+    assert_allclose(dialled.scores[0], scores[best], atol=1e-5)
+    assert approximate.rows.tolist() == [best.tolist()]
