@@ -141,7 +141,8 @@ def half_row(case: Case, rounds: int) -> str:
     error = keras.ops.norm(keras.ops.cast(gradient, "float32") - exact_gradient)
     errors = abs(value / exact - 1), float(error / keras.ops.norm(exact_gradient))
     times = timing.race(steps, rounds)
-    return f"| {case} | {timing.ratio(times['full'], times['half'])} | {errors[0]:.0e} | {errors[1]:.0e} |"
+    speed_up = timing.ratio(times["full"], times["half"])
+    return f"| {case} | {speed_up} | {errors[0]:.0e} | {errors[1]:.0e} |"
 
 
 def peak_row(case: Case, name: str, on_gpu: bool) -> str:

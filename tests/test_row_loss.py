@@ -46,6 +46,7 @@ class Margin(losses.RowLoss):
         return tf.nn.softplus(rows.log_sum - self.scale * rows.positive)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_a_variable_in_the_formula_trains(jit_compile):
     loss = Margin()
@@ -122,6 +123,7 @@ class Stacked(tf.keras.Model):
         return tf.stack([self.users(batch["user"]), self.items(batch["item"])], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "ids", "jit_compile"),
     [("refined", toy.STRING_IDS, False), ("weighted", toy.BIG_IDS, True)],

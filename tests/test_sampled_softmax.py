@@ -118,7 +118,10 @@ def test_no_frequency_means_no_correction():
 
 @pytest.mark.parametrize("negatives", ["batch", "mixed", "uniform"])
 def test_the_towers_gradient_is_sparse(negatives):
-    gradient = Case("sequence", negatives).run(build(negatives))[2]
+    layer = build(negatives)
+    with tf.GradientTape() as tape:
+        loss = layer(Case("sequence", negatives).queries, PADDED)
+    (gradient,) = tape.gradient(loss, layer.trainable_weights)
     assert isinstance(gradient, tf.IndexedSlices)
     assert len(gradient.indices) == len(set(gradient.indices.numpy()))
 

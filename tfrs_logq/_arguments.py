@@ -4,12 +4,22 @@ import math
 import numbers
 from typing import Any, Literal
 
+# Positions in an array are int32.
+LONGEST = 2**31 - 1
+
 
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:
     is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_integer or (minimum is not None and value < minimum):
         bound = "" if minimum is None else f" of at least {minimum}"
         raise ValueError(f"`{name}` must be an integer{bound}, got {value!r}.")
+    return int(value)
+
+
+def size(name: str, value: Any) -> int:
+    """The length of an array that we will make."""
+    if integer(name, value) > LONGEST:
+        raise ValueError(f"`{name}` must be at most {LONGEST:,}, got {value!r}.")
     return int(value)
 
 

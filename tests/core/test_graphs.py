@@ -17,6 +17,7 @@ def test_in_compiled_tiles(features, compiled_tiles):
     assert_matches_reference(problem(features), "logq")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["graph", "xla"])
 @pytest.mark.parametrize(
     ("loss", "features", "by_row"),
@@ -37,6 +38,7 @@ def test_chunks_under_xla(features, small_tiles):
     assert_matches_reference(problem(features), "logq", mode="xla")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "mode"), [(2, "static_xla"), (2, "xla"), (1100, "xla")])
 def test_xla_walks_every_tile(rows, mode):
     # First without XLA, whose trace must not be reused.

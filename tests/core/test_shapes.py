@@ -37,6 +37,7 @@ def assert_equals_stock(results, arguments, prepare=dict):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     unknown=st.sets(st.sampled_from(NAMES)),
@@ -72,6 +73,7 @@ def test_merging_with_sizes_that_depend_on_the_data(compiled_tiles):
     test_sizes_that_depend_on_the_data(9, True, ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "features",
     [
@@ -116,7 +118,8 @@ def test_a_tf1_session_that_runs_the_loss_updates_the_metrics():
             by_batch = tf.keras.metrics.CategoricalAccuracy()
             task = kind(metrics=metrics, batch_metrics=[by_batch])
             loss = task(tf.constant([[1.0, 0, 0], [0, 0, 1]]), tf.eye(2, 3))
-            session.run([v.initializer for v in (*task.variables, *by_batch.variables)])
+            session.run(tf.compat.v1.global_variables_initializer())
+            session.run([v.initializer for m in (*metrics.metrics, by_batch) for v in m.variables])
             session.run(loss)
             return session.run([*metrics.result(), by_batch.result()])
 

@@ -103,6 +103,7 @@ def test_replicas_that_xla_compiles_apart_each_keep_their_own_state(strategy):
         assert queued.numpy().tolist() == first
 
 
+@pytest.mark.slow
 def test_sampled_softmax_and_a_variable_of_its_loss(strategy):
     with strategy.scope():
         model = sampled.filled(cross_replica=True)

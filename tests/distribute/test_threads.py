@@ -14,6 +14,7 @@ from tfrs_logq.sampling import CandidateQueue, MixedNegatives
 BATCHES = np.random.default_rng(0).integers(10, size=(100, 256))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["map", pytest.param("python", marks=pytest.mark.keras2)])
 def test_parallel_calls_lose_no_update_and_draw_afresh(way):
     alone, shared = (StreamingFrequency(1024, half_life=1e15) for _ in range(2))

@@ -42,6 +42,7 @@ def test_the_worked_recommender_and_its_dial():
     assert_equal(to_numpy(other_counts([0])[1]), [[40]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["functional", "sequential", "embedding"])
 def test_a_shared_layer_is_still_one_after_loading(kind, tmp_path):
     model = trained(TwoTower(*towers.sharing(kind), towers.frequency()), INPUTS, TARGETS)

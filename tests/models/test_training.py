@@ -90,6 +90,7 @@ def test_several_positives_and_own_negatives():
     assert_allclose(make(padding_id=0).evaluate([0, 1], y, verbose=0), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_callbacks_stop_early_and_resume(tmp_path):
     class CrashError(Exception):
         pass

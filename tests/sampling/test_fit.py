@@ -128,6 +128,7 @@ def ours(name, source):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.keras2
 @pytest.mark.parametrize(("turn", "strings"), [(0, True), (1, False), (2, True), (3, False)])
 def test_with_our_losses(turn, strings):
@@ -148,6 +149,7 @@ def test_under_keras_3():
         check(records, source, "refined")
 
 
+@pytest.mark.slow
 @pytest.mark.keras2
 @pytest.mark.parametrize("strings", [False, True])
 def test_with_the_stock_task(strings):

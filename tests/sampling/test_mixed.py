@@ -174,6 +174,7 @@ def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
     [
         ({"num_uniform": 0}, "`num_uniform` must be an integer of at least 1, got 0"),
         ({"num_uniform": None}, "`num_uniform` must be an integer of at least 1, got None"),
+        ({"num_uniform": 10**10}, "`num_uniform` must be at most 2,147,483,647, got 10000000000"),
         ({"mode": "all"}, '`num_uniform` must be None in the mode "all", got 2'),
         ({"mode": "popular"}, "`mode` must be one of .*, got 'popular'"),
         ({"seed": -1}, "`seed` must be an integer of at least 0, got -1"),

@@ -44,6 +44,7 @@ def mean_radius(tables):
     return np.average(radii, weights=weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["add_loss", "compute_loss", "functional", TASK])
 def test_fit_follows_the_reference_and_validation_starts_afresh(kind):
     head = refined(kind, loss_metrics=[metrics.MeanLoss(), metrics.RobustnessRadius()])

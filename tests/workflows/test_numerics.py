@@ -106,6 +106,7 @@ def test_every_spelling_of_float64(dtype):
     assert_allclose(layer([1]), [1 / 3], rtol=1e-15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "policy", "atol"),
     [
@@ -128,6 +129,7 @@ def test_fit_under_a_policy(kind, policy, atol):
     assert_allclose(toy.tables(model), toy.descend(weighted_loss, 0.125), atol=atol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

@@ -10,9 +10,10 @@ from tests.workflows.processes import run_python
 
 SURFACE = {
     "frequency": ["ItemFrequency", "StreamingFrequency"],
-    "layers": ["RetrievalLoss", "SampledSoftmax"],
+    "layers": ["RetrievalLoss", "SampledSoftmax", "TopK"],
     "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"],
     "metrics": ["MeanLoss", "RobustnessRadius"],
+    "models": ["TwoTower"],
     "sampling": ["CandidateQueue", "MixedNegatives", "group_by_query"],
     **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),
 }

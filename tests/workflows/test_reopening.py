@@ -31,6 +31,7 @@ def reopened(folders, original):
     return dict(zip(AGES, run_python("-m", saved.__name__, *folders.values()), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("age", AGES)
 @pytest.mark.parametrize("kind", saved.FORMATS)
 def test_a_file_opens_whole(folders, original, kind, age):

@@ -48,6 +48,7 @@ class Stateful(keras.Model):
         return queries
 
 
+@pytest.mark.slow
 def test_resumed_training_ends_where_unbroken_training_does(tmp_path):
     data = toy.batches(INPUTS)
 

@@ -12,11 +12,12 @@ Record = TypeVar("Record")
 
 def map_arrays(function: Callable[..., Array], *records: Record) -> Record:
     """`function` on the corresponding arrays of `records`."""
-    first: Any = records[0]
-    if not isinstance(first, tuple):
-        return None if first is None else function(*records)  # type: ignore[return-value]
-    parts = [map_arrays(function, *fields) for fields in zip(*records, strict=True)]  # type: ignore[call-overload]
-    return getattr(first, "_make", tuple)(parts)
+    given: Any = records
+    if not isinstance(given[0], tuple):
+        return given[0] if given[0] is None else function(*records)
+    parts = [map_arrays(function, *fields) for fields in zip(*given, strict=True)]
+    make: Any = getattr(given[0], "_make", tuple)
+    return make(parts)
 
 
 def arrays_of(record: object) -> list[Array]:

@@ -87,9 +87,13 @@ def first(x: Array, count: Size) -> Array:
 
 def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
     """`x` grown to `length` along `axis`."""
-    widths = [[0, length - size(x, axis) if i == axis else 0] for i in range(x.shape.rank)]
+    more, axes = length - size(x, axis), range(x.shape.rank)
     filler = tf.constant(np.array(value, x.dtype.as_numpy_dtype))
-    return tf.pad(x, widths, constant_values=filler)
+    if x.dtype == tf.int64 and not under_xla():
+        # A GPU has no kernel that pads these.
+        sizes = [more if i == axis else size(x, i) for i in axes]
+        return tf.concat([x, tf.fill(sizes, filler)], axis)
+    return tf.pad(x, [[0, more if i == axis else 0] for i in axes], constant_values=filler)
 
 
 # Elementwise

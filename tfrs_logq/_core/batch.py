@@ -51,13 +51,14 @@ class OwnNegatives(NamedTuple):
 class KeyLists(NamedTuple):
     """N lists of keys."""
 
-    keys: Array  # [N, L], or [M] with `index`
-    index: Array | None = None  # [N, L] positions in `keys`; M for an empty slot
+    keys: Array  # [N, L], or [M] with `positions`
+    positions: Array | None = None  # [N, L], in `keys`; M for an empty slot
 
     def mapped(self, function: Callable[[Array], Array], filler: int) -> Array:
         """[N, L]: `function` of each key, which it gets as one vector."""
-        if self.index is not None:
-            return xp.take(xp.pad(function(self.keys), xp.size(self.keys) + 1, filler), self.index)
+        if self.positions is not None:
+            values = xp.pad(function(self.keys), xp.size(self.keys) + 1, filler)
+            return xp.take(values, self.positions)
         count, length = xp.size(self.keys), xp.size(self.keys, 1)
         return xp.reshape(function(xp.reshape(self.keys, [count * length])), [count, length])
 

@@ -94,7 +94,7 @@ def search_tile(
     if withheld is not None:
         scores, withheld_scores = ops.erase(scores, withheld, in_place=in_place)
     best = ops.top_k(scores, k) if block_size == 1 else _top_k_by_blocks(scores, k, block_size)
-    return Found(*best, withheld_scores)
+    return Found(best[0], best[1], withheld_scores)
 
 
 def _top_k_by_blocks(scores: Array, k: Size, block_size: int) -> tuple[Array, Array]:

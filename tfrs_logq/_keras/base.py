@@ -49,8 +49,9 @@ def deserialize(config: Any) -> Any:
         return config
     if "module" in config:
         return keras.utils.deserialize_keras_object(config)
-    # Keras 2's SavedModel names a class without its module.
-    modules = (keras.constraints, keras.losses, keras.metrics, keras.layers, keras.models)
+    # Keras 2's SavedModel names a class without its module, and a loss may share a metric's name.
+    kind = keras.losses if "reduction" in config["config"] else keras.metrics
+    modules = (keras.constraints, kind, keras.layers, keras.models)
     stock = {name: value for module in modules for name, value in vars(module).items()}
     return keras.utils.legacy.deserialize_keras_object(config, {**stock, "Functional": keras.Model})
 

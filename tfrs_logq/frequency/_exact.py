@@ -157,7 +157,7 @@ def _table(name: str, counted: _counting.Counted) -> dict[str, Any]:
         raise ValueError(f"`{name}` must hold at least one draw, got none.")
     keys, is_text = framework.host_keys(ids), ids.dtype == object
     order = np.argsort(keys)
-    strings = ids[order] if is_text else []
+    strings = ids[order].tolist() if is_text else []
     joined = b"".join(strings)
     return {
         "format_version": state.FORMAT_VERSION,

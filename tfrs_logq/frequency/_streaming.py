@@ -45,8 +45,8 @@ class StreamingFrequency(Frequency):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._num_buckets = _arguments.integer("num_buckets", num_buckets)
-        self._num_hashes = _arguments.integer("num_hashes", num_hashes)
+        self._num_buckets = _arguments.size("num_buckets", num_buckets)
+        self._num_hashes = _arguments.size("num_hashes", num_hashes)
         self._half_life = _arguments.positive_number("half_life", half_life)
         cells = self._num_buckets * self._num_hashes
         self._salts = self._add_state("salts", np.arange(1, num_hashes + 1, dtype=np.int64))

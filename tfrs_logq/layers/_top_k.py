@@ -260,7 +260,7 @@ def _prepare(
     if ids.dtype == object:
         joined = b"".join(ids)
         words = np.frombuffer(joined + bytes(-len(joined) % 8), np.int64)
-        ids = np.cumsum([0, *map(len, ids)])
+        ids = np.cumsum([0, *map(len, ids.tolist())])
     else:
         ids, is_wide = keys, bool((keys != keys.astype(np.int32)).any())
 

@@ -58,7 +58,7 @@ class Padding(NamedTuple):
                 "The query tower gives a vector for each position, and no Keras mask, so "
                 f"`sequence_key` must name its sequence among {keys}, got {self.sequence_key!r}."
             )
-        return x[self.sequence_key]
+        return x[self.sequence_key]  # type: ignore[index]
 
     def served(self, x: Nest, output: Array) -> Array:
         """[B, D]: the last real position's vector, or the last position's if none is real."""

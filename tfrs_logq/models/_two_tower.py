@@ -91,7 +91,8 @@ class TwoTower(base.Model):
         padding_id = self._head._padding_id
         is_settled = "padding_id" in options or padding_id is not None
         self._padding = base.Hidden(Padding(padding_id, is_settled, sequence_key))
-        self._row_loss, self._encoders = base.Hidden(row_loss), base.Hidden({})
+        self._row_loss = base.Hidden(row_loss)
+        self._encoders = base.Hidden(dict[str, keras.Model]())
         # The specs of `x` and of the item ids, once they have been seen.
         self._inputs_json: str | None = None
 

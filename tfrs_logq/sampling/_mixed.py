@@ -62,9 +62,7 @@ class MixedNegatives(state.StatefulLayer):
         self._mode = _arguments.one_of("mode", mode, ("mixed", "uniform", "all"))
         if mode == "all" and num_uniform is not None:
             raise ValueError(f'`num_uniform` must be None in the mode "all", got {num_uniform!r}.')
-        self._num_uniform = (
-            None if mode == "all" else _arguments.integer("num_uniform", num_uniform)
-        )
+        self._num_uniform = None if mode == "all" else _arguments.size("num_uniform", num_uniform)
         self._given_seed = None if seed is None else _arguments.integer("seed", seed, minimum=0)
         self._cross_replica = _arguments.flag("cross_replica", cross_replica)
         self._frequency = checked_frequency(frequency)
@@ -135,6 +133,7 @@ class MixedNegatives(state.StatefulLayer):
     def _mixture(self, ids: Array, p: Array, uniform: Array, from_batch: Array) -> Array:
         assert self._num_uniform is not None
         counts, _, is_listed = self._listing().look_up(ids)
+        assert is_listed is not None
         if self._listing() is self._frequency:
             # An item listed with a count of 0 truly never comes from the batch.
             p = p * xp.cast(~is_listed | (counts > 0), "float64")

@@ -50,10 +50,10 @@ class CandidateQueue(state.StatefulLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._size = _arguments.integer("size", size)
-        self._embedding_dim = _arguments.integer("embedding_dim", embedding_dim)
+        self._size = _arguments.size("size", size)
+        self._embedding_dim = _arguments.size("embedding_dim", embedding_dim)
         self._warmup_steps = _arguments.integer("warmup_steps", warmup_steps, minimum=0)
-        self._max_id_bytes = _arguments.integer("max_id_bytes", max_id_bytes)
+        self._max_id_bytes = _arguments.size("max_id_bytes", max_id_bytes)
         self._cross_replica = _arguments.flag("cross_replica", cross_replica)
         self._id_words = math.ceil(max_id_bytes / WORD_BYTES)
         # Newest first, so the first `filled` slots are the filled ones and there is no cursor.

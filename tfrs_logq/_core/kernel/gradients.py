@@ -26,12 +26,12 @@ def log_sum(kernel: Kernel, problem: Problem, slope: Slope | None, plan: Plan) -
     one, the backward pass computes the scores again.
     """
 
-    def if_fits(given: Problem, slope: Slope) -> Solution:
-        queries, columns, fits = given.queries, given.columns, slope.fits
+    def if_fits(given: Problem, slope: Slope, fits: Array) -> Solution:
+        queries, columns = given.queries, given.columns
         sums = Sums(xp.full([xp.size(queries)], 0, xp.dtype(queries)), queries)
         unread = Solution(sums, xp.pad(columns, xp.size(columns, 1) + 1, axis=1))
         both = (given, slope._replace(fits=None))
-        found = xp.instead_if(fits, lambda both: kernel(*both, plan), both, unread)
+        found = xp.instead_if(fits, lambda both: kernel(both[0], both[1], plan), both, unread)
         sums = found.sums._replace(by_query=None)
         sums = xp.instead_if(~fits, lambda given: kernel(given, None, plan).sums, given, sums)
         return found._replace(sums=found.sums._replace(log_sum=sums.log_sum))
@@ -47,7 +47,7 @@ def log_sum(kernel: Kernel, problem: Problem, slope: Slope | None, plan: Plan) -
         found = (
             kernel(given, slope, plan)
             if slope is None or slope.fits is None
-            else if_fits(given, slope)
+            else if_fits(given, slope, slope.fits)
         )
         return found.sums.log_sum, _Saved(given, slope, found)
 

@@ -21,7 +21,6 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
     queries, embeddings = tiles.rows.queries, tiles.columns.embeddings
     num_blocks, width, depth = (xp.size(embeddings, axis) for axis in range(3))
     dtype, by_column, held = xp.dtype(queries), None, None
-    spare = xp.buffer([xp.size(queries, 1), width], queries)
     if tiles.rows.slope is not None and not plan.in_blocks:
         by_column = blocks.no_gradients(xp.take(embeddings, 0), plan)
     elif tiles.rows.slope is not None:
@@ -34,7 +33,7 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
         index = first + turn * stride
         rows = _at(tiles.rows, index)
         if not plan.in_blocks:
-            found, by_column = _whole_tile(rows, tiles, plan, by_column, spare)
+            found, by_column = _whole_tile(rows, tiles, plan, by_column)
         else:
             found, by_column, held = _tile(rows, tiles, plan, by_column, held)
         return _put(sums, index, found), by_column, held
@@ -85,7 +84,7 @@ def _listed(rows: Rows, tiles: Tiles) -> Array | None:
     return selection.listed(rows.marks, tiles.lists, xp.size(bias) * xp.size(bias, 1))
 
 
-def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array, spare: Array) -> Solution:
+def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array) -> Solution:
     embeddings, marks = _at(tiles.columns, 0)
     problem = Problem(
         rows.queries,
@@ -96,7 +95,7 @@ def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array, spare: A
         tiles.half_scale,
     )
     to_logits = _rules(rows, tiles, _listed(rows, tiles), 0)
-    return blocks.solve(problem, to_logits, rows.slope, plan, by_column, spare)
+    return blocks.solve(problem, to_logits, rows.slope, plan, by_column)
 
 
 def _tile(

@@ -11,6 +11,7 @@ from tfrs_logq._backend import Array
 from tfrs_logq._core.kernel import blocks, solving, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
 from tfrs_logq._core.kernel.tiling import Rows, TileSizes
+from tfrs_logq._core.selection import RowMarks
 
 
 def _on_cpu() -> bool:
@@ -59,7 +60,7 @@ def _by_rows(
     # A row that fills up has a slope of 0, and so adds nothing to the columns' gradients.
     room = count + -count % mesh.shape[axis]
     rows = (Rows(problem.queries, problem.selection.rows, slope), problem.is_wanted)
-    rules = problem.selection._replace(rows=None)
+    rules = problem.selection._replace(rows=RowMarks())
     shared = problem._replace(queries=None, selection=rules, is_wanted=None)
     sums, by_column = jax.shard_map(
         on_device,

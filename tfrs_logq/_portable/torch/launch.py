@@ -27,6 +27,8 @@ def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
         problem = problem._replace(half_scale=None)
     if tiling.is_small(problem, sizes):
         return blocks.whole(problem, slope, plan)
-    return solving.solve(
-        problem, slope, plan=plan, sizes=sizes, room=lambda _, packed: tuple(map(int, packed))
-    )
+    return solving.solve(problem, slope, plan=plan, sizes=sizes, room=_just_enough)
+
+
+def _just_enough(given: object, packed: tuple[Array, Array]) -> tuple[int, int]:
+    return int(packed[0]), int(packed[1])
