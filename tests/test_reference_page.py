@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import operator
 import re
 from pathlib import Path
 
@@ -39,9 +40,17 @@ def test_the_signature(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["tasks.Retrieval", "layers.RetrievalLoss", "layers.SampledSoftmax"]
+    "name",
+    [
+        "tasks.Retrieval.call",
+        "layers.RetrievalLoss.call",
+        "layers.SampledSoftmax.call",
+        "layers.TopK.call",
+        "models.TwoTower.embed_queries",
+        "models.TwoTower.embed_items",
+        "models.TwoTower.recommender",
+    ],
 )
-def test_the_call(name):
-    module, member = name.split(".")
-    call = getattr(getattr(tfrs_logq, module), member).call
-    assert parameters(documented(f"{member}.call")) == parameters(call)[1:]
+def test_a_method(name):
+    method = operator.attrgetter(name)(tfrs_logq)
+    assert parameters(documented(name.split(".", 1)[1])) == parameters(method)[1:]

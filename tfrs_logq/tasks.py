@@ -29,7 +29,7 @@ _STOCK_SETTINGS = (
 
 @base.registered
 class Retrieval(tfrs.tasks.Retrieval):
-    """`tfrs.tasks.Retrieval` on the fused kernel. `docs/migration.md` lists what differs.
+    """`tfrs.tasks.Retrieval` on the fused kernel. `docs/from-tfrs.md` lists what differs.
 
     It takes stock's arguments, in stock's order, and those of `layers.RetrievalLoss`.
 

@@ -1,0 +1,31 @@
+site_name: tfrs-logq
+strict: true
+theme: readthedocs
+markdown_extensions: [tables, fenced_code]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Start:
+      - Install, and terms: index.md
+      - first-model.md
+      - from-tfrs.md
+      - own-model.md
+      - backends.md
+  - Guides:
+      - data.md
+      - sequences.md
+      - new-items.md
+      - negatives.md
+      - evaluation.md
+      - tuning.md
+      - serving.md
+      - scale.md
+      - troubleshooting.md
+  - Background:
+      - losses.md
+      - results.md
+      - performance.md
+  - reference.md
+  - architecture.md
