@@ -217,3 +217,10 @@ def test_tfrs_shows_whether_a_corpus_has_ids(with_ids):
     dataset = tf.data.Dataset.from_tensors((ids, X) if with_ids else X)
     for corpus in (dataset, tfrs.layers.factorized_top_k.BruteForce().index(tf.constant(X), ids)):
         assert internals.corpus_lacks_ids(tfrs.metrics.FactorizedTopK(corpus)) != with_ids
+
+
+def test_a_model_keeps_what_it_was_compiled_with():
+    model = keras.Sequential([keras.layers.Dense(1)])
+    assert internals.compile_arguments(model) == {}
+    model.compile("sgd", loss="mse")
+    assert internals.compile_arguments(model)["loss"] == "mse"

@@ -183,3 +183,14 @@ def test_fit_refuses_ids_that_keras_would_cut(place):
 def test_slips_are_named(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_a_schedule_needs_no_config_to_train():
+    class Constant(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1
+
+    plain, scheduled = make(rate=0.1), make(rate=Constant())
+    for model in (plain, scheduled):
+        model.fit(USERS, ITEMS, shuffle=False, verbose=0)
+    assert_allclose(scheduled.item_tower.get_weights(), plain.item_tower.get_weights(), 1e-6)

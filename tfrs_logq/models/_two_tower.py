@@ -171,7 +171,7 @@ class TwoTower(base.Model):
     def _ready(self, x: Any, y: Any) -> tuple[Any, Any]:
         """Callbacks such as `BackupAndRestore` need all the variables before the first step."""
         # Keras would not load the optimizer of a model that overrides `compile` to say this.
-        compiled = self.get_compile_config() or {}
+        compiled = internals.compile_arguments(self)
         if any(compiled.get(name) for name in ("loss", "metrics", "weighted_metrics")):
             raise ValueError(
                 "`compile` takes no `loss` or `metrics` here. Give `loss=` and `loss_metrics=` to "
