@@ -1,48 +1,58 @@
-"""Times whole `model.fit` epochs against stock TFRS: python benchmarks/fit_speed.py FOLDER"""
+"""Times whole `model.fit` epochs against stock TFRS: python benchmarks/fit_speed.py FOLDER
+
+The model is that of examples/compare_losses.py, and only its task differs.
+"""
 
 import argparse
 import statistics
-import time
-from typing import Any
+import sys
+from functools import partial
+from pathlib import Path
 
-from factorization import Settings, compiled_model, shuffled_batches
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+
+import compare_losses  # Chooses Keras 2 before TensorFlow loads.
+
+# isort: split
+import numpy as np
+import tensorflow as tf
 from splits import read_split
+from timing import ratio, seconds
 
-BATCH_SIZE = 8192
+STOCK = "stock TFRS, q by hand"
+TASKS = {"stock": STOCK, "stock XLA": STOCK, "ours": "LogQSoftmax"}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="holds train.txt and test.txt")
+    parser.add_argument("folder", help="holds the published train and test files")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batch-size", type=int, default=8192)
     args = parser.parse_args()
 
     split = read_split(args.folder)
-    batches = shuffled_batches(split.train, BATCH_SIZE)
-    models: dict[str, Any] = {}
-    for name, loss in {"stock": "stock-q", "stock XLA": "stock-q", "ours": "logq"}.items():
-        settings = Settings(loss, batch_size=BATCH_SIZE)
-        models[name] = compiled_model(split.train, split.num_users, split.num_items, settings)
-        # Keras's own optimiser, as a user would have.
+    rows = np.random.default_rng(0).permutation(split.train)
+    ends = range(args.batch_size, len(rows), args.batch_size)
+    batches = np.split(rows, ends)
+    counts = np.bincount(rows[:, 1], minlength=split.num_items)
+    models = {}
+    for name, method in TASKS.items():
+        task, q = compare_losses.contenders(counts)[method]
+        models[name] = compare_losses.Model(split.num_users, split.num_items, task, q)
         models[name].compile("adam", jit_compile=name.endswith("XLA"))
 
-    def seconds(model: Any, dataset: Any) -> float:
-        start = time.perf_counter()
-        model.fit(dataset, verbose=0)
-        return time.perf_counter() - start
+    def times(some: list[np.ndarray]) -> dict[str, float]:
+        dataset = tf.data.Dataset.from_tensors(np.concatenate(some)).rebatch(args.batch_size)
+        return {name: seconds(partial(one.fit, dataset, verbose=0)) for name, one in models.items()}
 
     # Both sizes of batch, so that tracing and compiling stay out of the epochs.
-    warm_up = batches.take(2).concatenate(batches.skip(len(batches) - 1))
-    first, *rounds = (
-        {name: seconds(model, dataset) for name, model in models.items()}
-        for dataset in [warm_up, *[batches] * args.rounds]
-    )
+    first = times(batches[:-1][:2] + batches[-1:])
+    rounds = [times(batches) for _ in range(args.rounds)]
+    epochs = {name: [one[name] for one in rounds] for name in models}
     print("| task | first three steps, s | an epoch, s | speed-up of ours: median (range) |")
-    for name in models:
-        later = statistics.median(times[name] for times in rounds)
-        ratios = [times[name] / times["ours"] for times in rounds]
-        spread = f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
-        print(f"| {name} | {first[name]:.1f} | {later:.1f} | {spread} |")
+    for name, own in epochs.items():
+        speed_up = ratio(own, epochs["ours"])
+        print(f"| {name} | {first[name]:.1f} | {statistics.median(own):.1f} | {speed_up} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""Tunes losses under a published protocol: python benchmarks/published.py DATA_SET FOLDER"""
+"""Tunes our model, EASE and ALS under a published protocol, and then scores them on the test split.
+
+python benchmarks/published.py DATA_SET FOLDER. ALS needs the package `implicit`.
+"""
 
 import argparse
-import math
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -12,154 +14,111 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import tuning  # noqa: F401  # Chooses Keras 2 before TensorFlow loads.
 
 # isort: split
-import numpy as np
-import tensorflow as tf
-from splits import Split, read_split
-from tuning import command, files, scores
+from scipy import sparse
+from splits import Split, read_split, with_validation
+from tuning import baselines, command, files, scores
+from tuning.climbing import Axis
 from tuning.contest import Contest, Rows
-from tuning.methods import Knob, Method, Settings, TunableBilateral
+from tuning.methods import BY_NAME, Knob, Method, Settings
+from tuning.rankers import Run
 from tuning.space import Space
 from tuning.trainer import Sizes
 
-from tfrs_logq import losses
-
-DIMENSIONS = 64
-K = 20
-
-
-class TopKWeighted(losses.RowLoss):
-    """The softmax loss, weighted towards the positives that are near the top K, after SL@K.
-
-    SL@K (Yang et al., KDD 2025) estimates each user's K-th score. This takes `log(Z / K)`, which
-    bounds that score from above. As there, the weight's gradient reaches the positive.
-    """
-
-    def __init__(self, softness: tf.Variable) -> None:
-        super().__init__()
-        self.softness = softness
-
-    def row_loss(self, rows: losses.Rows) -> tf.Tensor:
-        log_z = rows.log_sum - rows.log_count
-        threshold = tf.stop_gradient(log_z) - math.log(K)
-        return tf.sigmoid((rows.positive - threshold) / self.softness) * (log_z - rows.positive)
+WIDTH = 64
+SOFTMAX = BY_NAME["RefinedSoftmax"]
+BILATERAL = replace(BY_NAME["BilateralSoftmax"], knob=Knob("negative_weight", 1.0, 1.3))
 
 
 @dataclass(frozen=True)
 class Preset:
-    """The search is short, so it looks near one good point. The knob is the negative weight."""
+    """The search is short, so it looks near one good point."""
 
+    method: Method
     start: Settings
+    # In CPU seconds, so that other work on the machine takes no trials away.
     budget: float
-    # The top-K weighting's start. Without one, it does not take part.
-    softness: float | None = None
+    # Where ALS starts: the arguments of `fit_als`.
+    als: tuple[float, float]
+    draws: int = 3
+    searched_draws: int = 1
     users_per_batch: int = 256
-    seeds: int = 3
     refits: bool = False
 
 
-BY_USER = Settings(negatives="all", exclude_history=True)
+def by_user(
+    temperature: float, learning_rate: float, weight_decay: float, epochs: int, power: float
+) -> Settings:
+    return Settings(WIDTH, temperature, learning_rate, weight_decay, epochs, "all", True, power)
+
+
 PRESETS = {
-    "health": Preset(
-        replace(
-            BY_USER,
-            temperature=0.26,
-            learning_rate=0.03,
-            weight_decay=0.4,
-            epochs=60,
-            activity_power=-0.2,
-            knob=1.29,
-        ),
-        budget=100,
-        softness=16,
-    ),
+    "health": Preset(SOFTMAX, by_user(0.23, 0.02, 0.7, 40, -0.2), 180, (16, 16), searched_draws=3),
     "electronic": Preset(
-        replace(
-            BY_USER,
-            temperature=0.22,
-            learning_rate=0.02,
-            weight_decay=2.0,
-            epochs=25,
-            activity_power=-0.3,
-            knob=1.28,
-        ),
-        budget=240,
-        softness=20,
+        BILATERAL,
+        replace(by_user(0.2, 0.02, 2.0, 22, -0.3), knob=1.12),
+        budget=260,
+        als=(16, 32),
         users_per_batch=512,
     ),
     "gowalla": Preset(
-        replace(
-            BY_USER,
-            temperature=0.11,
-            learning_rate=0.018,
-            weight_decay=0.7,
-            epochs=50,
-            negatives="mixed",
-            activity_power=-0.3,
-            knob=1.16,
-        ),
+        BILATERAL,
+        replace(by_user(0.105, 0.018, 0.7, 50, -0.3), negatives="mixed", knob=1.08),
         budget=900,
+        als=(16, 64),
+        draws=1,
         users_per_batch=512,
-        seeds=1,
     ),
-    "ml1m": Preset(
-        replace(
-            BY_USER,
-            temperature=0.16,
-            learning_rate=0.03,
-            weight_decay=0.6,
-            epochs=30,
-            activity_power=-0.6,
-            knob=1.04,
-        ),
-        budget=200,
-        refits=True,
-    ),
+    "ml1m": Preset(SOFTMAX, by_user(0.16, 0.03, 0.2, 30, -0.6), 120, (32, 2), 1, refits=True),
 }
 
 
+def fit_als(seen: sparse.csr_matrix, penalty: float, alpha: float) -> Run:
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    # The best regularization grows with alpha. A climb along the axes would stall on that ridge.
+    model = AlternatingLeastSquares(WIDTH, penalty * alpha**0.5, alpha, random_state=0)
+    model.fit(seen, show_progress=False)
+    return Run(model.user_factors, model.item_factors)
+
+
 def contest(preset: Preset, split: Split, budget: float) -> Contest:
-    start, softness = preset.start, preset.softness
-    cooler = replace(start, temperature=0.85 * start.temperature)
-    # A loss with no negative weight can be short of what regularises the others.
-    plain = replace(start, weight_decay=start.weight_decay / 3)
-    weight = Knob("negative_weight", 1 + (start.knob - 1) / 2, 1 + (start.knob - 1) * 1.5)
-    heavier = replace(start, knob=(start.knob + weight.high) / 2)
-    starts = {
-        Method("softmax", lambda *_: losses.RefinedSoftmax()): [start, plain, cooler],
-        Method("bilateral", TunableBilateral, weight, pools_positives=True): [
-            start,
-            heavier,
-            cooler,
-        ],
-    }
-    if softness is not None:
-        knob = Knob("softness", softness / 1.5, softness * 1.5)
-        top_k = Method("top-K weighted", lambda knob, _: TopKWeighted(knob), knob)
-        starts[top_k] = [replace(one, knob=softness) for one in (start, cooler)]
+    start = preset.start
+    # The dial makes up for what a lower temperature takes from the popular items.
+    cooler = replace(start, temperature=0.88 * start.temperature)
     space = Space(
-        temperature=(start.temperature / 1.35, start.temperature * 1.2),
-        learning_rate=(start.learning_rate / 2, start.learning_rate * 2),
-        weight_decay=(start.weight_decay / 4, start.weight_decay * 3),
-        epochs_by_user=(start.epochs * 4 // 5, start.epochs * 3 // 2),
+        width=(WIDTH,),
+        temperature=(start.temperature / 1.25, start.temperature * 1.25),
+        learning_rate=(start.learning_rate / 1.5, start.learning_rate * 1.5),
+        weight_decay=(start.weight_decay / 2, start.weight_decay * 2),
+        epochs_by_user=(start.epochs, start.epochs * 3 // 2),
         activity_power=(start.activity_power - 0.2, start.activity_power + 0.2),
         negatives=(start.negatives,),
         exclude_history=(True,),
+        positive_temperatures=(start.positive_temperature,),
+        popularity=tuple(step / 10 for step in range(-10, 21)),
     )
-    sizes = Sizes(
-        split.num_users,
-        split.num_items,
-        DIMENSIONS,
-        users_per_batch=preset.users_per_batch,
-        num_uniform=4096,
+    axes = [
+        Axis("penalty", [2 ** (power / 2) for power in range(-4, 17)], preset.als[0]),
+        Axis("alpha", [2**power for power in range(11)], preset.als[1]),
+    ]
+    return Contest(
+        starts={preset.method: [start, cooler]},
+        baselines=[
+            *baselines.affordable(split.num_items),
+            baselines.Baseline("ALS", fit_als, axes),
+        ],
+        space=space,
+        sizes=Sizes(
+            split.num_users,
+            split.num_items,
+            users_per_batch=preset.users_per_batch,
+            num_uniform=4096,
+        ),
+        budget=budget,
+        refits=preset.refits,
+        searched_draws=preset.searched_draws,
+        clock=time.process_time,
     )
-    return Contest(starts, space, sizes, budget, preset.refits)
-
-
-def with_validation(split: Split) -> Rows:
-    """A random tenth of the training rows is validation, drawn per user as in SL@K's code."""
-    shuffled = np.random.default_rng(0).random(len(split.train))
-    is_held_out = np.argsort(np.lexsort((shuffled, split.train[:, 0]))) % 10 == 0
-    return Rows(split.train[~is_held_out], split.train[is_held_out], split.test)
 
 
 def main() -> None:
@@ -167,23 +126,21 @@ def main() -> None:
     add = parser.add_argument
     add("data_set", choices=PRESETS)
     add("folder", help="holds the published train and test files")
-    add("--budget", type=command.seconds, help="for each loss, in place of the preset's")
-    add("--seeds", type=command.positive_integer, help="in place of the preset's")
+    add("--budget", type=command.seconds, help="CPU seconds of search, in place of the preset's")
     add("--validation", action="store_true", help="scores that part, and leaves the test unseen")
     add("--output", type=Path, help="gets the results; an interrupted run resumes from it")
     options = parser.parse_args()
 
-    start = time.perf_counter()
     preset, split = PRESETS[options.data_set], read_split(options.folder)
-    results, leader = command.run_contest(
+    results, leader, _ = command.run_contest(
         contest(preset, split, options.budget or preset.budget),
-        with_validation(split),
-        range(options.seeds or preset.seeds),
+        [Rows(*with_validation(split.train, draw), split.test) for draw in range(preset.draws)],
+        [0],
         options.output,
         options.validation,
     )
     print(scores.table(results, leader), command.describe_choices(results), sep="\n\n")
-    print(f"\nThis took {time.perf_counter() - start:.0f} s.")
+    print(f"\nThis took {time.process_time():.0f} CPU seconds.")
     if options.output:
         files.write_results(options.output, results, leader)
 

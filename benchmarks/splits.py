@@ -1,10 +1,17 @@
 """Reads the train/test splits that the benchmarks share."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tfrs_logq import datasets
+
+LAYOUTS: dict[str, dict[str, Any]] = {
+    "train.txt": {"line_per_user": True},
+    "train.tsv": {"user_column": "user_procid", "item_column": "item_procid"},
+}
 
 
 class Split(NamedTuple):
@@ -17,36 +24,21 @@ class Split(NamedTuple):
 
 
 def read_split(folder: str | Path) -> Split:
-    """Reads `train.txt` and `test.txt`, or `train.tsv` and `test.tsv`.
-
-    A .txt line is a user's index and then the items'. A .tsv has a header, then one pair per line.
-    The files may be one level below `folder`, which is where the published archives put them.
-    """
-    folder = Path(folder)
-    for pattern in ("train.txt", "*/train.txt", "train.tsv", "*/train.tsv"):
-        if found := list(folder.glob(pattern)):
-            break
+    """The files may be below `folder`, which is where the published archives put them."""
+    found = [path for name in LAYOUTS for path in Path(folder).rglob(name)]
     if len(found) != 1:
         raise FileNotFoundError(
             "`folder` must hold one train.txt or train.tsv, and its test file; "
             f"found {len(found)} in {folder}."
         )
-    train, test = _read_pairs(found[0]), _read_pairs(found[0].with_stem("test"))
-    num_users, num_items = np.concatenate([train, test]).max(axis=0) + 1
-    return Split(train, test, int(num_users), int(num_items))
+    layout = LAYOUTS[found[0].name]
+    train = datasets.load(found[0], **layout)
+    test = datasets.load(found[0].with_stem("test"), like=train, **layout)
+    return Split(train.pairs, test.pairs, test.num_users, test.num_items)
 
 
-def positions(pairs: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Where each row stands in its user's line, between 0 and 1. A user's rows are adjacent."""
-    _, first, user, count = np.unique(
-        pairs[:, 0], return_index=True, return_inverse=True, return_counts=True
-    )
-    return (np.arange(len(pairs)) - first[user] + 0.5) / count[user]
-
-
-def _read_pairs(path: Path) -> NDArray[np.int64]:
-    if path.suffix == ".tsv":
-        return np.loadtxt(path, np.int64, skiprows=1, ndmin=2)
-    lines = (line.split() for line in path.read_text().splitlines())
-    pairs = [(int(fields[0]), int(item)) for fields in lines for item in fields[1:]]
-    return np.array(pairs, dtype=np.int64).reshape(-1, 2)
+def with_validation(pairs: NDArray[np.int64], draw: int) -> tuple[NDArray, NDArray]:
+    """Nine tenths of `pairs`, and a random tenth, which is drawn per user as in SL@K's code."""
+    shuffled = np.random.default_rng(draw).random(len(pairs))
+    is_held_out = np.argsort(np.lexsort((shuffled, pairs[:, 0]))) % 10 == 0
+    return pairs[~is_held_out], pairs[is_held_out]

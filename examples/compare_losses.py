@@ -18,8 +18,10 @@ import log_options
 import numpy as np
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
-from tuning import command, scores
-from tuning.trainer import Run
+from tuning import command, dial, scores
+from tuning.contest import VALIDATION_SCORE, Outcome
+from tuning.rankers import GOAL, Run, most_popular
+from tuning.towers import tower
 
 from tfrs_logq import datasets, frequency, losses, tasks
 
@@ -30,14 +32,14 @@ NEGATIVE_WEIGHT = 1.05
 EPOCHS = 10
 
 
-class TwoTower(tfrs.Model):
+class Model(tfrs.Model):
     """Scores a user and an item by the cosine of their embeddings."""
 
     def __init__(
-        self, log: datasets.Interactions, task: tfrs.tasks.Retrieval, q: np.ndarray | None
+        self, num_users: int, num_items: int, task: tfrs.tasks.Retrieval, q: np.ndarray | None
     ) -> None:
         super().__init__()
-        self.users, self.items = tower(log.num_users), tower(log.num_items)
+        self.users, self.items = tower(num_users, DIMENSIONS), tower(num_items, DIMENSIONS)
         self.task = task
         self.q = None if q is None else tf.constant(q, tf.float32)
 
@@ -49,11 +51,6 @@ class TwoTower(tfrs.Model):
             candidate_ids=items,
             candidate_sampling_probability=None if self.q is None else tf.gather(self.q, items),
         )
-
-
-def tower(size: int) -> tf.keras.Model:
-    layers = tf.keras.layers
-    return tf.keras.Sequential([layers.Embedding(size, DIMENSIONS), layers.UnitNormalization()])
 
 
 def contenders(counts: np.ndarray) -> dict[str, tuple[tfrs.tasks.Retrieval, np.ndarray | None]]:
@@ -76,9 +73,7 @@ def contenders(counts: np.ndarray) -> dict[str, tuple[tfrs.tasks.Retrieval, np.n
     return methods
 
 
-def fit(
-    name: str, model: TwoTower, pairs: np.ndarray, options: argparse.Namespace, seed: int
-) -> Run:
+def fit(name: str, model: Model, pairs: np.ndarray, options: argparse.Namespace, seed: int) -> Run:
     random = np.random.default_rng(seed)
     # Whole batches are cut from an array, because shuffling row by row would dominate the times.
     epochs = tf.data.Dataset.from_generator(
@@ -104,18 +99,20 @@ def fit(
 
 def untuned(
     train: datasets.Interactions, held_out: np.ndarray, options: argparse.Namespace, seeds: range
-) -> list[scores.Result]:
-    popular = scores.most_popular(train.pairs, train.num_users, train.num_items)
-    results = [scores.scored("most popular", [popular], held_out, train.pairs, {})]
+) -> Outcome:
+    pairs, sizes = train.pairs, (train.num_users, train.num_items)
+    popular = most_popular(pairs, *sizes)
+    results = [scores.scored("most popular", [scores.Entry(popular, held_out, pairs)], {})]
     shared = {"temperature": TEMPERATURE, "learning_rate": LEARNING_RATE, "epochs": options.epochs}
     for name, (task, q) in contenders(popular.items[:, 0]).items():
-        runs = []
+        entries = []
         for seed in seeds:
             tf.keras.utils.set_random_seed(seed % 2**32)
-            runs.append(fit(name, TwoTower(train, task, q), train.pairs, options, seed))
+            run = fit(name, Model(*sizes, task, q), pairs, options, seed)
+            entries.append(scores.Entry(run, held_out, pairs))
         own = {"negative_weight": NEGATIVE_WEIGHT} if name == "BilateralSoftmax" else {}
-        results.append(scores.scored(name, runs, held_out, train.pairs, shared | own))
-    return results
+        results.append(scores.scored(name, entries, shared | own))
+    return Outcome(results, max(results, key=lambda result: result.over_seeds(GOAL).mean), pairs)
 
 
 def parse_options() -> argparse.Namespace:
@@ -138,10 +135,14 @@ def main() -> None:
     held_out = parts.validation if parts.validation and options.validation else parts.test
     seeds = range(options.seed, options.seed + options.seeds)
     if options.tune:
-        results, leader = command.tune(parts, options, seeds, DIMENSIONS)
+        outcome = command.tune(parts, options, seeds)
+        towers = [result for result in outcome.results if "temperature" in result.settings]
+        dialled = max(towers, key=lambda result: float(result.settings[VALIDATION_SCORE]))
     else:
-        results = untuned(parts.train, held_out.pairs, options, seeds)
-        leader = max(results, key=lambda result: result.over_seeds(scores.GOAL).mean)
+        outcome = untuned(parts.train, held_out.pairs, options, seeds)
+        dialled = next(result for result in outcome.results if result.name == "LogQSoftmax")
+    results, leader, train = outcome
+    curve = dial.curve(dialled, held_out.pairs, train)
 
     shows_gaps = options.tune or options.seeds > 1 or options.output
     print("\n" + scores.table(results, leader if shows_gaps else None))
@@ -150,8 +151,9 @@ def main() -> None:
         print(command.describe_choices(results))
     else:
         print("Seconds are all of model.fit, tracing and compilation included.")
+    print("\n" + dial.table(curve))
     if options.output:
-        command.write(options.output, parts, results, leader)
+        command.write(options.output, parts, outcome, curve)
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from log_options import Parts
 
-from tuning import files
-from tuning.contest import Contest, Rows
+from tuning import baselines, dial, files
+from tuning.contest import Contest, Outcome, Rows
 from tuning.methods import METHODS, describe
 from tuning.scores import Result
 from tuning.space import Space, usual_starts
@@ -40,7 +40,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=seconds, metavar="SECONDS", help=budget)
     repeats = "trains each method N times on the same split, for intervals"
     add("--seeds", type=positive_integer, default=1, metavar="N", help=repeats)
-    output = "gets the table, a plot, the settings and the top items; --tune resumes from it"
+    output = "gets the table, two plots, the settings and the top items; --tune resumes from it"
     add("--output", type=Path, metavar="DIR", help=output)
 
 
@@ -61,38 +61,41 @@ def check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
 
 
 def run_contest(
-    contest: Contest, rows: Rows, seeds: Sequence[int], output: Path | None, spares_test: bool
-) -> tuple[list[Result], Result]:
+    contest: Contest,
+    draws: Sequence[Rows],
+    seeds: Sequence[int],
+    output: Path | None,
+    spares_test: bool,
+) -> Outcome:
     """Runs it, or exits with a message."""
     resumes = "Repeat the command to resume." if output else "Without --output it cannot resume."
-    budget = f"{contest.budget:g} s for each of {len(contest.starts)} methods"
-    print(f"The search has {budget}. {resumes}", flush=True)
+    total = contest.budget * len(contest.starts)
+    print(f"The search has {contest.budget:g} s a method, {total:g} in all. {resumes}", flush=True)
     # TensorFlow takes the trainer's one trace for each kind of step for a mistake.
     tf.get_logger().setLevel("ERROR")
     try:
         with tempfile.TemporaryDirectory() as scratch:
             path = (output or Path(scratch)) / "search"
-            return contest.run(rows, seeds, path, spares_test=spares_test)
+            return contest.run(draws, seeds, path, spares_test=spares_test)
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(f"Interrupted. {resumes}")
 
 
-def tune(
-    parts: Parts, options: argparse.Namespace, seeds: Sequence[int], dimensions: int
-) -> tuple[list[Result], Result]:
+def tune(parts: Parts, options: argparse.Namespace, seeds: Sequence[int]) -> Outcome:
     train, validation, test = parts
     assert validation is not None
     contest = Contest(
         starts={method: usual_starts(method, train.num_items) for method in METHODS},
+        baselines=baselines.affordable(train.num_items),
         space=Space(),
-        sizes=Sizes(train.num_users, train.num_items, dimensions, options.batch_size),
+        sizes=Sizes(train.num_users, train.num_items, options.batch_size),
         budget=options.budget or BUDGET,
         refits=True,
     )
     rows = Rows(train.pairs, validation.pairs, test.pairs)
-    return run_contest(contest, rows, seeds, options.output, options.validation)
+    return run_contest(contest, [rows], seeds, options.output, options.validation)
 
 
 def describe_choices(results: Sequence[Result]) -> str:
@@ -101,8 +104,10 @@ def describe_choices(results: Sequence[Result]) -> str:
     return "\n".join(lines)
 
 
-def write(folder: Path, parts: Parts, results: Sequence[Result], leader: Result) -> None:
+def write(folder: Path, parts: Parts, outcome: Outcome, curve: dial.Curve) -> None:
+    results, leader, _ = outcome
     files.write_results(folder, results, leader)
+    dial.plot(curve, results).savefig(folder / "dial.png", dpi=120)
     seen = np.concatenate([part.pairs for part in parts if part is not None])
     users = np.unique(parts.train.pairs[:, 0])
     files.write_recommendations(folder, leader.first_run, parts.train, users, seen)

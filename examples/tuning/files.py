@@ -9,11 +9,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfrs_logq import datasets, evaluation
-from tuning.scores import GOAL, METRICS, Result, gap
-from tuning.trainer import Run
-
-TOP = 20
+from tfrs_logq import datasets
+from tuning.rankers import GOAL, Ranker
+from tuning.scores import METRICS, Result, gap
 
 
 def write_results(folder: Path, results: Sequence[Result], leader: Result) -> None:
@@ -26,10 +24,10 @@ def write_results(folder: Path, results: Sequence[Result], leader: Result) -> No
 
 
 def write_recommendations(
-    folder: Path, run: Run, log: datasets.Interactions, users: np.ndarray, seen: np.ndarray
+    folder: Path, ranker: Ranker, log: datasets.Interactions, users: np.ndarray, seen: np.ndarray
 ) -> None:
     """The top items of each of `users`, among those that are not in their `seen` pairs."""
-    scores, top = evaluation.top_k(run.users, run.items, TOP, exclude=seen)
+    scores, top = ranker.top(seen)
     # The byte order mark tells Excel that this is UTF-8.
     with (
         (folder / "recommendations.csv").open("w", newline="", encoding="utf-8-sig") as sheet,

@@ -1,6 +1,7 @@
 """Keeps a search's trials and models on disk, and ties them to their data and settings."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,10 @@ import numpy as np
 import optuna
 from optuna.storages import journal
 
-from tuning.trainer import Run
+from tuning.rankers import Run
+
+# Raised whenever stored trials no longer compare with new ones. The first format had no number.
+FORMAT = "2"
 
 
 class SearchFolder:
@@ -19,6 +23,11 @@ class SearchFolder:
         record, given = path / "identity.json", {key: str(v) for key, v in identity.items()}
         if record.exists():
             stored = json.loads(record.read_text())
+            if stored.get("format") != FORMAT:
+                raise ValueError(
+                    f"{path} holds a search by another version of this script, whose trials do "
+                    "not compare with this one's. Choose another --output."
+                )
             changes = [
                 f"{key} was {stored.get(key)} and is now {value}"
                 for key, value in given.items()
@@ -32,10 +41,12 @@ class SearchFolder:
         else:
             path.mkdir(parents=True, exist_ok=True)
             draft = path / "identity.part"
-            draft.write_text(json.dumps(given, indent=2))
+            draft.write_text(json.dumps({"format": FORMAT, **given}, indent=2))
             draft.replace(record)
+        _keep_whole_records(path / "trials.log")
 
     def study(self, name: str) -> optuna.Study:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
         log = journal.JournalFileBackend(str(self._path / "trials.log"))
         storage = optuna.storages.JournalStorage(log)
         return optuna.create_study(
@@ -58,6 +69,22 @@ class SearchFolder:
 
     def _file(self, slot: str) -> Path:
         return self._path / f"model-{digest(slot)}.npz"
+
+
+def _keep_whole_records(log: Path) -> None:
+    """A command that died while it wrote has left half a record, and its lock."""
+    log.with_suffix(".log.lock").unlink(missing_ok=True)
+    with log.open("a+b") as file:
+        file.seek(0)
+        file.truncate(sum(map(len, itertools.takewhile(_is_whole, file))))
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return line.endswith(b"\n")
 
 
 def digest(*parts: np.ndarray | str) -> str:

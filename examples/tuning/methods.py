@@ -14,6 +14,7 @@ PLAIN_MEAN = 100.0
 
 @dataclass(frozen=True)
 class Settings:
+    width: int = 32
     temperature: float = 0.2
     learning_rate: float = 0.02
     # Cosine scores ignore norms, but growing norms would make each step turn a vector less.
@@ -85,3 +86,4 @@ METHODS = (
     Method("RefinedSoftmax", lambda *_: losses.RefinedSoftmax()),
     Method("BilateralSoftmax", TunableBilateral, Knob("negative_weight", 0.8, 1.5), True),
 )
+BY_NAME = {method.name: method for method in METHODS}

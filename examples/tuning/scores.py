@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrs_logq import evaluation
-from tuning.trainer import Run
+from tuning.rankers import GOAL, TOP, Ranker
 
-GOAL = "ndcg@20"
-METRICS = ("recall@20", GOAL, "coverage@20")
+COVERAGE = f"coverage@{TOP}"
+METRICS = (f"recall@{TOP}", GOAL, COVERAGE)
 
 
 class Interval(NamedTuple):
@@ -30,7 +30,7 @@ class Result:
 
     name: str
     scores: Mapping[str, np.ndarray]
-    first_run: Run
+    first_run: Ranker
     seconds: float
     settings: Mapping[str, float | str]
 
@@ -45,22 +45,21 @@ class Gap(NamedTuple):
     is_noise: bool
 
 
-def scored(
-    name: str,
-    runs: Sequence[Run],
-    relevant: np.ndarray,
-    exclude: np.ndarray,
-    settings: Mapping[str, float | str],
-) -> Result:
-    each = [evaluation.per_query(run.users, run.items, relevant, exclude) for run in runs]
-    users = np.unique(relevant[:, 0])
+class Entry(NamedTuple):
+    """A trained model, the pairs to score it on, and those that it trained on."""
+
+    ranker: Ranker
+    relevant: np.ndarray
+    train: np.ndarray
+
+
+def scored(name: str, entries: Sequence[Entry], settings: Mapping[str, float | str]) -> Result:
+    """The entries' `relevant` pairs are of the same users."""
+    each = [ranker.per_user(relevant, train) for ranker, relevant, train in entries]
+    users = np.unique(entries[0].relevant[:, 0])
     scores = {metric: np.stack([one[metric][users] for one in each]) for metric in METRICS}
-    return Result(name, scores, runs[0], float(np.mean([run.seconds for run in runs])), settings)
-
-
-def most_popular(pairs: np.ndarray, num_users: int, num_items: int) -> Run:
-    counts = np.bincount(pairs[:, 1], minlength=num_items)
-    return Run(np.ones((num_users, 1)), counts[:, None], 0)
+    seconds = float(np.mean([entry.ranker.seconds for entry in entries]))
+    return Result(name, scores, entries[0].ranker, seconds, settings)
 
 
 def gap(result: Result, leader: Result) -> Gap:

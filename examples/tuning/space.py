@@ -11,6 +11,7 @@ STOCK_NEGATIVES = ("batch", "mixed")
 
 @dataclass(frozen=True)
 class Space:
+    width: tuple[int, ...] = (16, 32, 64, 128)
     temperature: tuple[float, float] = (0.05, 1.0)
     learning_rate: tuple[float, float] = (0.003, 0.2)
     weight_decay: tuple[float, float] = (0.01, 3.0)
@@ -21,11 +22,14 @@ class Space:
     negatives: tuple[str, ...] = ("batch", "mixed", "uniform", "all")
     exclude_history: tuple[bool, ...] = (False, True)
     positive_temperatures: tuple[float, ...] = (PLAIN_MEAN, 6.0, 3.0)
+    # The dial is turned after training, so every trial gets the setting that suits it.
+    popularity: tuple[float, ...] = tuple(step / 5 for step in range(-5, 11))
 
     def suggest(self, trial: optuna.trial.BaseTrial, method: Method) -> Settings:
         """The parameters have the names of `Method.named`."""
         negatives = STOCK_NEGATIVES if method.loss is None else self.negatives
         settings = Settings(
+            width=trial.suggest_categorical("width", self.width),
             temperature=trial.suggest_float("temperature", *self.temperature, log=True),
             learning_rate=trial.suggest_float("learning_rate", *self.learning_rate, log=True),
             weight_decay=trial.suggest_float("weight_decay", *self.weight_decay, log=True),
@@ -45,17 +49,21 @@ class Space:
 
 
 def usual_starts(method: Method, num_items: int) -> list[Settings]:
-    """The first trials on a log that nothing is known about, the quickest first."""
+    """The first trials on a log that nothing is known about, the quickest first.
+
+    Their widths differ, because the sampler is slow to leave a category that all trials share.
+    """
     plain = Settings(epochs=6, knob=1.05)
     if method.loss is None:
-        return [plain, replace(plain, temperature=0.4, exclude_history=True)]
+        return [plain, replace(plain, width=64, temperature=0.4, exclude_history=True)]
     by_user = replace(
         plain,
+        width=64,
         learning_rate=0.03,
         weight_decay=0.5,
-        epochs=30,
+        epochs=15,
         negatives="all" if num_items <= 10_000 else "mixed",
         exclude_history=True,
         activity_power=-0.5,
     )
-    return [plain, by_user, replace(by_user, temperature=0.25, knob=1.2)]
+    return [plain, by_user, replace(by_user, width=128, temperature=0.25, knob=1.2)]

@@ -45,6 +45,15 @@ def test_the_table_has_every_method_and_measure(movielens):
 
 
 @pytest.mark.slow
+def test_the_dial_trades_coverage_and_passes_through_the_tables_model(movielens):
+    rows = (line.split() for line in movielens.stdout.split("\n\n")[-1].splitlines()[1:])
+    curve = {name: [float(value) for value in values] for name, *values in rows}
+    at_zero = curve["ndcg@20"][curve["popularity"].index(0)]
+    assert at_zero == read_table(movielens)["LogQSoftmax"]["ndcg@20"]
+    assert curve["coverage@20"][0] > 1.5 * curve["coverage@20"][-1]
+
+
+@pytest.mark.slow
 def test_progress_is_shown(movielens):
     for name in TRAINED:
         assert f"{name}: epoch 1/1" in movielens.stderr

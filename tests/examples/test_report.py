@@ -47,9 +47,27 @@ def test_one_user_proves_nothing():
     assert scores.gap(result("other", [[0.0]]), result("best", [[1.0]])).is_noise
 
 
+def test_the_dial_that_is_served_is_the_one_that_is_plotted():
+    from tuning import dial, rankers, scores
+
+    random = np.random.default_rng(0)
+    run = rankers.Run(random.normal(size=(9, 3)), random.normal(size=(80, 3)))
+    train = np.argwhere(random.random((9, 80)) < np.linspace(0.6, 0, 80))
+    relevant = np.array([[user, 79 - user] for user in range(9)])
+    entry = scores.Entry(run, relevant, train)
+    results = [scores.scored(name, [entry], {"temperature": 0.7}) for name in ("ours", "EASE")]
+    figure = dial.plot(dial.curve(results[0], relevant, train), results)
+    line, landmark = (line.get_xydata() for line in figure.axes[0].lines)
+    served = [run.dialled(w, 0.7, train).per_user(relevant, train) for w in dial.WEIGHTS]
+    expected = [[one[key].mean() for key in ("coverage@20", "ndcg@20")] for one in served]
+    np.testing.assert_allclose(line, expected)
+    np.testing.assert_allclose(landmark, line[[dial.WEIGHTS.index(0)]])
+    assert line[0, 1] > line[-1, 1]  # The relevant items are the rare ones.
+
+
 def test_top_items_are_unseen_and_their_ids_stay_text(tmp_path):
     from tuning import files
-    from tuning.trainer import Run
+    from tuning.rankers import Run
 
     ids = ["007", "=1+1", "+1", "-1", "@A1", "MAR1", "1e5", "'x", 'zoé,"a"\r\n=2', "seen"]
     names = np.array(ids, object)
@@ -88,6 +106,7 @@ def test_bad_options_are_refused_at_once(arguments, message, tmp_path, monkeypat
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("arguments", ["--tune --budget 0.001", "--epochs 1"])
 def test_a_log_goes_in_and_every_file_comes_out(arguments, tmp_path, monkeypatch, capsys):
@@ -95,8 +114,8 @@ def test_a_log_goes_in_and_every_file_comes_out(arguments, tmp_path, monkeypatch
     from tuning import command
 
     # Each method costs seconds of tracing, so one stands for all.
-    name, contenders = "stock TFRS, q by hand", compare_losses.contenders
-    monkeypatch.setattr(command, "METHODS", command.METHODS[1:2])
+    name, contenders = "LogQSoftmax", compare_losses.contenders
+    monkeypatch.setattr(command, "METHODS", command.METHODS[2:3])
     monkeypatch.setattr(compare_losses, "contenders", lambda n: {name: contenders(n)[name]})
     seen = {f"{user:03}": {f"={user % 4 * 10 + k}" for k in range(10)} for user in range(40)}
     rows = [f"{user},{item}" for user, items in seen.items() for item in sorted(items)]
@@ -107,13 +126,16 @@ def test_a_log_goes_in_and_every_file_comes_out(arguments, tmp_path, monkeypatch
     compare_losses.main()
 
     printed, out = capsys.readouterr().out, tmp_path / "out"
-    popular, trained = csv.DictReader((out / "table.csv").read_text().splitlines())
-    assert (popular["verdict"] != "leader", trained["verdict"]) == (True, "leader")
+    *others, trained = table = list(csv.DictReader((out / "table.csv").read_text().splitlines()))
+    assert [row["method"] for row in others] == ["most popular", *["EASE"] * ("tune" in arguments)]
+    (leader,) = (row["method"] for row in table if row["verdict"] == "leader")
+    assert leader == ("EASE" if "tune" in arguments else name)
     assert float(trained["ndcg@20 low"]) < float(trained["ndcg@20"])
     assert f"{float(trained['ndcg@20']):.4f} +- " in printed and "on the test part" in printed
     settings = json.loads((out / "settings.json").read_text())
-    assert (settings["leader"], settings["methods"][name]["temperature"]) == (name, 0.2)
-    assert (out / "comparison.png").read_bytes().startswith(b"\x89PNG")
+    assert (settings["leader"], settings["methods"][name]["temperature"]) == (leader, 0.2)
+    for picture in "comparison.png", "dial.png":
+        assert (out / picture).read_bytes().startswith(b"\x89PNG")
     lists = [json.loads(line) for line in (out / "recommendations.jsonl").read_text().splitlines()]
     assert [one["user"] for one in lists] == list(seen)
     assert all(len(set(one["items"]) - seen[one["user"]]) == 20 for one in lists)
