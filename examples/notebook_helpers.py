@@ -1,18 +1,17 @@
-"""What the notebooks share: the MovieLens splits, a plain two-tower model, training and plots."""
+"""What the notebooks share: the MovieLens splits, a plain `TwoTower` and its runs, and plots."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import keras
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-import tensorflow_recommenders as tfrs
 from matplotlib.axes import Axes
 
-from tfrs_logq import datasets, evaluation
+from tfrs_logq import datasets, evaluation, losses
+from tfrs_logq.models import TwoTower
 
 DIMENSIONS = 32
 BATCH_SIZE = 2048
@@ -62,90 +61,47 @@ class Splits:
 
 def load_movielens(min_ratings: int = 1) -> Splits:
     """Splits the movies that have at least `min_ratings` ratings."""
-    log = datasets.load("ml-small")
-    assert log.titles is not None and log.genres is not None
-    keep = np.bincount(log.pairs[:, 1]) >= min_ratings
-    users, items = log.pairs[keep[log.pairs[:, 1]]].T
-    log = replace(
-        log,
-        pairs=np.stack([users, np.cumsum(keep)[items] - 1], axis=1),
-        timestamps=None,
-        ratings=None,
-        item_ids=log.item_ids[keep],
-        titles=log.titles[keep],
-        genres=log.genres[keep],
-    )
+    log = datasets.load("ml-small", min_item_rows=min_ratings)
     rest, test = datasets.split(log, test_fraction=0.2)
     train, validation = datasets.split(rest, test_fraction=0.125)
     return Splits(log, train.pairs, validation.pairs, test.pairs)
 
 
-class Towers(tfrs.Model):
-    """An embedding for each user and item, of unit length if `cosine`. Add `compute_loss`."""
-
-    def __init__(self, log: datasets.Interactions, cosine: bool = True) -> None:
-        super().__init__()
-        self.users, self.items = _tower(log.num_users, cosine), _tower(log.num_items, cosine)
-        self.num_users, self.num_items = log.num_users, log.num_items
-
-    def embeddings(self) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.users(tf.range(self.num_users)), self.items(tf.range(self.num_items))
-
-
-def _tower(size: int, cosine: bool) -> tf.keras.Model:
-    layers = [tf.keras.layers.Embedding(size, DIMENSIONS, input_shape=())]
-    return tf.keras.Sequential([*layers, tf.keras.layers.UnitNormalization()] if cosine else layers)
-
-
-def shuffled(pairs: np.ndarray, epochs: int, seed: int = 0) -> list[np.ndarray]:
-    """The rows in a new order for each epoch."""
-    random = np.random.default_rng(seed)
-    return [pairs[random.permutation(len(pairs))] for _ in range(epochs)]
+def factorization(data: Splits, loss: losses.RowLoss, **options: Any) -> TwoTower:
+    """A vector of unit length for each user and item. Its negatives come from the catalogue."""
+    users, items = (
+        keras.Sequential(
+            [
+                keras.Input([], dtype="int64"),
+                keras.layers.Embedding(size, DIMENSIONS),
+                keras.layers.UnitNormalization(),
+            ]
+        )
+        for size in (data.log.num_users, data.log.num_items)
+    )
+    catalogue = np.arange(data.log.num_items)
+    model = TwoTower(users, items, None, loss, catalogue=catalogue, seed=0, **options)
+    model.compile("adam")
+    return model
 
 
-def fit(
-    model: Towers,
-    data: Splits,
-    epochs: Sequence[np.ndarray],
-    seed: int = 0,
-    learning_rate: float = 0.02,
-) -> dict[str, float]:
-    """Trains from scratch with Adam, keeps the best epoch on validation, and returns its metrics.
+def run(model: TwoTower, data: Splits, x: Any, y: Any, seed: int, **options: Any) -> dict[str, Any]:
+    """Trains from scratch with `fit(x, y, **options)`, and returns the last epoch's metrics.
 
-    `epochs` has each epoch's rows in order. A model can be passed again for another run, which
-    saves the seconds that tracing a new one takes.
+    A model can be passed again for another run, which saves the seconds that tracing takes.
     """
-    if model.optimizer is None:
-        model.compile(optimizer=tf.keras.optimizers.Adam())
+    keras.utils.set_random_seed(seed)
     for variable in model.optimizer.variables:
-        variable.assign(tf.zeros_like(variable))
-    model.optimizer.learning_rate = learning_rate
-    random = np.random.default_rng(seed)
+        variable.assign(keras.ops.zeros_like(variable))
+    model.optimizer.learning_rate = 0.02
     for table in model.trainable_weights:
-        table.assign(random.uniform(-0.05, 0.05, table.shape))
-
-    batches = tf.data.Dataset.from_generator(
-        lambda: epochs, output_signature=tf.TensorSpec([None, 2], tf.int64)
-    ).flat_map(lambda rows: tf.data.Dataset.from_tensors(rows).rebatch(BATCH_SIZE))
-    weights = []
-    history = model.fit(
-        batches,
-        epochs=len(epochs),
-        steps_per_epoch=-(-len(epochs[0]) // BATCH_SIZE),
-        callbacks=[
-            evaluation.EvaluateRanking(model.embeddings, data.validation, exclude=data.train),
-            tf.keras.callbacks.LambdaCallback(
-                on_epoch_end=lambda *_: weights.append([w.numpy() for w in model.trainable_weights])
-            ),
-        ],
-        verbose=0,
-    ).history
-    best = int(np.argmax(history["val_ndcg@20"]))
-    for table, value in zip(model.trainable_weights, weights[best], strict=True):
-        table.assign(value)
-    # TFRS's own loss entries describe only the epoch's last batch.
-    logs = {key: values[best] for key, values in history.items() if not key.endswith("loss")}
-    return {"epoch": best + 1, **logs}
+        table.assign(np.random.uniform(-0.05, 0.05, table.shape))
+    history = model.fit(x, y, verbose=0, **options).history
+    users = model.query_tower(np.arange(data.log.num_users))
+    items = model.item_tower(np.arange(data.log.num_items))
+    validation = evaluation.evaluate(users, items, data.validation, exclude=data.train)
+    logs = {key: values[-1] for key, values in history.items() if key != "loss"}
+    return {**logs, "val_ndcg@20": validation["ndcg@20"], **data.test_metrics((users, items))}
 
 
 def panels(count: int) -> list[Axes]:

@@ -3,14 +3,15 @@
 `check_<page>` gets one argument for each Python block: the page's variables after that block.
 """
 
-import itertools
-
 import numpy as np
-import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests import reference
+from tests import frameworks, reference
 from tests.evaluation import reference as ranking
+from tests.frameworks import to_numpy
+
+if frameworks.NAME == "tensorflow":
+    import tensorflow as tf
 
 
 def table(embedding):
@@ -35,6 +36,19 @@ def sequence_total(states, targets, items, q, seen=None, drawn=()):
     exclude = None if seen is None else [seen[row] for row in np.nonzero(real)[0]]
     ids = [*targets[real], *drawn]
     return total("logq", np.asarray(states)[real], items, ids, q, remove_hits=True, exclude=exclude)
+
+
+def measured(queries, items, relevant, exclude, k):
+    """Recall and NDCG by a full sort, for logs too large for `ranking.metrics`."""
+    scores = np.asarray(queries, np.float64) @ items.T
+    scores[tuple(exclude.T)] = -np.inf
+    is_relevant = np.zeros(scores.shape, bool)
+    is_relevant[tuple(relevant.T)] = True
+    counted, gains = is_relevant.any(axis=1), 1 / np.log2(np.arange(k) + 2)
+    hits = np.take_along_axis(is_relevant, np.argsort(-scores)[:, :k], 1)[counted]
+    sizes = is_relevant.sum(axis=1)[counted]
+    ideal = np.cumsum(gains)[np.minimum(sizes, k) - 1]
+    return {"recall": np.mean(hits.sum(axis=1) / sizes), "ndcg": np.mean(hits @ gains / ideal)}
 
 
 def check_readme(task, layer):
@@ -129,6 +143,40 @@ def check_keras(setup, added, computed, compiled):
     assert len(added.model.history.history["mean_loss"]) == 1
 
 
+def check_keras_rs(_, page):
+    for name, model in page.trained.items():
+        users, items = table(model.users), table(model.items)
+        expected = measured(users, items, page.test.pairs, page.train.pairs, 20)
+        assert_allclose(page.ndcg[name], expected["ndcg"], 1e-3)
+        best = model.predict(np.array([0]), verbose=0)["predictions"][0]
+        assert_allclose(items[best] @ users[0], -np.sort(-items @ users[0])[:10], 1e-4)
+    assert page.ndcg["Corrected"] > 1.5 * page.ndcg["Stock"]
+
+
+def check_mining(page):
+    mined, (users, items) = to_numpy(page.mined), map(table, page.towers)
+    seen = np.zeros((page.log.num_users, page.log.num_items), bool)
+    seen[page.users, page.items] = True
+    assert mined.min() >= 0 and not np.take_along_axis(seen, mined, 1).any()
+
+    rows = slice(None, None, 5000)
+    y = {key: ids[rows] for key, ids in page.y.items()}
+    own = {"negatives": items[y["negative_ids"]], "negative_ids": y["negative_ids"]}
+    queries, q = users[page.users[rows]], shares(page.items)
+    expected = total("logq", queries, items, y["item_ids"], q, remove_hits=True, **own)
+    assert_allclose(to_numpy(page.model.compute_loss(page.users[rows], y)), expected, 1e-5)
+
+
+def check_new_items(page):
+    new = np.unique(page.new.pairs[:, 1])
+    assert not np.isin(page.train.pairs[:, 1], new).any()
+    items, (kernel, bias) = page.vectors[1], page.projection.get_weights()
+    placed = page.features[new] @ kernel + bias
+    assert_allclose(items[new], placed / np.linalg.norm(placed, axis=1, keepdims=True), atol=1e-5)
+    # A blind guess finds 20 of the new movies in each list.
+    assert page.recall > 5 * 20 / len(new)
+
+
 def check_negatives(in_batch, mixed, _):
     items, p = table(in_batch.item_tower), shares(in_batch.item_ids)
     expected = total("refined", in_batch.queries, items, in_batch.item_ids, p)
@@ -186,32 +234,34 @@ def check_saving(page, converted):
     assert_allclose(page.resumed.frequency([0, 1, 3]), [0.25, 0.5, 0.25])
 
 
-def check_sequences(padded, histories, several, features, served):
-    model, targets = padded.model, padded.targets
-    states, items, p = model.encode(padded.inputs), table(model.items), shares(targets[targets > 0])
-    model({"inputs": padded.inputs, "targets": targets})
-    assert_allclose(sum(model.losses), sequence_total(states, targets, items, p), 1e-5)
-    expected = sequence_total(states, targets, items, p, histories.earlier.to_list())
-    assert_allclose(histories.loss, expected, 1e-5)
+def check_sequences(_, page, pooling, served, several):
+    train, padding, items = page.train.pairs, page.log.num_items, table(page.items)[:-1]
+    q = shares(train[:, 1], padding)
+    lengths = np.sum(page.latest != padding, axis=1)
+    queries = to_numpy(page.encoder(page.latest))[np.arange(len(lengths)), lengths - 1]
+    assert_allclose(page.ndcg, measured(queries, items, page.test.pairs, train, 10)["ndcg"], 0.02)
+    popular = measured(np.ones((len(lengths), 1)), q[:, None], page.test.pairs, train, 10)
+    assert page.ndcg > 1.2 * popular["ndcg"]
 
-    expected = 0
-    for scores, liked in zip(
-        table(several.users) @ table(several.items).T, several.positives.to_list(), strict=True
-    ):
-        others = np.delete(np.exp(scores), [0, *liked]).sum()
+    rows = np.flatnonzero(pooling.has_past)[:64]
+    before, model = pooling.before[rows], pooling.pooled
+    past = table(model.query_tower.layers[1])
+    means = [past[line[line != padding]].mean(axis=0) for line in before]
+    assert_allclose(to_numpy(model(before)), means, atol=1e-5)
+    assert model.history.history["loss"][-1] < np.log(512) - 0.3
+
+    for user, best in enumerate(to_numpy(served.best)):
+        scores = items @ queries[user]
+        scores[train[train[:, 0] == user, 1]] = -np.inf
+        assert_allclose(scores[best], -np.sort(-scores)[:5], 1e-4)
+
+    expected, (users, items) = 0, map(table, several.towers)
+    for user in range(2):
+        liked, scores = train[train[:, 0] == user, 1], items @ users[user]
+        others = np.delete(np.exp(scores), liked).sum()
         expected += len(liked) ** -0.7 * np.log1p(others / np.exp(scores[liked])).sum()
-    assert_allclose(several.loss, expected, 1e-5)
-
-    # The draws have no seed, so any four from the catalogue will do.
-    vectors, catalogue = features.softmax._item_tower(tf.range(10)).numpy(), np.flatnonzero(p)
-    q = (8 * p + 4 / len(catalogue)) / 12
-    assert any(
-        np.isclose(features.loss, sequence_total(states, targets, vectors, q, drawn=drawn), 2e-6)
-        for drawn in itertools.combinations_with_replacement(catalogue, 4)
-    )
-
-    order = np.argsort(-(items @ model.encode(served.seen).numpy()[0, -1]))
-    assert served.recommended == [item for item in order if item not in (0, 2, 3)][:3]
+    got = several.by_user.compute_loss(np.arange(2), several.seen[:2], None, several.weights[:2])
+    assert_allclose(to_numpy(got), expected, 1e-4)
 
 
 def check_serving(trained, exported, indexed, served, dialled, approximate):

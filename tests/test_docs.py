@@ -6,14 +6,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import tensorflow as tf
 
-from tests import doc_checks
+from tests import doc_checks, frameworks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Other pages run under Keras 2 alone.
-KERAS_MARKS = {"keras.md": pytest.mark.both_keras, "sequences.md": pytest.mark.keras3}
+# Other pages run under Keras 2 alone. Those that train for long take one back end each.
+KERAS_MARKS = {
+    "keras.md": [pytest.mark.both_keras, pytest.mark.backends("tensorflow")],
+    "keras-rs.md": [pytest.mark.slow, pytest.mark.backends("jax")],
+    "mining.md": [pytest.mark.slow, pytest.mark.keras3, pytest.mark.backends("tensorflow")],
+    "new-items.md": [pytest.mark.slow, pytest.mark.backends("torch")],
+    "sequences.md": [pytest.mark.slow, pytest.mark.backends("jax")],
+}
 
 
 def blocks(page, language):
@@ -42,17 +47,19 @@ def run(page, folder):
         if blocks(page, "python")
     ],
 )
-def test_python_blocks_give_the_right_results(page, tmp_path, monkeypatch, strategy):
+def test_python_blocks_give_the_right_results(page, tmp_path, monkeypatch, request):
     check = getattr(doc_checks, "check_" + page.stem.lower().replace("-", "_"), None)
     assert check or re.search(r"(?m)^assert ", "".join(blocks(page, "python"))), "Nothing can fail."
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    # Two replicas, where a page's own strategy would find one device.
-    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: strategy)
+    if frameworks.NAME == "tensorflow":
+        # Two replicas, where a page's own strategy would find one device.
+        strategy = request.getfixturevalue("strategy")
+        monkeypatch.setattr("tensorflow.distribute.MirroredStrategy", lambda: strategy)
     try:
         snapshots = run(page, tmp_path)
     finally:
-        tf.keras.mixed_precision.set_global_policy("float32")
+        frameworks.keras.mixed_precision.set_global_policy("float32")
     if check:
         check(*snapshots)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tfrs_logq import datasets
+
 NUM_ITEMS = 40
 
 
@@ -20,59 +22,44 @@ def walks():
     """Each item is followed by the next one, round a circle."""
     random = np.random.default_rng(0)
     steps = (random.integers(NUM_ITEMS) + np.arange(random.integers(4, 24)) for _ in range(60))
-    return [(walk % NUM_ITEMS + 1).astype(np.int32) for walk in steps]
+    return [walk % NUM_ITEMS for walk in steps]
 
 
-def test_histories_keep_their_order_where_users_are_interleaved(script, tmp_path):
-    (tmp_path / "log.txt").write_text("2 9\n1 4\n1 3\n2 8\n2 1\n1 7\n1 2\n2 5\n")
-    histories = script("histories").read_histories(tmp_path / "log.txt")
-    assert [history.tolist() for history in histories] == [[4, 3, 7, 2], [9, 8, 1, 5]]
+@pytest.fixture
+def log(walks):
+    pairs = np.array([(user, item) for user, walk in enumerate(walks) for item in walk])
+    return datasets.Interactions(pairs, np.arange(len(walks)), np.arange(NUM_ITEMS))
 
 
-def test_an_epoch_has_each_step_once_with_the_items_seen_so_far(script, walks):
-    steps = []
-    for batch in script("histories").epoch(walks, 8, 6, 5, np.random.default_rng(0)):
-        parts = batch.users.reshape(-1, 4), batch.items.reshape(-1, 4), batch.targets, batch.seen
-        for users, items, targets, seen in zip(*parts, strict=True):
-            real = users >= 0
-            assert (real == (targets != 0)).all()
-            steps += zip(users[real], items[real], targets[real], strict=True)
-            if real.any():
-                walk = walks[users[0]].tolist()
-                assert seen[seen != 0].tolist() == walk[: walk.index(items[real][-1]) + 1][-5:]
-    expected = [(u, w[i], w[i + 1]) for u, w in enumerate(walks) for i in range(len(w) - 1)]
-    assert sorted(steps) == sorted(expected)
+@pytest.mark.keras3
+def test_a_window_excludes_only_its_users_latest_earlier_items(script, walks, log):
+    inputs, _, users = datasets.sequences(log, 4)
+    lists = script("next_item").before_windows(inputs, users, 6, NUM_ITEMS)
+    for window, user, seen in zip(inputs, users, lists, strict=True):
+        walk = walks[user].tolist()
+        assert seen[seen != NUM_ITEMS].tolist() == walk[: walk.index(window[0])][-6:]
 
 
 @pytest.mark.slow
-def test_the_next_item_model_resumes_learns_and_never_looks_ahead(
-    script, walks, tmp_path, monkeypatch, capsys
-):
+@pytest.mark.keras3
+def test_the_next_item_model_learns_resumes_and_never_looks_ahead(script, log, tmp_path, capsys):
     next_item = script("next_item")
-    settings = next_item.Settings(epochs=3, length=8, rows=4, num_seen=8, learning_rate=0.01)
+    settings = next_item.Settings(epochs=5, length=8, rows=8, num_seen=8, learning_rate=0.01)
+    known, test = next_item.hold_out_last(log)
+    next_item.train(known, settings, tmp_path)
+    assert "Epoch 5/5" in capsys.readouterr().out
+    model = next_item.train(known, settings, tmp_path)
+    # Nothing is left to train, so what the model knows has come from the checkpoint.
+    assert "Epoch" not in capsys.readouterr().out
+    assert next_item.score(model, known, test, settings.length)[1] > 0.9
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(next_item, "score", interrupt)
-        next_item.train(walks, settings, tmp_path)
-    capsys.readouterr()
-    # The last epoch trains nothing, so what the model knows has come from the checkpoint.
-    monkeypatch.setattr(next_item.Run, "step", lambda *_: None)
-    run = next_item.train(walks, settings, tmp_path)
-    (line,) = capsys.readouterr().out.splitlines()
-    assert line.startswith("exact, epoch 3, validation")
-    assert next_item.score(run.best, walks, settings)[1] > 0.9
-
-    users = np.tile(np.int32([0, 0, 0, 0, 1, 1, 1, 1]), (4, 1))
-    items = np.tile(np.arange(1, 9, dtype=np.int32), (4, 1))
-    items[1, 2] = 30
-    outputs = run.best(items, users, training=False).numpy()
-    assert np.flatnonzero(np.abs(outputs[0] - outputs[1]).max(axis=1) > 1e-5).tolist() == [2, 3]
+    items = np.tile(np.arange(8, dtype=np.int32), (2, 1))
+    items[1, 5] = 30
+    first, second = np.asarray(model(items))
+    assert np.flatnonzero(np.abs(first - second).max(axis=1) > 1e-5).tolist() == [5, 6, 7]
 
     with pytest.raises(ValueError, match="other settings"):
-        next_item.train(walks, next_item.Settings(), tmp_path)
+        next_item.train(known, next_item.Settings(), tmp_path)
 
 
 @pytest.mark.slow
