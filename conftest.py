@@ -9,6 +9,7 @@ EVERY_BACKEND = (
     "tests/models",
     "tests/core/test_kernel.py",
     "tests/evaluation",
+    "tests/examples/test_notebooks.py",
     "tests/test_docs.py",
     "tests/test_top_k_layer.py",
 )

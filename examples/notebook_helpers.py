@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from tfrs_logq import datasets, evaluation, losses
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import TwoTower
 
 DIMENSIONS = 32
@@ -47,6 +48,10 @@ class Splits:
         """Embeddings that rank by popularity alone."""
         return np.ones((self.log.num_users, 1)), self.counts[:, None]
 
+    def embeddings(self, model: TwoTower) -> tuple[Any, Any]:
+        users, items = np.arange(self.log.num_users), np.arange(self.log.num_items)
+        return model.query_tower(users), model.item_tower(items)
+
     def test_metrics(self, embeddings: tuple[Any, Any]) -> dict[str, float]:
         scores = evaluation.evaluate(*embeddings, self.test, exclude=self.known)
         return {key: scores[key] for key in ("recall@20", "ndcg@20", "coverage@20")}
@@ -67,8 +72,10 @@ def load_movielens(min_ratings: int = 1) -> Splits:
     return Splits(log, train.pairs, validation.pairs, test.pairs)
 
 
-def factorization(data: Splits, loss: losses.RowLoss, **options: Any) -> TwoTower:
-    """A vector of unit length for each user and item. Its negatives come from the catalogue."""
+def factorization(
+    data: Splits, loss: losses.RowLoss, frequency: ItemFrequency | None = None, **options: Any
+) -> TwoTower:
+    """A vector of unit length for each user and item."""
     users, items = (
         keras.Sequential(
             [
@@ -79,8 +86,8 @@ def factorization(data: Splits, loss: losses.RowLoss, **options: Any) -> TwoTowe
         )
         for size in (data.log.num_users, data.log.num_items)
     )
-    catalogue = np.arange(data.log.num_items)
-    model = TwoTower(users, items, None, loss, catalogue=catalogue, seed=0, **options)
+    catalogue = np.arange(data.log.num_items) if frequency is None else None
+    model = TwoTower(users, items, frequency, loss, catalogue=catalogue, seed=0, **options)
     model.compile("adam")
     return model
 
@@ -94,11 +101,11 @@ def run(model: TwoTower, data: Splits, x: Any, y: Any, seed: int, **options: Any
     for variable in model.optimizer.variables:
         variable.assign(keras.ops.zeros_like(variable))
     model.optimizer.learning_rate = 0.02
+    data.embeddings(model)  # Builds the towers.
     for table in model.trainable_weights:
         table.assign(np.random.uniform(-0.05, 0.05, table.shape))
     history = model.fit(x, y, verbose=0, **options).history
-    users = model.query_tower(np.arange(data.log.num_users))
-    items = model.item_tower(np.arange(data.log.num_items))
+    users, items = data.embeddings(model)
     validation = evaluation.evaluate(users, items, data.validation, exclude=data.train)
     logs = {key: values[-1] for key, values in history.items() if key != "loss"}
     return {**logs, "val_ndcg@20": validation["ndcg@20"], **data.test_metrics((users, items))}

@@ -1,13 +1,12 @@
 """What a page's code must have computed, where an assertion on the page would not help its reader.
 
-`check_<page>` gets one argument for each Python block: the page's variables after that block.
+`check_<program>` gets one argument for each Python block: the variables after that block.
 """
 
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from tests import frameworks, reference
-from tests.evaluation import reference as ranking
 from tests.frameworks import to_numpy
 
 if frameworks.NAME == "tensorflow":
@@ -29,17 +28,8 @@ def total(loss, queries, items, ids, q=None, **options):
     return reference.row_losses(loss, queries, items[ids], q=q, ids=ids, **options).sum()
 
 
-def sequence_total(states, targets, items, q, seen=None, drawn=()):
-    """The same for `SampledSoftmax`, on sequences that are padded with 0."""
-    targets = np.asarray(targets)
-    real = targets != 0
-    exclude = None if seen is None else [seen[row] for row in np.nonzero(real)[0]]
-    ids = [*targets[real], *drawn]
-    return total("logq", np.asarray(states)[real], items, ids, q, remove_hits=True, exclude=exclude)
-
-
 def measured(queries, items, relevant, exclude, k):
-    """Recall and NDCG by a full sort, for logs too large for `ranking.metrics`."""
+    """Recall and NDCG by a full sort."""
     scores = np.asarray(queries, np.float64) @ items.T
     scores[tuple(exclude.T)] = -np.inf
     is_relevant = np.zeros(scores.shape, bool)
@@ -51,99 +41,67 @@ def measured(queries, items, relevant, exclude, k):
     return {"recall": np.mean(hits.sum(axis=1) / sizes), "ndcg": np.mean(hits @ gains / ideal)}
 
 
-def check_readme(task, layer):
-    pairs, model = task.log.pairs, task.model
-    users, items, q = table(model.users), table(model.items), shares(pairs[:, 1])
-    rows = pairs[::2000]
-    expected = total("logq", users[rows[:, 0]], items, rows[:, 1], q)
-    assert_allclose(model.compute_loss(tf.constant(rows)), expected, 1e-5)
-
+def check_readme(page):
+    users, items = map(table, page.towers)
+    q, best = shares(page.items), to_numpy(page.best)[0]
     scores = items @ users[0]
-    scores[pairs[pairs[:, 0] == 0, 1]] = -np.inf
-    assert_allclose(scores[task.best[0]], -np.sort(-scores)[:5], 1e-5)
+    scores[page.items[page.users == 0]] = -np.inf
+    assert_allclose(scores[best], -np.sort(-scores)[:5], 1e-5)
     # Untrained or uncorrected, the model would recommend obscure films.
-    assert np.median(q[task.best]) > np.quantile(q, 0.95)
-
-    watched = layer.watched.numpy()
-    expected = sequence_total(
-        layer.states, watched[:, 1:], table(layer.items), np.r_[0, q], watched
-    )
-    got = layer.softmax(layer.states, watched[:, 1:], exclude_ids=watched)
-    assert_allclose(got, expected, 1e-5)
+    assert np.median(q[best]) > np.quantile(q, 0.95)
 
 
-def check_cross_replica(page):
-    items, users = np.sin(np.arange(9 * 16).reshape(9, 16)), np.cos(np.arange(64).reshape(4, 16))
-    positives = [3, 1, 5, 3]
-
-    def step():
-        first = 2 * tf.distribute.get_replica_context().replica_id_in_sync_group
-        rows = first + tf.range(2)
-        ids, q = page.sampler(tf.gather(positives, rows))
-        candidates, ids, q = page.queue(tf.gather(np.float32(items), ids), ids, q, training=True)
-        return page.task(tf.gather(np.float32(users), rows), candidates, None, q, ids), ids
-
-    run = tf.function(lambda: page.strategy.run(step))
-    run()
-    values, ids = zip(*page.strategy.experimental_local_results(run()), strict=True)
-    ids = np.concatenate([positives, ids[0][2:], ids[1][2:]])
-    # Four rows and eight draws in all, and as many again from the queue.
-    assert len(ids) == 24
-    q = (3 * shares([1, 3, 3, 3, 3, 5, 5, 8]) + 8 / 4) / 11
-    assert_allclose(np.sum(values), total("refined", users, items, ids, q), 1e-5)
+def check_readme_tfrs(page):
+    assert_allclose(page.loss, np.log1p(3 / np.e) + np.log1p(1 / 3 / np.e), 1e-6)
 
 
-def check_evaluation(*blocks):
-    page = blocks[-1]
-    towers = table(page.user_tower), table(page.item_tower)
-    kept = ranking.metrics(*towers, page.held_out, page.train, 20)
-    assert_allclose(max(page.history.history["val_ndcg@20"]), kept["ndcg@20"])
+def check_from_tfrs_tfrs(trained, _, scaled):
+    model, log = trained.model, trained.log
+    rows = {name: tf.constant(column) for name, column in log.items()}
+    items, ids = model.items(tf.constant(trained.titles)).numpy(), [0, 2, 3, 0]
+    expected = total("logq", model.users(rows["user"]).numpy(), items, ids, shares(ids))
+    assert_allclose(model.compute_loss(rows), expected, 1e-5)
+
+    tf.keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        model = scaled.Scaled()
+        model.task.factorized_metrics = []
+        model.compile("sgd")
+        model.compute_loss(rows)
+    finally:
+        tf.keras.mixed_precision.set_global_policy("float32")
+    # The smallest float16. A part of it is ann's gradient, which is 0 without the scaling.
+    items = np.zeros((5, 8))
+    items[1, 0] = 2.0**-24
+    model.users.layers[1].set_weights([np.zeros((4, 8))])
+    model.items.layers[1].set_weights([items])
+    model.fit(trained.ratings.skip(2).batch(2), verbose=0)
+    assert table(model.users.layers[1])[3, 0] > 0
 
 
-def check_grouping(page):
-    rows = np.concatenate([np.stack([b["user"], b["item"]], 1) for b in page.batches])
-    assert sorted(rows.tolist()) == sorted(np.stack([page.user_ids, page.item_ids], 1).tolist())
-    # Each of the three users has a group of two.
-    assert set(rows[1:, 0][np.diff(rows[:, 0]) == 0]) == {0, 1, 2}
-
-    users, items, q = page.users.numpy(), table(page.item_tower), shares(page.item_ids)
-    queries = table(page.user_tower)[users]
-    expected = total("bilateral", queries, items, page.items, q, t1=0.5, query_ids=users)
-    assert_allclose(page.loss, expected, 1e-5)
-
-
-def check_keras(setup, added, computed, compiled):
-    batch = next(iter(setup.data))
-    q = shares(setup.log["item"], 30)
+def check_own_model(computed, compiled):
+    users, items, q = computed.users, computed.items, shares(computed.items)
 
     def expected(model, loss, **options):
-        queries = table(model.users)[batch["user"].numpy()]
-        return total(loss, queries, table(model.items), batch["item"], q, **options)
+        towers = table(model.users)[users], table(model.items)
+        return total(loss, *towers, items, q, remove_hits=True, **options)
 
-    def added_loss(model):
-        model(batch)
-        return sum(model.losses)
-
-    with_targets = setup.data.map(lambda rows: (rows, rows["item"]))
-    for model, data, value, loss, options in [
-        (added.model, setup.data, added_loss, "refined", {}),
-        (computed.model, setup.data, lambda m: m.compute_loss(batch, None, m(batch)), "logq", {}),
-        (
-            compiled.model,
-            with_targets,
-            lambda m: m.loss(batch["item"], m(batch)),
-            "refined",
-            {"temperature": 0.2},
-        ),
-    ]:
-        before = expected(model, loss, **options)
-        assert_allclose(value(model), before, 1e-5)
-        model.fit(data.take(1), verbose=0)
-        assert expected(model, loss, **options) < before
-    assert len(added.model.history.history["mean_loss"]) == 1
+    model, stacked = computed.model, compiled.stacked
+    got = model.evaluate(users, items, batch_size=64, verbose=0, return_dict=True)
+    assert_allclose(got["mean_loss"], expected(model, "logq") / 64, 1e-5)
+    got = stacked.evaluate((users, items), items, batch_size=64, verbose=0)
+    assert_allclose(got, expected(stacked, "refined", temperature=0.2), 1e-5)
 
 
-def check_keras_rs(_, page):
+def check_scale(page):
+    users, items = map(table, page.towers)
+    q = shares(page.items)
+    expected = total("logq", users[page.users], items, page.items, q, remove_hits=True)
+    got = page.model.evaluate(page.users, page.items, batch_size=16, verbose=0)
+    assert_allclose(got, expected / 16, 1e-5)
+
+
+def check_backends_jax(_, __, page):
     for name, model in page.trained.items():
         users, items = table(model.users), table(model.items)
         expected = measured(users, items, page.test.pairs, page.train.pairs, 20)
@@ -153,7 +111,7 @@ def check_keras_rs(_, page):
     assert page.ndcg["Corrected"] > 1.5 * page.ndcg["Stock"]
 
 
-def check_mining(page):
+def check_negatives(_, __, ___, page):
     mined, (users, items) = to_numpy(page.mined), map(table, page.towers)
     seen = np.zeros((page.log.num_users, page.log.num_items), bool)
     seen[page.users, page.items] = True
@@ -175,63 +133,6 @@ def check_new_items(page):
     assert_allclose(items[new], placed / np.linalg.norm(placed, axis=1, keepdims=True), atol=1e-5)
     # A blind guess finds 20 of the new movies in each list.
     assert page.recall > 5 * 20 / len(new)
-
-
-def check_negatives(in_batch, mixed, _):
-    items, p = table(in_batch.item_tower), shares(in_batch.item_ids)
-    expected = total("refined", in_batch.queries, items, in_batch.item_ids, p)
-    assert_allclose(in_batch.loss, expected, 1e-5)
-
-    assert len(mixed.ids) == 8 + 4
-    # An item that the table has not seen counts as half a draw.
-    q = (7 * np.maximum(p, 0.5 / 8) + 4 / 10) / 11
-    assert_allclose(mixed.q, q[mixed.ids.numpy()], 1e-6)
-    assert_allclose(mixed.loss, total("refined", mixed.queries, items, mixed.ids, q), 1e-5)
-
-
-def check_own_loss(_, page):
-    # The negatives' mean of exp(s) is 2, and the positive's exp(s) is 1.
-    value = page.Margin(0.2)([[1, 0, 0]], np.log([[1, 1, 3]], dtype="float32"))
-    assert_allclose(value, np.log(1 + 2 * np.exp(0.2)), 1e-6)
-
-
-def check_own_negatives(page):
-    items, shown = table(page.item_tower), page.shown.numpy()
-    own = {"negatives": items[shown], "negative_ids": shown, "negative_q": np.full((8, 2), 0.1)}
-    expected = total("refined", page.queries, items, page.item_ids, in_batch=False, **own)
-    assert_allclose(page.loss, expected, 1e-5)
-
-
-def check_precision(page):
-    model, items = page.model, np.zeros((4, 8))
-    assert model.users.compute_dtype == "float16"
-    # The smallest float16. A quarter of it is the first user's gradient, which needs the scaling.
-    items[0, 0] = 2.0**-24
-    model.users.set_weights([np.zeros((4, 8))])
-    model.items.set_weights([items])
-    history = model.fit(page.data, verbose=0).history
-    assert_allclose(history["mean_loss"], np.log(4), 1e-5)
-    assert table(model.users)[0, 0] < 0
-
-
-def check_queue(stale, anew):
-    items, q = table(stale.item_tower), shares(stale.item_ids)
-    for page, batches in ((stale, 3), (anew, 4)):
-        ids = np.tile(page.item_ids, batches)
-        assert_array_equal(page.ids, ids)
-        assert_allclose(page.loss, total("refined", page.queries, items, ids, q), 1e-5)
-
-
-def check_saving(page, converted):
-    lite = tf.lite.Interpreter(model_content=converted.flatbuffer).get_signature_runner()
-    (name,) = lite.get_input_details()
-    (vector,) = lite(**{name: np.int32([2])}).values()
-    assert_allclose(vector, table(page.model.users)[[2]])
-
-    page.model.fit(page.data, initial_epoch=1, epochs=2, verbose=0)
-    for tower in ("users", "items"):
-        assert_array_equal(table(getattr(page.resumed, tower)), table(getattr(page.model, tower)))
-    assert_allclose(page.resumed.frequency([0, 1, 3]), [0.25, 0.5, 0.25])
 
 
 def check_sequences(_, page, pooling, served, several):
@@ -264,19 +165,12 @@ def check_sequences(_, page, pooling, served, several):
     assert_allclose(to_numpy(got), expected, 1e-4)
 
 
-def check_serving(trained, exported, indexed, served, dialled, approximate):
-    users, items = (table(tower.layers[-2]) for tower in (trained.model.users, trained.model.items))
+def check_serving(trained, _, searched, approximate):
+    model = trained.model
+    users, items = (table(tower.layers[1]) for tower in (model.query_tower, model.item_tower))
     # Row 0 is for unknown ids.
     ann, vectors = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (users[1], items[1:]))
-    assert_allclose(exported.query[0], ann, atol=1e-6)
-    assert_allclose(exported.vectors, vectors, atol=1e-6)
-
-    order = [trained.catalogue[row].encode() for row in np.argsort(-(vectors @ ann))]
-    assert indexed.titles[0].numpy().tolist() == order[:2]
-    unseen = [title for title in order if title not in (b"Alien", b"Dune")]
-    assert served.titles[0].numpy().tolist() == unseen[:2]
-
     scores = vectors @ ann - 0.1 * np.log(np.array([4, 1, 1, 2.5, 2.5, 1]) / 12)
     best = np.argsort(-scores)[:2]
-    assert_allclose(dialled.scores[0], scores[best], atol=1e-5)
+    assert_allclose(searched.scores[0], scores[best], atol=1e-5)
     assert approximate.rows.tolist() == [best.tolist()]

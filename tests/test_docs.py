@@ -11,13 +11,20 @@ from tests import doc_checks, frameworks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Other pages run under Keras 2 alone. Those that train for long take one back end each.
-KERAS_MARKS = {
-    "keras.md": [pytest.mark.both_keras, pytest.mark.backends("tensorflow")],
-    "keras-rs.md": [pytest.mark.slow, pytest.mark.backends("jax")],
-    "mining.md": [pytest.mark.slow, pytest.mark.keras3, pytest.mark.backends("tensorflow")],
-    "new-items.md": [pytest.mark.slow, pytest.mark.backends("torch")],
-    "sequences.md": [pytest.mark.slow, pytest.mark.backends("jax")],
+on = pytest.mark.backends
+# A block's first line may name what it needs. The blocks after it go on in the same program.
+NEEDS = {
+    "TF_USE_LEGACY_KERAS=1": [pytest.mark.keras2],
+    "KERAS_BACKEND=jax": [on("jax")],
+    "KERAS_BACKEND=torch": [on("torch")],
+}
+# Programs that name nothing run under Keras 3. Those that train for long take one back end each.
+BACKENDS = {
+    "first-model": ("tensorflow", "jax", "torch"),
+    "own-model": ("tensorflow", "jax", "torch"),
+    "new-items": ("torch",),
+    "sequences": ("jax",),
+    "tuning": ("torch",),
 }
 
 
@@ -25,43 +32,50 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def run(page, folder):
-    """The page's variables as they stood after each block."""
-    snapshot = "_snapshots.append(dict(globals()))\n"
-    code = "".join(block + snapshot for block in blocks(page, "python"))
+def programs(page):
+    found, need = {}, "keras3"
+    for block in blocks(page, "python"):
+        if named := re.match(r"# Needs (\w+=\w+)", block):
+            need = named[1]
+        found.setdefault(need, []).append(block)
+    default = [pytest.mark.keras3, on(*BACKENDS.get(page.stem, ["tensorflow"]))]
+    for need, program in found.items():
+        name = f"{page.stem}_{need.split('=')[-1].replace('1', 'tfrs')}".lower().replace("-", "_")
+        marks = default if need == "keras3" else NEEDS[need]
+        yield pytest.param(name.removesuffix("_keras3"), program, id=name, marks=marks)
+
+
+def run(name, program, folder):
+    """The program's variables as they stood after each block."""
+    code = "".join(block + "_snapshots.append(dict(globals()))\n" for block in program)
     # A file, because AutoGraph reads the source of what it converts.
-    (folder / f"page_{page.stem}.py").write_text("_snapshots = []\n" + code)
-    module = importlib.import_module(f"page_{page.stem}")
+    (folder / f"page_{name}.py").write_text("_snapshots = []\n" + code)
+    module = importlib.import_module(f"page_{name}")
     return [SimpleNamespace(**variables) for variables in module._snapshots]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(
-            page,
-            id=page.name,
-            marks=KERAS_MARKS.get(page.name, pytest.mark.keras2),
-        )
-        for page in PAGES
-        if blocks(page, "python")
-    ],
-)
-def test_python_blocks_give_the_right_results(page, tmp_path, monkeypatch, request):
-    check = getattr(doc_checks, "check_" + page.stem.lower().replace("-", "_"), None)
-    assert check or re.search(r"(?m)^assert ", "".join(blocks(page, "python"))), "Nothing can fail."
+PROGRAMS = [program for page in PAGES for program in programs(page)]
+
+
+@pytest.mark.parametrize(("name", "program"), PROGRAMS)
+def test_python_blocks_give_the_right_results(name, program, tmp_path, monkeypatch, request):
+    check = getattr(doc_checks, "check_" + name, None)
+    assert check or re.search(r"(?m)^assert ", "".join(program)), "Nothing can fail."
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     if frameworks.NAME == "tensorflow":
         # Two replicas, where a page's own strategy would find one device.
         strategy = request.getfixturevalue("strategy")
         monkeypatch.setattr("tensorflow.distribute.MirroredStrategy", lambda: strategy)
-    try:
-        snapshots = run(page, tmp_path)
-    finally:
-        frameworks.keras.mixed_precision.set_global_policy("float32")
+    snapshots = run(name, program, tmp_path)
     if check:
         check(*snapshots)
+
+
+@pytest.mark.keras2
+def test_every_check_has_its_program():
+    checks = {name.removeprefix("check_") for name in dir(doc_checks) if name.startswith("check_")}
+    assert checks <= {program.values[0] for program in PROGRAMS}
 
 
 @pytest.mark.keras2

@@ -32,10 +32,12 @@ def count_plots(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
+@pytest.mark.keras2
 def test_no_notebook_is_left_out():
     assert sorted(path.stem for path in EXAMPLES.glob("*.ipynb")) == NOTEBOOKS
 
 
+@pytest.mark.keras2
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_was_run_from_top_to_bottom_with_clean_outputs(name):
     notebook = read(name)
@@ -50,6 +52,7 @@ def test_was_run_from_top_to_bottom_with_clean_outputs(name):
     assert (EXAMPLES / f"{name}.ipynb").stat().st_size < 300_000
 
 
+@pytest.mark.keras2
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_links_lead_to_files(name):
     prose = "\n".join(cell.source for cell in read(name).cells if cell.cell_type == "markdown")
@@ -63,8 +66,9 @@ def run(name, folder, **expressions):
     notebook = read(name)
     values = ", ".join(f"{key}={expression}" for key, expression in expressions.items())
     notebook.cells.append(nbformat.v4.new_code_cell(f"pd.to_pickle(dict({values}), 'values')"))
-    # The notebook has to choose Keras 2 by itself.
-    environment = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
+    # The notebook has to choose its Keras by itself.
+    choices = "TF_USE_LEGACY_KERAS", "KERAS_BACKEND"
+    environment = {k: v for k, v in os.environ.items() if k not in choices}
     client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}})
     executed = client.execute(env={**environment, "TFRS_LOGQ_QUICK": "1"})
     assert count_plots(executed) == count_plots(read(name))
@@ -72,6 +76,7 @@ def run(name, folder, **expressions):
 
 
 @pytest.mark.slow
+@pytest.mark.keras2
 def test_the_correction_gains_accuracy_from_popular_movies(tmp_path):
     got = run(
         "01_correction",
@@ -79,6 +84,7 @@ def test_the_correction_gains_accuracy_from_popular_movies(tmp_path):
         scores="pd.DataFrame({name: data.test_metrics(pair) for name, pair in embeddings.items()})",
         exposure="exposure",
         recall="recall",
+        curve="curve",
     )
     ndcg, recall, coverage = (got.scores.loc[f"{m}@20"] for m in ("ndcg", "recall", "coverage"))
     assert ndcg["stock"] < ndcg["most popular"] < ndcg["corrected"]
@@ -90,9 +96,12 @@ def test_the_correction_gains_accuracy_from_popular_movies(tmp_path):
     assert head["stock"] < 0.5 and head["corrected"] > 0.9
     gain = got.recall["corrected"] - got.recall["stock"]
     assert (gain.loc[2:4] < 0).all() and gain.loc[5] > 0
+    assert got.curve["coverage@20"].is_monotonic_decreasing
+    assert got.curve["ndcg@20"][-1] < 0.8 * got.curve["ndcg@20"][0]
 
 
 @pytest.mark.slow
+@pytest.mark.keras2
 def test_the_refined_gradient_has_less_bias_and_ranks_no_better(tmp_path):
     got = run("02_positive", tmp_path, errors="errors", runs="runs", full="full_runs")
     bias, noise, ndcg, coverage = (
@@ -110,13 +119,14 @@ def test_the_refined_gradient_has_less_bias_and_ranks_no_better(tmp_path):
     np.testing.assert_allclose(noise[512].drop("uncorrected"), noise[512]["standard"], rtol=0.02)
     np.testing.assert_allclose(noise.loc["refined"], noise.loc["no positive"], rtol=0.01)
 
-    assert ndcg[8].idxmax() == "standard" and np.ptp(ndcg[512]) < 0.005
+    assert np.ptp(ndcg[8]) < 0.005 and np.ptp(ndcg[512]) < 0.005
     np.testing.assert_allclose(ndcg.loc["refined"], ndcg.loc["no positive"], atol=0.005)
     assert 1.5 * ndcg[8].max() < ndcg[512].min() and ndcg[512].max() < got.full["ndcg@20"].min()
     assert coverage[8].min() > coverage[512].max()
 
 
 @pytest.mark.slow
+@pytest.mark.keras2
 def test_each_bilateral_temperature_resists_its_kind_of_noise(tmp_path):
     got = run("03_bilateral", tmp_path, control="control", t2_runs="t2_runs", buckets="buckets")
     pooled, alone = got.control["pooled"], got.control["one positive"]
@@ -134,13 +144,14 @@ def test_each_bilateral_temperature_resists_its_kind_of_noise(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.keras2
 def test_mixed_negatives_push_out_unseen_movies_and_streaming_counts_are_close(tmp_path):
     got = run(
         "04_production",
         tmp_path,
         table="pd.DataFrame({**table, 'most popular': report(*data.most_popular())})",
         ratios="estimate / exact",
-        losses="[history['mean_loss'].tolist() for history in histories.values()]",
+        losses="[history['loss'].tolist() for history in histories.values()]",
         num_movies="len(movie_ids)",
     )
     ndcg, unseen = got.table.loc["ndcg@20"], got.table.loc["slots for unseen movies"]
@@ -155,10 +166,11 @@ def test_mixed_negatives_push_out_unseen_movies_and_streaming_counts_are_close(t
 
 
 @pytest.mark.slow
+@pytest.mark.backends("jax")
 def test_the_next_item_model_beats_popularity_and_recommends_new_movies(tmp_path):
-    got = run("05_sequences", tmp_path, means="means", best="best", watched="watched")
+    got = run("05_sequences", tmp_path, means="means", best="np.asarray(best)", watched="watched")
     assert got.means["corrected"]["ndcg@10"] > 1.5 * got.means["most popular"]["ndcg@10"]
     for movies, watched in zip(got.best.tolist(), got.watched, strict=True):
-        assert len(set(movies) - {0, *watched}) == 5
+        assert len(set(movies) - set(watched)) == 5
     # Three unlike viewers get three unlike lists.
     assert len(np.unique(got.best)) > 10

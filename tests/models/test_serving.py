@@ -125,7 +125,7 @@ print(json.dumps([[name.decode() for name in row] for row in answer["ids"].numpy
 
 @pytest.mark.slow
 @pytest.mark.backends("tensorflow")
-def test_an_export_with_strings_answers_without_this_package(tmp_path):
+def test_an_export_with_strings_answers_without_this_package(tmp_path, capsys):
     def tower(names, key=None):
         lookup, given = keras.layers.StringLookup(), keras.Input((), dtype="string", name=key)
         lookup.adapt(names)
@@ -136,9 +136,11 @@ def test_an_export_with_strings_answers_without_this_package(tmp_path):
     users, items = np.array(["ann", "bo", "cy"]), np.array(["x", "y", "z"])
     model = trained(TwoTower(tower(users, "user"), tower(items), None), {"user": users}, items)
     model.save(tmp_path / "model.keras")
-    keras.models.load_model(tmp_path / "model.keras").recommender(items, k=2).export(
-        tmp_path / "out"
-    )
+    recommender = keras.models.load_model(tmp_path / "model.keras").recommender(items, k=2)
+    with pytest.raises(ValueError, match="`format` must be .*'onnx'"):
+        recommender.export(tmp_path / "out", format="onnx")
+    recommender.export(tmp_path / "out", verbose=False)
+    assert "Endpoint" not in capsys.readouterr().out
     scores = model.embed_queries({"user": users}) @ model.embed_items(items).T
     for_ann = items[1:][np.argsort(-scores[0, 1:])].tolist()
     assert run_python("-c", SERVE, tmp_path / "out") == [for_ann, ["x", ""]]

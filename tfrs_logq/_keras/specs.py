@@ -60,8 +60,18 @@ def from_json(text: str) -> Nest:
 def dry_run(function: Callable[[Nest], object], specs: Nest) -> None:
     """Builds the layers that `function` calls. A call on `keras.Input`s would add graph nodes."""
     if xp.NAME == "tensorflow":
-        traced = importlib.import_module("tensorflow").function(lambda x: function(x) is None)
-        traced.get_concrete_function(mapped(Spec.for_tensorflow, specs))
+        tf = importlib.import_module("tensorflow")
+
+        # `tf.function` cannot initialise a mirrored variable that Keras 3 makes in its graph.
+        def create_eagerly(create: Callable[..., object], **arguments: Any) -> object:
+            with tf.init_scope():
+                return create(**arguments)
+
+        def run(x: Nest) -> None:
+            with tf.variable_creator_scope(create_eagerly):
+                function(x)
+
+        tf.function(run).get_concrete_function(mapped(Spec.for_tensorflow, specs))
         return
 
     class Run(keras.Operation):

@@ -1,11 +1,15 @@
 """A trained query tower, then an exact search."""
 
+import contextlib
 import importlib
+import io
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfrs_logq import _arguments
 from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._keras import base, internals, platform, specs, towers
@@ -94,7 +98,13 @@ class Recommender(base.Model):
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().predict(_data.prepared("x", x), *args, **kwargs)
 
-    def export(self, filepath: Any, input_signature: Nest = None) -> None:
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Nest = None,
+    ) -> None:
         """Writes a SavedModel whose `serve(x, exclude_ids)` returns `scores` and `ids` in a dict.
 
         `x` has the shapes and dtypes that the tower was trained on, or the `tf.TensorSpec`s in
@@ -104,6 +114,7 @@ class Recommender(base.Model):
             "A SavedModel",
             "Save it as `.keras`, then load and export it with KERAS_BACKEND=tensorflow.",
         )
+        _arguments.one_of("format", format, ["tf_saved_model"])
         tf = importlib.import_module("tensorflow")
         x = input_signature or _named(self._queries.input_specs, "x")
         excluded = specs.Spec((None,), self._id_dtype).for_tensorflow("exclude_ids")
@@ -114,7 +125,9 @@ class Recommender(base.Model):
         archive = keras.export.ExportArchive()
         archive.track(self)
         archive.add_endpoint("serve", tf.function(serve, autograph=False), [x, excluded])
-        archive.write_out(str(filepath))
+        # Keras 2 has no argument for it.
+        with contextlib.redirect_stdout(io.StringIO() if verbose is False else sys.stdout):
+            archive.write_out(str(filepath))
 
     def get_config(self) -> dict[str, Any]:
         return {
