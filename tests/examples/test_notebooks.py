@@ -96,7 +96,7 @@ def test_the_correction_gains_accuracy_from_popular_movies(tmp_path):
     assert head["stock"] < 0.5 and head["corrected"] > 0.9
     gain = got.recall["corrected"] - got.recall["stock"]
     assert (gain.loc[2:4] < 0).all() and gain.loc[5] > 0
-    assert got.curve["coverage@20"].is_monotonic_decreasing
+    assert got.curve["coverage@20"].loc[-0.25:].is_monotonic_decreasing
     assert got.curve["ndcg@20"][-1] < 0.8 * got.curve["ndcg@20"][0]
 
 

@@ -5,8 +5,7 @@ the dense path applies to the whole score matrix, and the kernel to one block at
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,8 +14,14 @@ from tfrs_logq._backend import Array, Size
 from tfrs_logq._core import logspace
 from tfrs_logq._core.batch import Batch, KeyLists, Options, Pool
 
-# Corrects scores by `log q`, and gives -inf to all but the kept negatives. It may work in place.
-Logits = Callable[[Array], Array]
+
+class Logits(Protocol):
+    """Corrects scores by `log q`, and gives -inf to all but the kept negatives, maybe in place.
+
+    `earlier` is its result for other scores. Reading the drops off that is quicker than the rules.
+    """
+
+    def __call__(self, scores: Array, earlier: Array | None = None) -> Array: ...
 
 
 class RowMarks(NamedTuple):
@@ -66,8 +71,11 @@ def to_logits(rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> 
     if is_listed is not None:
         masks.append(xp.take(is_listed, columns.code, 1) < 1)
 
-    def logits(scores: Array) -> Array:
+    def logits(scores: Array, earlier: Array | None = None) -> Array:
         scores += columns.bias
+        if earlier is not None:
+            scores = scores if rows.own_bias is None else adders[0](scores)
+            return logspace.only(logspace.is_kept(earlier), scores)
         for add in adders:
             scores = add(scores)
         for mask in masks:
@@ -75,6 +83,10 @@ def to_logits(rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> 
         return scores
 
     return logits
+
+
+def biased(bias: Array) -> Logits:
+    return to_logits(RowMarks(), ColumnMarks(bias), None)
 
 
 def renumbered(

@@ -6,7 +6,7 @@ from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
-from tfrs_logq._core.selection import Logits
+from tfrs_logq._core.selection import Logits, biased
 
 
 class Partial(NamedTuple):
@@ -25,7 +25,7 @@ def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partia
     shift = logspace.shift(logits)
     offset = xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
     if plan.shifts_scores:
-        logits = to_logits(scores - offset)
+        logits = to_logits(scores - offset, logits)
     else:
         logits -= offset
     weights = xp.exp_in_place(logits)
@@ -63,7 +63,7 @@ def _alone(partial: Partial) -> tuple[Sums, Array]:
 def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
     """The moments over the negatives of `sums` and over [B, K] further ones."""
     plan = Plan(False, None, 1, with_moments=True)
-    more, _ = exponentials(scores, lambda x: x + bias, plan)
+    more, _ = exponentials(scores, biased(bias), plan)
     shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
     total = xp.exp(sums.log_sum - shift)
     first = Partial(shift, total, total * sums.mean_score, sums.log_base)
@@ -158,7 +158,7 @@ def _hardest(
     bias = logspace.only(is_kept, xp.take(problem.bias, chosen))
     embeddings = xp.take(columns, chosen)
     products = scoring.own_products(queries, embeddings)
-    partial, weights = exponentials(products, lambda scores: scores + bias, plan)
+    partial, weights = exponentials(products, biased(bias), plan)
     sums, factor = _alone(partial)
     if slope is None:
         return Solution(sums)

@@ -81,7 +81,10 @@ def grid(problem: Problem, rows: Size, columns: Size, plan: Plan, sizes: TileSiz
     height = xp.minimum(height, ceil_divide(rows, sizes.min_tiles))
     num_tiles, height = _cut(rows, height, sizes.alignment)
     width = xp.maximum(sizes.block_scores // height // heads, 1) if plan.in_blocks else columns
-    return Grid(num_tiles, height, *_cut(columns, width, sizes.alignment))
+    num_blocks, width = _cut(columns, width, sizes.alignment)
+    # Long rows that lie a multiple of 4 KiB apart compete for the same cache sets.
+    collides = 1 - xp.minimum(xp.maximum(width, 2047) % 1024, 1)
+    return Grid(num_tiles, height, num_blocks, width + collides * sizes.alignment)
 
 
 def _cut(total: Size, most: Size, alignment: int) -> tuple[Size, Size]:
