@@ -47,14 +47,18 @@ def run(
     users, items = train.pairs.T
     frequency = ItemFrequency()
     frequency.adapt(items)
-    towers = (
+    query_tower, item_tower = (
         keras.Sequential(
             [keras.layers.Embedding(size, settings.width), keras.layers.UnitNormalization()]
         )
         for size in (train.num_users, train.num_items)
     )
     model = TwoTower(
-        *towers, frequency if corrected else None, temperature=settings.temperature, padding_id=-1
+        query_tower,
+        item_tower,
+        frequency if corrected else None,
+        temperature=settings.temperature,
+        padding_id=-1,
     )
     model.compile(keras.optimizers.Adam(settings.learning_rate))
 

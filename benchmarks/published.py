@@ -56,14 +56,14 @@ PRESETS = {
     "electronic": Preset(
         BILATERAL,
         replace(by_user(0.2, 0.02, 2.0, 22, -0.3), knob=1.12),
-        budget=260,
+        budget=800,
         als=(16, 32),
         users_per_batch=512,
     ),
     "gowalla": Preset(
         BILATERAL,
         replace(by_user(0.105, 0.018, 0.7, 50, -0.3), negatives="mixed", knob=1.08),
-        budget=900,
+        budget=500,
         als=(16, 64),
         draws=1,
         users_per_batch=512,

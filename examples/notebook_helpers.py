@@ -72,20 +72,16 @@ def load_movielens(min_ratings: int = 1) -> Splits:
     return Splits(log, train.pairs, validation.pairs, test.pairs)
 
 
+def unit_vectors(size: int) -> keras.Model:
+    ids, table = keras.Input([], dtype="int64"), keras.layers.Embedding(size, DIMENSIONS)
+    return keras.Sequential([ids, table, keras.layers.UnitNormalization()])
+
+
 def factorization(
     data: Splits, loss: losses.RowLoss, frequency: ItemFrequency | None = None, **options: Any
 ) -> TwoTower:
     """A vector of unit length for each user and item."""
-    users, items = (
-        keras.Sequential(
-            [
-                keras.Input([], dtype="int64"),
-                keras.layers.Embedding(size, DIMENSIONS),
-                keras.layers.UnitNormalization(),
-            ]
-        )
-        for size in (data.log.num_users, data.log.num_items)
-    )
+    users, items = unit_vectors(data.log.num_users), unit_vectors(data.log.num_items)
     catalogue = np.arange(data.log.num_items) if frequency is None else None
     model = TwoTower(users, items, frequency, loss, catalogue=catalogue, seed=0, **options)
     model.compile("adam")

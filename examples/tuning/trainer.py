@@ -82,8 +82,8 @@ class Trainer:
             users, items = self.pairs.T
             count = math.ceil(len(users) / self.sizes.pairs_per_batch)
         weights = np.maximum(self._activity, 1.0) ** settings.activity_power
-        weights = np.float32(weights / np.average(weights, weights=self._activity))
-        columns = tf.constant(users), items, tf.constant(weights[users])
+        weights = weights / np.average(weights, weights=self._activity)
+        columns = tf.constant(users), items, tf.constant(weights[users], tf.float32)
 
         def shuffled() -> Iterator[np.ndarray]:
             for _ in range(settings.epochs):

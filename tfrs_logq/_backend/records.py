@@ -14,7 +14,8 @@ def map_arrays(function: Callable[..., Array], *records: Record) -> Record:
     """`function` on the corresponding arrays of `records`."""
     given: Any = records
     if not isinstance(given[0], tuple):
-        return given[0] if given[0] is None else function(*records)
+        mapped: Any = None if given[0] is None else function(*records)
+        return mapped
     parts = [map_arrays(function, *fields) for fields in zip(*given, strict=True)]
     make: Any = getattr(given[0], "_make", tuple)
     return make(parts)

@@ -315,7 +315,7 @@ def wide() -> contextlib.AbstractContextManager[object]:
 
 
 @contextlib.contextmanager
-def beside(x: object) -> Iterator[None]:
+def beside(x: Array) -> Iterator[None]:
     token = _DEVICE.set(x.device if is_array(x) else _DEVICE.get() or keras.ops.zeros(()).device)
     try:
         yield

@@ -258,9 +258,10 @@ def _prepare(
         )
     words, is_wide = None, False
     if ids.dtype == object:
-        joined = b"".join(ids)
+        texts: list[Any] = ids.tolist()
+        joined = b"".join(texts)
         words = np.frombuffer(joined + bytes(-len(joined) % 8), np.int64)
-        ids = np.cumsum([0, *map(len, ids.tolist())])
+        ids = np.cumsum([0, *map(len, texts)])
     else:
         ids, is_wide = keys, bool((keys != keys.astype(np.int32)).any())
 

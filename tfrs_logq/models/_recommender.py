@@ -114,7 +114,7 @@ class Recommender(base.Model):
             "A SavedModel",
             "Save it as `.keras`, then load and export it with KERAS_BACKEND=tensorflow.",
         )
-        _arguments.one_of("format", format, ["tf_saved_model"])
+        _arguments.one_of("format", format, ("tf_saved_model",))
         tf = importlib.import_module("tensorflow")
         x = input_signature or _named(self._queries.input_specs, "x")
         excluded = specs.Spec((None,), self._id_dtype).for_tensorflow("exclude_ids")
