@@ -166,11 +166,9 @@ def check_sequences(_, page, pooling, served, several):
 
 
 def check_serving(trained, _, searched, approximate):
-    model = trained.model
-    users, items = (table(tower.layers[1]) for tower in (model.query_tower, model.item_tower))
-    # Row 0 is for unknown ids.
-    ann, vectors = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (users[1], items[1:]))
-    scores = vectors @ ann - 0.1 * np.log(np.array([4, 1, 1, 2.5, 2.5, 1]) / 12)
+    assert trained.catalogue.tolist() == ["3-C", "5-D", "7-A", "7-B", "9-E"]
+    ann, vectors = trained.towers[0](searched.ann)[0], table(trained.towers[1].layers[-1])[1:]
+    scores = vectors @ ann.numpy() - 0.5 * np.log((np.array([1, 1, 2, 1, 1]) / 6 + 1 / 5) / 2)
     best = np.argsort(-scores)[:2]
     assert_allclose(searched.scores[0], scores[best], atol=1e-5)
     assert approximate.rows.tolist() == [best.tolist()]

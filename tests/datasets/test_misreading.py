@@ -33,6 +33,21 @@ def test_a_column_of_times_read_as_items(read):
     assert read(content, header=["user", "time", "item"]).num_items == 5
 
 
+@pytest.mark.parametrize("name", ["Order Date", "order_date", "OrderDate", "EVENT_TIMESTAMP"])
+def test_dates_that_are_not_read(read, tmp_path, name):
+    content = f"user,item,{name}\nann,x,2024-02-01\nann,y,2024-01-01\n"
+    assert one_warning(f"{name!r} is not read.*time_column", read, content).timestamps is None
+    assert read(content, time_column=name).timestamps.argmin() == 1
+    assert read(content, time_column="").timestamps is None
+    (tmp_path / "log.jsonl").write_text(f'{{"user": 1, "item": 2, "{name}": "2024-02-01"}}')
+    one_warning("is not read", load, tmp_path / "log.jsonl")
+
+
+@pytest.mark.parametrize("others", ["updated,CANDIDATE", "time,release_date", "watch_time,Dated"])
+def test_other_columns_are_not_taken_for_unread_dates(read, others):
+    assert read(f"user,item,{others}\nann,x,1,2\n").num_items == 1
+
+
 def test_lists_read_as_items():
     cells = table([f"N{row % 7} N{row % 11} N3" for row in range(70)])
     one_warning("item of its own.*'N0 N0 N3'.*lists=True", load, cells)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_equal
 from tests import frameworks
 from tests.frameworks import embedding, keras, to_numpy
 from tests.models import towers
-from tests.models.towers import INPUTS, ITEMS, TARGETS, USERS
+from tests.models.towers import INPUTS, ITEM_TABLE, ITEMS, TARGETS, USERS
 from tests.workflows.processes import run_python
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import TwoTower
@@ -56,6 +56,27 @@ def test_a_shared_layer_is_still_one_after_loading(kind, tmp_path):
         each.fit(INPUTS, TARGETS, verbose=0, shuffle=False)
     for ours, expected in zip(loaded.get_weights(), model.get_weights(), strict=True):
         assert_allclose(ours, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("declared", [{"shape": [None]}, {"shape": [3], "batch_size": 4}])
+def test_a_sequential_with_an_input_loads_and_serves(declared, tmp_path):
+    given = keras.Input(**declared, dtype="int32")
+    items = keras.Sequential([keras.Input([], dtype="int32"), keras.layers.Embedding(7, 3)])
+    model = TwoTower(keras.Sequential([given, embedding(ITEM_TABLE)]), items, None, padding_id=0)
+    x = np.array([[1, 2, 0], [3, 0, 0], [4, 5, 6], [2, 2, 1]])
+    model.compile("sgd")
+    model.evaluate(x, x, verbose=0)
+    model.save(tmp_path / "model.keras")
+    recommender = keras.models.load_model(tmp_path / "model.keras").recommender(range(1, 7), k=6)
+    scores = ITEM_TABLE[[2, 3, 6, 1]] @ items.get_weights()[0][1:].T
+    assert_equal(to_numpy(recommender(x)[1]), 1 + np.argsort(-scores))
+
+
+@pytest.mark.backends("tensorflow")
+def test_a_catalogue_of_the_other_kind_of_id_is_named():
+    model = trained(TwoTower(*(embedding(ITEM_TABLE) for _ in range(2)), None), ITEMS, ITEMS)
+    with pytest.raises(ValueError, match=r"`catalogue` must hold ids like .* int\d\d, got string"):
+        model.recommender(["a", "b"])
 
 
 def test_weights_load_into_a_model_that_has_seen_no_data(tmp_path):
@@ -137,7 +158,7 @@ def test_an_export_with_strings_answers_without_this_package(tmp_path, capsys):
     model = trained(TwoTower(tower(users, "user"), tower(items), None), {"user": users}, items)
     model.save(tmp_path / "model.keras")
     recommender = keras.models.load_model(tmp_path / "model.keras").recommender(items, k=2)
-    with pytest.raises(ValueError, match="`format` must be .*'onnx'"):
+    with pytest.raises(ValueError, match=r"`format` must be .*'onnx'"):
         recommender.export(tmp_path / "out", format="onnx")
     recommender.export(tmp_path / "out", verbose=False)
     assert "Endpoint" not in capsys.readouterr().out

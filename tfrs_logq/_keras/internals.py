@@ -56,6 +56,13 @@ def layers_of(tower: Any) -> list[Any]:
     return list(tower._flatten_layers()) if isinstance(tower, keras.layers.Layer) else []
 
 
+def build_declared(model: Any) -> None:
+    """Builds each `Sequential` in it for its own `Input`, which loading puts off until later."""
+    for layer in reversed(layers_of(model)):
+        if IS_KERAS_3 and isinstance(layer, keras.Sequential) and not layer.built:
+            layer._maybe_rebuild()
+
+
 def first_layers(model: Any) -> list[Any]:
     """Those that receive the input of a `Sequential` or functional model."""
     if isinstance(model, keras.Sequential):

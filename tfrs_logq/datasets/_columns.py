@@ -1,6 +1,7 @@
 """Decides which columns of a log hold the users, the items, the times and the ratings."""
 
 import re
+import warnings
 from collections.abc import Sequence
 
 from tfrs_logq.datasets._options import ColumnNames, option
@@ -17,6 +18,8 @@ _USUAL_NAMES = {
 # These often stand beside the item's own id, which then wins.
 _SECOND_CHOICES = {"item": {"parentasin", "isbn"}}
 _RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
+# "Order Date", `order_date` and `OrderDate`, but not `updated` or `candidate`.
+_DATE_WORD = re.compile(r"(?:(?<![A-Za-z])[dt]|(?<![A-Z])[DT])(?i:ate|atetime|imestamp)(?![a-z])")
 
 
 def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
@@ -25,8 +28,9 @@ def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
 
 
 def may_be_read(column: str, names: ColumnNames) -> bool:
-    """Whether `find_columns` could choose this column, whatever stands beside it."""
-    return any(_matches([column], role, names) for role in names.by_role)
+    """Whether `find_columns` could choose or name this column, whatever stands beside it."""
+    is_chosen = any(_matches([column], role, names) for role in names.by_role)
+    return is_chosen or bool(_DATE_WORD.search(column))
 
 
 def by_position(names: ColumnNames) -> ColumnNames:
@@ -67,6 +71,14 @@ def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") ->
                     f"{header[position]!r}; expected different columns."
                 )
         positions[role] = matches[0]
+    unread = [cell for at, cell in enumerate(header) if at not in positions.values()]
+    dates = list(filter(_DATE_WORD.search, unread))
+    if dates and "time" not in positions and names.time is None:
+        warnings.warn(
+            f"The column {dates[0]!r} is not read, so the log's order stands for time. If it has "
+            f"the rows' times, name it with {option('time')}. If not, set that to ''.",
+            stacklevel=2,
+        )
     return positions
 
 

@@ -69,7 +69,7 @@ class QueryEncoder(base.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "QueryEncoder":
         encoder = cls(**{**config, "tower": base.deserialize(config["tower"])})
-        specs.dry_run(lambda x: encoder.tower(x, training=False), encoder.input_specs)
+        towers.build_for(encoder.tower, encoder.input_specs)
         return encoder
 
 

@@ -190,7 +190,7 @@ class TwoTower(base.Model):
                 if xp.NAME == "tensorflow"
                 else contextlib.nullcontext()
             ):
-                specs.dry_run(lambda x: self.query_tower(x, training=False), x)
+                towers.build_for(self.query_tower, x)
                 towers.build(self.item_tower, (item_ids.dtype,))
             self._inputs_json = inputs_json
 
@@ -201,6 +201,14 @@ class TwoTower(base.Model):
     def embed_items(self, catalogue: Any, batch_size: int = 8192) -> np.ndarray:
         """[N, D] for [N] ids."""
         catalogue = _data.prepared("catalogue", catalogue)
+        _, trained = specs.from_json(self._inputs_json or "[null, null]")
+        if trained and hasattr(catalogue, "dtype"):
+            given = specs.of(catalogue).dtype
+            if (given == "string") != (trained.dtype == "string"):
+                raise ValueError(
+                    f"`catalogue` must hold ids like those of training, {trained.dtype}, "
+                    f"got {given}."
+                )
         return self._encoder("items").predict(catalogue, batch_size, verbose=0)
 
     def _encoder(self, side: str) -> Any:

@@ -40,8 +40,8 @@ class Plan(NamedTuple):
     with_moments: bool = False
     # Whether a tile is cut into blocks of columns, so that its loop can stop at their count.
     in_blocks: bool = False
-    # Whether the shift comes before the bias, whose digits a huge score would round away. That takes
-    # a second pass, which only a compiler makes cheap.
+    # Whether the shift comes before the bias, whose digits a huge score would round away. That
+    # takes a second pass, which only a compiler makes cheap.
     shifts_scores: bool = True
 
     @staticmethod
