@@ -19,7 +19,6 @@ nav:
       - new-items.md
       - negatives.md
       - evaluation.md
-      - tuning.md
       - serving.md
       - scale.md
       - troubleshooting.md

@@ -20,11 +20,11 @@ NEEDS = {
 }
 # Programs that name nothing run under Keras 3. Those that train for long take one back end each.
 BACKENDS = {
+    "evaluation": ("torch",),
     "first-model": ("tensorflow", "jax", "torch"),
     "own-model": ("tensorflow", "jax", "torch"),
     "new-items": ("torch",),
     "sequences": ("jax",),
-    "tuning": ("torch",),
 }
 
 

@@ -50,7 +50,9 @@ def some_eligible(seed, num_candidates):
 @contextlib.contextmanager
 def tiling(few_queries=0, tile_bytes=2**20, tile_candidates=1000, block_size=64, blocks=3):
     with (
-        mock.patch.multiple(_search, FEW_QUERIES=few_queries, TILE_CANDIDATES=tile_candidates),
+        mock.patch.multiple(
+            _search, FEW_QUERIES=few_queries, FEW_CANDIDATES=0, TILE_CANDIDATES=tile_candidates
+        ),
         mock.patch.multiple(core, TILE_BYTES=tile_bytes, MIN_TILE_QUERIES=1),
         mock.patch.multiple(core, BLOCK_SIZE=block_size, BLOCKS_PER_RESULT=blocks),
     ):

@@ -51,6 +51,23 @@ def test_matches_brute_force(count, k):
     np.testing.assert_array_equal(top_k(queries, candidates, k), expected)
 
 
+@pytest.mark.parametrize("copies", [0, 3, 30])
+def test_a_few_queries_on_a_large_catalogue(copies):
+    random = np.random.default_rng(0)
+    queries, candidates = (random.standard_normal((n, 37), np.float32) for n in (3, 9003))
+    bias, eligible = random.standard_normal(9003, np.float32), random.random(9003) < 0.9
+    # The last rows, which BLAS sums in another order, are among the copies.
+    same = np.arange(9002, 0, -299)[:copies]
+    candidates[same], bias[same], eligible[same] = 3 * queries[0], 0, True
+    scores = (queries[:, None].astype(float) * candidates).sum(2) + bias
+    scores[:, ~eligible] = -np.inf
+    exclude = np.array([[1, scores[1].argmax()], [2, 5]])
+    scores[tuple(exclude.T)] = -np.inf
+    got, rows = top_k(queries, candidates, 5, exclude, eligible=eligible, bias=bias)
+    np.testing.assert_array_equal(rows, np.argsort(-scores, kind="stable")[:, :5])
+    np.testing.assert_allclose(got, np.take_along_axis(scores, rows, 1), 1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.backends("jax", "torch")
 def test_needs_no_tensorflow():

@@ -12,8 +12,8 @@ where = np.where
 
 
 def matmul(a: NDArray, b: NDArray, *, transpose_b: bool) -> NDArray:
-    """One dot product for each pair, so that equal rows give equal results wherever they stand."""
-    return np.vecdot(a[:, None], b if transpose_b else b.T)
+    """With `transpose_b`, equal rows of `b` give equal results wherever they stand."""
+    return np.vecdot(a[:, None], b) if transpose_b else a @ b
 
 
 def erase(x: NDArray, positions: NDArray, *, in_place: bool) -> tuple[NDArray, NDArray]:

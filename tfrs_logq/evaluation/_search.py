@@ -18,6 +18,8 @@ from tfrs_logq.evaluation._shards import Shard, shards
 
 # Up to here, NumPy has answered before the candidates could be handed to the framework.
 FEW_QUERIES = 16
+# Up to here, a shortlist saves nothing.
+FEW_CANDIDATES = 8192
 # Leaves a tile enough queries for an efficient matrix product, however large the catalogue.
 TILE_CANDIDATES = 2**16
 # A second tile keeps the cores busy during the first one's serial steps.
@@ -55,7 +57,7 @@ def search(
     vectors, bias, eligible = candidates
     k = min(k, len(vectors))
     if len(queries) <= FEW_QUERIES:
-        return _search_in_numpy(queries, candidates, withheld, k)
+        return _search_few(queries, candidates, withheld, k)
     bias = np.zeros(len(vectors), vectors.dtype) if bias is None else bias
     lists = None
     withheld_scores = np.full(len(withheld), -np.inf, queries.dtype)
@@ -74,18 +76,38 @@ def search(
 
 
 @np.errstate(all="ignore")
-def _search_in_numpy(
+def _search_few(
     queries: NDArray, candidates: Candidates, withheld: NDArray, k: int
+) -> tuple[TopLists, NDArray]:
+    """BLAS is quickest, but may round a vector's copies apart. So it only makes a shortlist."""
+    vectors, bias, _ = candidates
+    if len(vectors) > max(FEW_CANDIDATES, 4 * k):
+        (scores, rows), _ = _search_in_numpy(queries, candidates, withheld, 2 * k, is_rough=True)
+        sizes = abs(vectors[rows]) @ abs(queries)[..., None]
+        size = sizes.max() + (0 if bias is None else abs(bias[rows]).max())
+        rounding = 4 * vectors.shape[1] * np.finfo(vectors.dtype).eps * size
+        if (scores[:, -1] < scores[:, k - 1] - rounding).all():
+            rows = np.union1d(rows[rows != EMPTY], withheld[:, 1])
+            listed = xp.map_arrays(lambda per_row: per_row[rows], candidates)
+            pairs = np.column_stack([withheld[:, 0], rows.searchsorted(withheld[:, 1])])
+            (scores, best), withheld_scores = _search_in_numpy(queries, listed, pairs, k)
+            return TopLists(scores, np.where(best == EMPTY, EMPTY, rows[best])), withheld_scores
+    return _search_in_numpy(queries, candidates, withheld, k)
+
+
+def _search_in_numpy(
+    queries: NDArray, candidates: Candidates, withheld: NDArray, k: int, is_rough: bool = False
 ) -> tuple[TopLists, NDArray]:
     vectors, bias, eligible = candidates
     scores, rows, withheld_scores = core.search_tile(
         queries,
-        Catalogue(vectors, bias),
+        Catalogue(vectors.T if is_rough else vectors, bias),
         withheld[:, 0] * len(vectors) + withheld[:, 1] if len(withheld) else None,
         k,
         block_size=1,
         known_finite=False,
         allowed=eligible,
+        is_transposed=is_rough,
         ops=numpy_ops,
     )
     rows[scores == -np.inf] = EMPTY

@@ -26,7 +26,7 @@ class TileSizes(NamedTuple):
 
 
 CPU = TileSizes(
-    small_scores=160**2, block_scores=2**19, tile_bytes=2**24, min_rows=64, max_rows=1024
+    small_scores=160**2, block_scores=2**19, tile_bytes=2**24, min_rows=64, max_rows=512
 )
 GPU = TileSizes(
     small_scores=2048**2, block_scores=2**25, tile_bytes=2**28, min_rows=256, max_rows=4096

@@ -7,8 +7,8 @@ from tfrs_logq._core.kernel import blocks, solving, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
 from tfrs_logq._core.kernel.tiling import TileSizes
 
-# Each pass over a tile is an operation of its own, so the tile should stay in the cache.
-_CPU = tiling.CPU._replace(small_scores=1024**2, tile_bytes=2**23)
+# Each pass over a tile is a call from Python, so few large tiles are quickest.
+_CPU = tiling.CPU._replace(small_scores=1024**2, max_rows=1024)
 
 
 def tile_sizes(x: Array) -> TileSizes:
