@@ -40,10 +40,11 @@ def hold_out_last(log: Interactions) -> tuple[Interactions, Interactions]:
 
 def before_windows(inputs: np.ndarray, users: np.ndarray, count: int, padding: int) -> np.ndarray:
     """[S, count]: the items that precede each window of `datasets.sequences`, among padding."""
-    length = inputs.shape[1]
-    slots = length * np.arange(len(inputs))[:, None] - np.arange(count, 0, -1)
-    is_own = slots >= length * np.searchsorted(users, users)[:, None]
-    return np.where(is_own, inputs.take(slots, mode="clip"), padding)
+    is_real = inputs != padding
+    starts = np.cumsum(is_real.sum(1)) - is_real.sum(1)
+    slots = starts[:, None] - np.arange(count, 0, -1)
+    is_own = slots >= starts[np.searchsorted(users, users), None]
+    return np.where(is_own, inputs[is_real].take(slots, mode="clip"), padding)
 
 
 def train(log: Interactions, settings: Settings, folder: Path) -> TwoTower:

@@ -1,6 +1,7 @@
 """`layers.TopK`, on every back end."""
 
 import json
+from importlib.util import find_spec
 import re
 import zipfile
 from unittest import mock
@@ -230,7 +231,10 @@ print(json.dumps([part.tolist() for part in result]))
 
 @pytest.mark.slow
 @pytest.mark.keras3
-@pytest.mark.parametrize("other", sorted({"tensorflow", "jax", "torch"} - {xp.NAME}))
+@pytest.mark.parametrize(
+    "other",
+    [name for name in ("tensorflow", "jax", "torch") if name != xp.NAME and find_spec(name)],
+)
 def test_loads_on_the_other_back_ends(other, tmp_path):
     model_of(TopK(CANDIDATES, IDS, k=3)).save(tmp_path / "index.keras")
     assert tuple(run_python("-c", LOAD, tmp_path / "index.keras", other)) == UNSEEN

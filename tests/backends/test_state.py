@@ -107,7 +107,7 @@ def test_state_moves_on_in_every_step_of_fit(kind):
 
 
 @keras.utils.register_keras_serializable("tests")
-class Owner(keras.Model):
+class TowerOwner(keras.Model):
     """It makes its own towers, and its `call` reaches only one, as in keras-rs's examples."""
 
     def __init__(self, **kwargs):
@@ -124,12 +124,12 @@ class Owner(keras.Model):
 
 
 def test_a_tower_that_only_compute_loss_reaches_trains_and_comes_back(tmp_path):
-    model = Owner()
+    model = TowerOwner()
     model.compile("adam")
     model.fit(USERS, ITEMS, verbose=0)
     model.save(tmp_path / "model.keras")
     model.save_weights(tmp_path / "model.weights.h5")
-    loaded, fresh = keras.models.load_model(tmp_path / "model.keras"), Owner()
+    loaded, fresh = keras.models.load_model(tmp_path / "model.keras"), TowerOwner()
     fresh(USERS)
     fresh.load_weights(tmp_path / "model.weights.h5")
     for other in (loaded, fresh):

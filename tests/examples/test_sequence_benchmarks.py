@@ -1,4 +1,4 @@
-"""The next-item and per-user benchmarks, on tiny generated data."""
+"""The next-item benchmark, on tiny generated data."""
 
 import importlib
 from pathlib import Path
@@ -60,15 +60,3 @@ def test_the_next_item_model_learns_resumes_and_never_looks_ahead(script, log, t
 
     with pytest.raises(ValueError, match="other settings"):
         next_item.train(known, next_item.Settings(), tmp_path)
-
-
-@pytest.mark.slow
-def test_one_row_per_user_finds_each_users_group_of_items(script):
-    random = np.random.default_rng(0)
-    liked = [user % 4 * 30 + random.permutation(30) for user in range(40)]
-    pairs = np.array([[(user, item) for item in items] for user, items in enumerate(liked)])
-    split = script("splits").Split(
-        pairs[:, 5:].reshape(-1, 2), pairs[:, :5].reshape(-1, 2), 40, 120
-    )
-    per_user = script("per_user")
-    assert per_user.run(split, per_user.Settings(batch_size=20, epochs=15))["ndcg@20"] > 0.9

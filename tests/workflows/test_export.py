@@ -10,12 +10,13 @@ from tests.workflows.processes import run_python
 from tests.workflows.toy import keras
 from tfrs_logq import losses
 
+pytestmark = pytest.mark.both_keras
+
 SERVE = """
 import json, sys
 sys.modules["tfrs_logq"] = sys.modules["tensorflow_recommenders"] = None
 import tensorflow as tf
 
-pytestmark = pytest.mark.both_keras
 scores, ids = tf.saved_model.load(sys.argv[1])(tf.range(4, dtype=tf.int64))
 print(json.dumps([scores.numpy().tolist(), ids.numpy().tolist()]))
 """
