@@ -90,6 +90,18 @@ def test_several_positives_and_own_negatives():
     assert_allclose(make(padding_id=0).evaluate([0, 1], y, verbose=0), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("weights", [[2.0, 0.5], [[1.0, 3.0], [0.5, 9.0]]])
+def test_weights_beside_a_dict_of_targets(weights):
+    y = {"item_ids": np.array([[1, 2], [3, 0]]), "exclude_ids": np.array([[3], [1]])}
+    each = rows(USER_TABLE[[0, 0, 1]], [1, 2, 3], exclude=[[1, 2, 3], [1, 2, 3], [3, 1]])
+    by_row = np.broadcast_to(np.reshape(weights, (2, -1)), (2, 2)).ravel()[:3]
+    expected, model = np.average(each, weights=by_row), make(padding_id=0)
+    held_out = ([0, 1], y, weights)
+    logs = model.fit([0, 1], y, sample_weight=weights, validation_data=held_out, verbose=0).history
+    evaluated = model.evaluate([0, 1], y, sample_weight=weights, verbose=0)
+    assert_allclose([*logs["loss"], *logs["val_loss"], evaluated], expected, rtol=1e-5)
+
+
 @pytest.mark.slow
 def test_callbacks_stop_early_and_resume(tmp_path):
     class CrashError(Exception):

@@ -45,6 +45,22 @@ def prepared(name: str, data: Any) -> Any:
     return ids.uncut(name, data)
 
 
+def weights_like(y: Any, sample_weight: Any) -> Any:
+    """Keras takes the keys of a dict `y` for outputs, and wants weights for each."""
+    weights = prepared("sample_weight", sample_weight)
+    if isinstance(y, Mapping) and not isinstance(weights, Mapping | None):
+        return dict.fromkeys(y, weights)
+    return weights
+
+
+def validation(data: Any) -> Any:
+    """`validation_data`, which is a dataset or `(x, y)`, with or without weights."""
+    if not isinstance(data, tuple | list):
+        return prepared("validation_data", data)
+    pair = tuple(prepared("validation_data", part) for part in data[:2])
+    return (*pair, *(weights_like(data[1], weights) for weights in data[2:]))
+
+
 def _holds_scalars(data: Any) -> bool:
     """Otherwise a list holds a tower's several inputs."""
     return all(

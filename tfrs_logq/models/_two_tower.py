@@ -150,17 +150,15 @@ class TwoTower(base.Model):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         if (held_out := kwargs.get("validation_data")) is not None:
-            is_pair = isinstance(held_out, tuple | list)
-            parts = (
-                tuple(_data.prepared("validation_data", part) for part in held_out)
-                if is_pair
-                else None
-            )
-            kwargs["validation_data"] = parts or _data.prepared("validation_data", held_out)
+            kwargs["validation_data"] = _data.validation(held_out)
+        if "sample_weight" in kwargs:
+            kwargs["sample_weight"] = _data.weights_like(y, kwargs["sample_weight"])
         return super().fit(*self._ready(x, y), *args, **kwargs)
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         as_dict = kwargs.pop("return_dict", False)
+        if "sample_weight" in kwargs:
+            kwargs["sample_weight"] = _data.weights_like(y, kwargs["sample_weight"])
         logs = super().evaluate(*self._ready(x, y), *args, return_dict=True, **kwargs)
         values = [logs["loss"], *(value for name, value in logs.items() if name != "loss")]
         return logs if as_dict else values if len(values) > 1 else values[0]
@@ -273,6 +271,8 @@ class TwoTower(base.Model):
 
 def _step(data: Any) -> _Step:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    if isinstance(sample_weight, Mapping):
+        sample_weight = sample_weight["item_ids"]
     return _Step(x, _data.targets(y), sample_weight)
 
 
