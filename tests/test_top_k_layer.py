@@ -1,9 +1,9 @@
 """`layers.TopK`, on every back end."""
 
 import json
-from importlib.util import find_spec
 import re
 import zipfile
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
