@@ -132,7 +132,7 @@ def test_each_bilateral_temperature_resists_its_kind_of_noise(tmp_path):
     pooled, alone = got.control["pooled"], got.control["one positive"]
     assert pooled[3] > pooled[100] + 0.01
     assert alone[3] == pytest.approx(alone[100], abs=5e-4)
-    assert alone[100] == pytest.approx(pooled[100], abs=0.005)
+    assert alone[100] == pytest.approx(pooled[100], abs=0.002)
 
     low, high = (got.t2_runs.set_index("t2").loc[t2] for t2 in (1, 1.7))
     assert high["ndcg@20"] > low["ndcg@20"] + 0.01
