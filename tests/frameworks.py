@@ -4,6 +4,7 @@ import contextlib
 import os
 
 import numpy as np
+import pytest
 
 NAME = os.environ.get("KERAS_BACKEND", "tensorflow")
 
@@ -94,3 +95,12 @@ def _on_torch(function, arguments, names, variables, upstream, mode):
     sources.update({name: variable.value for name, variable in variables.items()})
     total = (value * torch.as_tensor(upstream).to(value.dtype)).sum()
     return value, dict(zip(sources, torch.autograd.grad(total, [*sources.values()]), strict=True))
+
+
+def skip_if_older_than_the_fixtures():
+    """Keras cannot read the configs that a later Keras wrote for its own layers."""
+    embedding_keys = keras.layers.Embedding(1, 1).get_config()
+    input_keys = keras.layers.InputLayer((1,)).get_config()
+    is_keras_3 = hasattr(keras, "ops")
+    if not ("quantization_config" in embedding_keys if is_keras_3 else "optional" in input_keys):
+        pytest.skip("This Keras is older than the one that wrote the file.")

@@ -53,9 +53,9 @@ def test_each_device_computes_only_its_own_rows_scores():
         step = jax.jit(jax.value_and_grad(layer, (0, 1)))
         return step.lower(embeddings, embeddings).compile().cost_analysis()["flops"]
 
-    embeddings = np.ones((1024, 64), "float32")
+    embeddings = np.ones((512, 64), "float32")
     alone = operations(embeddings)
-    assert alone > 3 * 2 * 1024 * 1024 * 64
+    assert alone > 3 * 2 * 512 * 512 * 64
     with on_all_devices():
         distribution = keras.distribution.distribution()
         layout = distribution.get_data_layout(embeddings.shape).backend_layout

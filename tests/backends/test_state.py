@@ -55,6 +55,7 @@ def test_a_released_file_gives_tensorflows_losses_and_is_saved_alike(released, n
             }
             return {name: (x.dtype, x[()].tolist()) for name, x in found.items()}
 
+    frameworks.skip_if_older_than_the_fixtures()
     model = keras.models.load_model(released / f"{name}.keras")
     shutil.unpack_archive(released / f"{name}.keras", tmp_path, "zip")
     assert stored(model) == datasets(tmp_path / "model.weights.h5")

@@ -45,11 +45,15 @@ def test_a_step_follows_the_weighted_loss_and_both_towers_regularisers(reduction
 
     users, items, weights = np.arange(5), np.arange(1, 6), np.float32([1, 2, 0.5, 0.5, 1])
     divisor = 1 if reduction == "sum" else 5
+    # Whether an activity loss is divided by the batch size depends on the version of Keras.
+    probe = keras.layers.Activation("linear", activity_regularizer=keras.regularizers.L2(1.0))
+    probe(frameworks.constant(np.ones((5, 1), "float32")))
+    per_row = float(probe.losses[0]) / 5
 
     def total(tables):
         result = weights @ rows(tables[0][users], items, tables[1]) / divisor
         for table, ids, size in zip(tables, (users, items), (0.1, 0.3), strict=True):
-            result += size * (np.sum(table**2) + np.sum(table[ids] ** 2) / 5)
+            result += size * (np.sum(table**2) + np.sum(table[ids] ** 2) * per_row)
         return result
 
     loss = losses.LogQSoftmax(reduction=reduction)

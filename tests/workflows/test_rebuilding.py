@@ -1,5 +1,7 @@
 """Keras rebuilds and exports a subclassed model by calling it on float32 placeholders."""
 
+from importlib.metadata import version
+
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
@@ -79,6 +81,8 @@ def exported(way, model, data, path):
     ],
 )
 def test_an_export_gives_the_models_outputs(case, way, tmp_path):
+    if case == "functional-strings" and version("keras").startswith("3.8."):
+        pytest.skip("Keras 3.8 exports a functional model's dict of inputs as a list.")
     model, data = make(case)
     serve = exported(way, model, data, str(tmp_path))
     given = data
@@ -107,6 +111,7 @@ def test_a_state_tree_carries_all_state(value_format):
     (model, data), (other, _) = make(CASES[1]), make(CASES[1], counts=[1, 2, 3])
     other({name: column[:3] for name, column in data.items()}, training=True)
     model.compile("sgd")
+    other.compile("sgd")
     other.set_state_tree(model.get_state_tree(value_format))
     assert_same(other(data, training=False), model(data, training=False))
     assert len(other.variables) == len(other.get_weights()) == 5

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from tests import frameworks
 from tests.workflows import saved, second, toy
 
 pytestmark = pytest.mark.both_keras
@@ -24,6 +25,8 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", saved.FORMATS)
 def test_a_file_opens_whole(folder, kind):
+    if kind in ("config", "keras", "keras_saved_model"):
+        frameworks.skip_if_older_than_the_fixtures()
     stored = json.loads((folder / "outputs.json").read_text())[kind]
     got = second.reopen(folder, kind)
     assert got.keys() == stored.keys()

@@ -57,4 +57,5 @@ def _fingerprints(vectors: NDArray) -> NDArray:
 
 def _is_repeated(values: NDArray) -> NDArray:
     ordered = np.sort(values)
-    return np.isin(values, ordered[1:][ordered[1:] == ordered[:-1]])
+    # With its default method, NumPy 2.0 overflows on large unsigned values.
+    return np.isin(values, ordered[1:][ordered[1:] == ordered[:-1]], kind="sort")

@@ -141,7 +141,9 @@ class TwoTower(base.Model):
 
     def get_metrics_result(self) -> dict[str, Array]:
         results = super().get_metrics_result()
-        mean, penalty = results.pop(_ROW_LOSS), results.pop(_PENALTY)
+        del results[_ROW_LOSS], results[_PENALTY]
+        # Asked directly, because an older Keras 3 has turned those into Python numbers.
+        mean, penalty = self._row_loss.value.result(), self._penalty.result()
         if self._is_summed:
             count = xp.asarray(self._row_loss.value.count)
             penalty = xp.divide_or_zero(penalty, xp.cast(count, xp.dtype(penalty)))
