@@ -2,6 +2,7 @@
 
 import torch
 
+from tfrs_logq import _backend as xp
 from tfrs_logq._backend import Array
 from tfrs_logq._core.kernel import blocks, solving, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
@@ -22,12 +23,20 @@ def gains_by_bfloat16(x: Array) -> bool:
 
 
 def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
-    sizes, plan = tile_sizes(problem.queries), plan._replace(shifts_scores=False)
+    sizes, plan = tile_sizes(problem.queries), plan._replace(shifts_scores=_may_be_huge(problem))
     if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
         problem = problem._replace(half_scale=None)
     if tiling.is_small(problem, sizes):
         return blocks.whole(problem, slope, plan)
     return solving.solve(problem, slope, plan=plan, sizes=sizes, room=_just_enough)
+
+
+def _may_be_huge(problem: Problem) -> bool:
+    """Whether a score can pass 1,024, where float32 rounds a bias by more than 6e-5."""
+    query, column = (
+        xp.max(x.norm(dim=-1).flatten(), 0) for x in (problem.queries, problem.columns)
+    )
+    return xp.known(query * column > 1024) is not False
 
 
 def _just_enough(given: object, packed: tuple[Array, Array]) -> tuple[int, int]:
