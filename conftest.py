@@ -6,7 +6,9 @@ from pathlib import Path
 _ROOT = Path(__file__).parent
 EVERY_BACKEND = (
     "tests/backends",
+    "tests/export",
     "tests/models",
+    "tests/tables",
     "tests/core/test_kernel.py",
     "tests/evaluation",
     "tests/examples/test_notebooks.py",
@@ -59,10 +61,8 @@ def pytest_ignore_collect(collection_path, config):
         return None
     if config.getoption("backend") != "tensorflow":
         return None if path.as_posix().startswith(EVERY_BACKEND) else True
-    is_other_framework = "_portable" in path.parts or path.name in (
-        "jax.py",
-        "torch.py",
-        "_absent.py",
+    is_other_framework = path.name == "_absent.py" or (
+        "_frameworks" in path.parts and bool({"common", "jax", "torch"} & set(path.parts))
     )
     needs_keras_2 = path.name == "tasks.py" and config.getoption("keras") != "2"
     return is_other_framework or needs_keras_2 or None

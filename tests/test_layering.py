@@ -10,15 +10,13 @@ import tfrs_logq
 ROOT = Path(tfrs_logq.__file__).parent
 TOP_DOWN = [
     {"models"},
-    {"tasks", "layers", "losses", "metrics", "sampling", "frequency"},
-    {"evaluation", "datasets"},
+    {"tasks", "layers", "losses", "metrics", "optimizers", "sampling", "frequency"},
+    {"evaluation", "datasets", "serving"},
     {"_inputs"},
     {"_keras"},
-    {"_runtime"},
-    {"_tensorflow", "_portable"},
     {"_checks"},
     {"_core"},
-    {"_backend"},
+    {"_frameworks"},
     {"_arguments", "_callers"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}

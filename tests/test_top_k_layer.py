@@ -11,8 +11,8 @@ import pytest
 
 from tests.evaluation import reference
 from tests.workflows.processes import run_python
-from tfrs_logq import _backend as xp
 from tfrs_logq._core import search
+from tfrs_logq._frameworks import xp
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import TopK
 

@@ -5,8 +5,7 @@ import math
 import operator
 from typing import Any, TypeVar
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
+from tfrs_logq._frameworks import Array, Size, xp
 
 Record = TypeVar("Record")
 

@@ -20,17 +20,15 @@ import warnings
 from typing import Any, TypeVar
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks, is_floating
 from tfrs_logq._core import dense, reduction
 from tfrs_logq._core.batch import Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
+from tfrs_logq._frameworks import Array, replicas, xp
 from tfrs_logq._inputs import common, embeddings, run, targets
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._runtime import replicas
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import in_batch_estimator
 

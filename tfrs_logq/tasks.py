@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfrs_logq import _arguments, losses
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs.embeddings import Arguments
 from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
 from tfrs_logq._keras.platform import keras

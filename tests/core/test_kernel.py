@@ -9,8 +9,7 @@ from scipy.special import logsumexp, softmax
 from tests import frameworks, problems, reference
 from tests.problems import assert_matches_reference, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
-from tfrs_logq import _backend as xp
-from tfrs_logq._runtime import launch
+from tfrs_logq._frameworks import launch, xp
 from tfrs_logq.layers import RetrievalLoss
 
 EVERYTHING = (

@@ -11,12 +11,13 @@ import pytest
 import tensorflow as tf
 
 from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
-from tfrs_logq import _backend as xp
 from tfrs_logq import losses
-from tfrs_logq._backend.records import arrays_of
 from tfrs_logq._core.kernel import blocks, solving, sweeping, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem
-from tfrs_logq._tensorflow import launch
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.records import arrays_of
+from tfrs_logq._frameworks.tensorflow import launch
+from tfrs_logq._frameworks.tiles import CPU, GPU, TileSizes
 from tfrs_logq.layers import RetrievalLoss
 
 _fresh = itertools.count(1)
@@ -35,11 +36,11 @@ def tiles(monkeypatch):
         tf.numpy_function(record, [tf.shape(problem.columns)[0], slope is not None], tf.bool)
         return solve(problem, to_logits, slope, *rest)
 
-    sizes, exact = tiling.TileSizes(-next(_fresh), 0, 0, 4, 32, alignment=1), tuple(range(1, 33))
+    sizes, exact = TileSizes(-next(_fresh), 0, 0, 4, 32, alignment=1), tuple(range(1, 33))
     device = launch.Device(sizes._replace(tile_bytes=2**20), 1, False, exact, exact, exact)
     monkeypatch.setattr(launch, "device_of", lambda x: device)
     monkeypatch.setattr(blocks, "solve", recorded)
-    monkeypatch.setitem(launch._SWEEPS, False, xp.traced_once(sweeping.sweep))
+    monkeypatch.setitem(launch._SWEEPS, False, xp.traced_once(launch._sweep))
     return seen
 
 
@@ -114,7 +115,9 @@ def test_the_loop_over_blocks_stops_at_the_distinct_columns(monkeypatch):
     monkeypatch.setattr(
         launch,
         "kernel",
-        lambda *given: seen.append(given) or launch._whole(*given[:2], plan=given[2]),
+        lambda core, *given: (
+            seen.append(given) or launch._whole(*given[:2], core=core, plan=given[2])
+        ),
     )
     batch = problem(("hits",), rows=40)
     RetrievalLoss(remove_accidental_hits=True)(**batch.arguments())
@@ -124,7 +127,7 @@ def test_the_loop_over_blocks_stops_at_the_distinct_columns(monkeypatch):
         seen.append(tiles)
         return sweeping.sweep(tiles, plan=plan)
 
-    sizes = tiling.TileSizes(0, 40 * 5, 2**20, 40, 40, alignment=1)
+    sizes = TileSizes(0, 40 * 5, 2**20, 40, 40, alignment=1)
     solving.solve(given, None, plan=plan._replace(in_blocks=True), sizes=sizes, sweep=sweep)
     assert seen[-1].columns.embeddings.shape == (8, 5, 5)
     assert seen[-1].num_blocks == -(-len(set(batch.options["ids"])) // 5)
@@ -133,8 +136,8 @@ def test_the_loop_over_blocks_stops_at_the_distinct_columns(monkeypatch):
 @pytest.mark.parametrize(("rows", "columns"), [(65536, 8192), (4096, 20000), (32768, 32768)])
 def test_no_tile_outgrows_the_budget(rows, columns):
     given = Problem(tf.zeros([1, 64]), tf.zeros([1, 64]), None)
-    grid = tiling.grid(given, rows, columns, Plan(True, None, 1), tiling.CPU)
-    assert 4 * grid.height * grid.num_blocks * grid.width <= 1.1 * tiling.CPU.tile_bytes
+    grid = tiling.grid(given, rows, columns, Plan(True, None, 1), CPU)
+    assert 4 * grid.height * grid.num_blocks * grid.width <= 1.1 * CPU.tile_bytes
     assert grid.height * grid.num_tiles >= rows and grid.width * grid.num_blocks >= columns
 
 
@@ -151,15 +154,15 @@ def test_sizes_and_hyperparameters_share_a_few_executables():
 
 def test_each_size_and_setting_does_not_compile_anew(monkeypatch):
     """XLA compiles once for each function and set of shapes, so this counts those."""
-    executables, compiled = set(), xp.traced_once(sweeping.sweep)
+    executables, compiled = set(), xp.traced_once(launch._sweep)
 
-    def sweep(tiles, *arguments, plan):
+    def sweep(tiles, *arguments, core, plan):
         def record(*shapes):
             executables.add((plan, *map(tuple, shapes)))
             return True
 
         tf.numpy_function(record, [tf.shape(x) for x in arrays_of(tiles)], tf.bool)
-        return compiled(tiles, *arguments, plan=plan)
+        return compiled(tiles, *arguments, core=core, plan=plan)
 
     device = launch.device_of(tf.zeros([]))._replace(most_threaded_columns=-next(_fresh))
     monkeypatch.setattr(launch, "device_of", lambda x: device)
@@ -202,5 +205,5 @@ def test_a_step_placed_on_the_cpu_gets_its_tiles_beside_a_gpu(monkeypatch):
         anywhere = tf.zeros([])
         with tf.device("/cpu:0"):
             placed = tf.zeros([])
-    assert launch.device_of(anywhere).sizes == tiling.GPU
-    assert launch.device_of(placed).sizes.tile_bytes == tiling.CPU.tile_bytes
+    assert launch.device_of(anywhere).sizes == GPU
+    assert launch.device_of(placed).sizes.tile_bytes == CPU.tile_bytes

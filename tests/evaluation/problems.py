@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from tfrs_logq import _backend as xp
 from tfrs_logq._core import search as core
+from tfrs_logq._frameworks import xp
 from tfrs_logq.evaluation import _search
 
 

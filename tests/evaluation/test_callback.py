@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks import xp
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation import EvaluateRanking
 

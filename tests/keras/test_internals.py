@@ -7,8 +7,8 @@ from tensorflow.python.distribute.ps_values import CachingVariable
 
 from tests.workflows.toy import IS_KERAS_3, keras
 from tfrs_logq import _callers
+from tfrs_logq._frameworks.tensorflow import context, launch, variables
 from tfrs_logq._keras import base, internals
-from tfrs_logq._tensorflow import context, launch, variables
 
 pytestmark = pytest.mark.both_keras
 

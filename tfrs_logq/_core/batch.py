@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
+from tfrs_logq._frameworks import Array, Size, xp
 
 
 @dataclasses.dataclass(frozen=True)

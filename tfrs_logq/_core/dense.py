@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring, selection
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.selection import Selection
+from tfrs_logq._frameworks import Array, xp
 
 # How TFRS marks a dropped score. Other losses and metrics expect a finite number.
 DROPPED = float(np.finfo(np.float32).min / 100)

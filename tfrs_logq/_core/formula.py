@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace
+from tfrs_logq._frameworks import Array, map_arrays, xp
 
 
 class Rows(NamedTuple):
@@ -47,4 +46,4 @@ def _filled(rows: Rows, counts: Array) -> Rows:
     def filled(values: Array) -> Array:
         return xp.where(counts, values, xp.stop_gradient(xp.sum(xp.where(is_first, values, 0))))
 
-    return xp.map_arrays(filled, rows)
+    return map_arrays(filled, rows)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
 
 Reducer = Callable[[Array], Array]
 

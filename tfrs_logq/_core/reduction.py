@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
 
 
 class Reduction(NamedTuple):

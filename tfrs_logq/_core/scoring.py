@@ -7,8 +7,7 @@ import functools
 import operator
 from collections.abc import Callable
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
+from tfrs_logq._frameworks import Array, Size, xp
 
 
 def tempered(values: Array, temperature: Array | float | None) -> Array:

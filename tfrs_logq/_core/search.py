@@ -5,8 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
+from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
 EMPTY = -1
 # Each tile reads all the candidates again, so smaller ones are slower. Larger ones gain little.
@@ -156,14 +155,14 @@ def search(
         def step(number: Array, lists: Found) -> Found:
             rows = xp.minimum(number * tile_size + xp.arange(tile_size), num_queries - 1)
             found = search_rows(lambda per_query: xp.take(per_query, rows))
-            return xp.map_arrays(lambda whole, part: xp.put(whole, number, part), lists, found)
+            return map_arrays(lambda whole, part: xp.put(whole, number, part), lists, found)
 
         def joined(tiles: Array) -> Array:
             return xp.first(xp.reshape(tiles, [num_tiles * tile_size, k]), num_queries)
 
         shape = [num_tiles, tile_size, k]
         start = Found(xp.full(shape, 0, dtype), xp.full(shape, 0, "int32"))
-        return xp.map_arrays(joined, xp.loop(step, start, num_tiles))
+        return map_arrays(joined, xp.loop(step, start, num_tiles))
 
     return xp.branch(
         tiled and num_queries > limit, in_tiles, lambda: search_rows(lambda whole: whole)

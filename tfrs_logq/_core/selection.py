@@ -9,10 +9,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._core import logspace
 from tfrs_logq._core.batch import Batch, KeyLists, Options, Pool
+from tfrs_logq._frameworks import Array, Size, xp
 
 
 class Logits(Protocol):

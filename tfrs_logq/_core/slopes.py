@@ -5,10 +5,9 @@ With it, the kernel forms a tile's gradients while the tile's scores are still a
 
 import math
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.kernel.records import Slope
+from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
 # A sigmoid has levelled off this far out, and `exp` does not overflow yet.
 _FAR = 70.0
@@ -20,7 +19,7 @@ def of_rows(formula: Formula, rows: Rows, weights: Array) -> Slope:
         return Slope(weights)
     if formula.midpoint is not None:
         return Slope(weights, formula.midpoint(rows))
-    return _fitted(formula, xp.map_arrays(xp.stop_gradient, rows), weights)
+    return _fitted(formula, map_arrays(xp.stop_gradient, rows), weights)
 
 
 def of_queries(formula: Formula, weights: Array, query_of_row: Array, count: Size) -> Slope | None:

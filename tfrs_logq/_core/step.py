@@ -3,14 +3,13 @@
 import math
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring, selection, slopes
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.kernel import blocks, gradients
 from tfrs_logq._core.kernel.records import Kernel, Plan, Problem, Slope
 from tfrs_logq._core.reduction import Reduction
+from tfrs_logq._frameworks import Array, map_arrays, xp
 
 
 class Losses(NamedTuple):
@@ -51,12 +50,12 @@ class Step:
 
     def radii(self) -> tuple[Array, Array]:
         """Each row's KL(worst-case weights || base weights), and whether the row has a loss."""
-        problem = xp.map_arrays(xp.stop_gradient, self._problem)
+        problem = map_arrays(xp.stop_gradient, self._problem)
         sums = self._kernel(problem, None, self._plan._replace(with_moments=True)).sums
         if self._batch.negatives is not None:
             scores, bias = map(xp.stop_gradient, self._own_negatives())
             sums = blocks.with_moments_of(sums, scores, bias)
-        sums = xp.map_arrays(self._per_row, sums)
+        sums = map_arrays(self._per_row, sums)
         counts = logspace.is_kept(sums.log_sum)
         if self._has_positive is not None:
             counts = counts & self._has_positive
@@ -72,8 +71,8 @@ class Step:
         if not options.in_batch_negatives:
             # No row keeps the positives' columns, and there may be very many of them.
             kept = pool.num_positives + xp.arange(xp.size(rules.columns.bias) - pool.num_positives)
-            marks = xp.map_arrays(lambda x: xp.take(x, kept), rules.columns._replace(bias=None))
-            mask = xp.map_arrays(lambda x: xp.take(x, kept, 1), rules.rows.mask)
+            marks = map_arrays(lambda x: xp.take(x, kept), rules.columns._replace(bias=None))
+            mask = map_arrays(lambda x: xp.take(x, kept, 1), rules.rows.mask)
             rules = rules._replace(
                 rows=rules.rows._replace(mask=mask),
                 columns=marks._replace(bias=xp.lookup(rules.columns.bias, kept)),
@@ -85,7 +84,7 @@ class Step:
             rules,
             is_wanted=self._has_positive if batch.query_of_row is None else None,
             num_hardest=None if hardest is None else xp.full([], min(hardest, 2**30), "int32"),
-            half_scale=xp.map_arrays(
+            half_scale=map_arrays(
                 lambda t: t * self._formula.negative_temperature, batch.half_scale
             ),
         )

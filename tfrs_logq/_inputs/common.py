@@ -2,11 +2,10 @@
 
 import math
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import logspace, scoring
+from tfrs_logq._frameworks import Array, Size, xp
 
 
 def queries(value: Array) -> Array:

@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Batch, Candidates, KeyLists, Options, OwnNegatives
+from tfrs_logq._frameworks import Array, Size, context, replicas, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import common, ids
-from tfrs_logq._runtime import context, replicas
-from tfrs_logq._runtime import ids as framework
 
 # A frequency table: from an argument's name, its ids, `training` and which ids count, to their q.
 Estimator: TypeAlias = Callable[[str, Array, bool | None, Array | None], Array]

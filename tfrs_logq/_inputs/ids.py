@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import KeyLists
-from tfrs_logq._runtime import ids as framework
+from tfrs_logq._frameworks import Array, Size, xp
+from tfrs_logq._frameworks import ids as framework
 
 as_array = framework.as_array
 keys = framework.keys

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Batch, Candidates, KeyLists, OwnNegatives
+from tfrs_logq._frameworks import Array, Size, replicas, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import common, ids
 from tfrs_logq._inputs.tower import Tower, embedded
-from tfrs_logq._runtime import ids as framework
-from tfrs_logq._runtime import replicas
 
 _LAYOUTS = (
     "[B] with queries [B, D] or [B, H, D], [B, T] with queries [B, T, D], or [B, P] with queries "

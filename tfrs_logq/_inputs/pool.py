@@ -1,9 +1,7 @@
 """The candidates of all replicas."""
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Batch, Pool
-from tfrs_logq._runtime import replicas
+from tfrs_logq._frameworks import Array, map_arrays, replicas, xp
 
 
 def gathered(batch: Batch, cross_replica: bool) -> Pool:
@@ -23,4 +21,4 @@ def gathered(batch: Batch, cross_replica: bool) -> Pool:
         return (xp.lookup if "float" in xp.dtype(x) else xp.take)(replicas.gather(x), order)
 
     own_columns = xp.sum(xp.first(sizes, replicas.index())) + xp.arange(num_rows)
-    return Pool(xp.map_arrays(joined, local), num_positives, own_columns, replicas.gather)
+    return Pool(map_arrays(joined, local), num_positives, own_columns, replicas.gather)

@@ -1,14 +1,17 @@
 """Hands a checked batch to the core, with the framework's kernel and replicas."""
 
 import math
+from typing import Any
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
-from tfrs_logq._core import reduction
+from tfrs_logq._core import kernel, reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula
 from tfrs_logq._core.step import Losses, Step
-from tfrs_logq._runtime import context, launch, replicas
+from tfrs_logq._frameworks import Array, context, launch, replicas, xp
+
+
+def _launched(*arguments: Any) -> kernel.Solution:
+    return launch.kernel(kernel, *arguments)
 
 
 def losses(formula: Formula, batch: Batch, pool: Pool, options: Options, kind: str) -> Losses:
@@ -18,9 +21,9 @@ def losses(formula: Formula, batch: Batch, pool: Pool, options: Options, kind: s
         return Losses(rows if kind == "none" else xp.sum(rows), rows)
     reduce = reduction.of(kind, batch.weights, batch.is_real, replicas.divisor)
     with xp.no_autocast(batch.weights):
-        return Step(formula, batch, pool, options, launch.kernel).losses(reduce)
+        return Step(formula, batch, pool, options, _launched).losses(reduce)
 
 
 def radii(formula: Formula, batch: Batch, pool: Pool, options: Options) -> tuple[Array, Array]:
     with xp.no_autocast(batch.weights):
-        return Step(formula, batch, pool, options, launch.kernel).radii()
+        return Step(formula, batch, pool, options, _launched).radii()

@@ -1,11 +1,10 @@
 """The call of a loss: `y_pred` as scores or as stacked embeddings, and `y_true` to match."""
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.dense import DROPPED, Labelled
 from tfrs_logq._core.selection import ColumnMarks, RowMarks, Selection
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import common, ids
 from tfrs_logq._inputs.embeddings import Arguments, Estimator
 

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, context, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import common, ids
-from tfrs_logq._runtime import context
-from tfrs_logq._runtime import ids as framework
 
 
 class Tower(NamedTuple):

@@ -3,12 +3,10 @@
 import warnings
 import weakref
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import selection
 from tfrs_logq._core.batch import Batch, Options, Pool
+from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._inputs.embeddings import SEQUENCE_ADVICE, Arguments
-from tfrs_logq._runtime import context
 
 _HIDDEN_POSITIVES = (
     "`score_mask` is false on every row's positive, so the loss is 0 and nothing trains. To keep a "

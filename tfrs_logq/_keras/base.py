@@ -10,10 +10,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks import context, ids, xp
 from tfrs_logq._keras import internals, platform
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._runtime import context, ids
 
 Class = TypeVar("Class", bound=type)
 Value = TypeVar("Value")

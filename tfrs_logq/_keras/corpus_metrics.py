@@ -1,11 +1,10 @@
 """Feeds TFRS's corpus metrics, such as `FactorizedTopK`, for the task."""
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Batch
+from tfrs_logq._frameworks import Array, map_arrays, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._keras import internals
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._runtime import ids as framework
 
 
 @xp.plain_python
@@ -32,5 +31,5 @@ def update(
     )
     if batch.is_real is not None:
         real = framework.positions(batch.is_real)
-        rows = xp.map_arrays(lambda part: xp.take(part, real), rows)
+        rows = map_arrays(lambda part: xp.take(part, real), rows)
     return metric.update_state(rows[0], rows[1], true_candidate_ids=rows[2], sample_weight=rows[3])

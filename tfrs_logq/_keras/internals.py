@@ -6,11 +6,9 @@
 import importlib
 from typing import Any
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _callers
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
-from tfrs_logq._runtime import context
 
 
 def metrics_of_running_model() -> list[Any]:

@@ -7,14 +7,12 @@ Keras gives a loss no way to leave columns out, so its own classes are told apar
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import dense, logspace, reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.dense import Matrix
+from tfrs_logq._frameworks import Array, ids, replicas, xp
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._runtime import ids, replicas
 
 AnyLoss = Callable[..., Array]
 

@@ -5,7 +5,7 @@ import importlib.util
 from types import ModuleType
 from typing import Any
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks import ASKS_FOR_KERAS_2, xp
 
 
 def _series(version: str) -> str:
@@ -30,7 +30,7 @@ def _require_matching_tf_keras() -> None:
         raise ImportError(f"{need}, but it is {version}. Run `{_install_tf_keras()}`.")
 
 
-if xp.ASKS_FOR_KERAS_2:
+if ASKS_FOR_KERAS_2:
     _require_matching_tf_keras()
 
 # Only `tf.keras` can be Keras 2.

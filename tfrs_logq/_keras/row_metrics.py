@@ -4,11 +4,9 @@ import itertools
 import math
 from typing import Any
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, context, map_arrays, xp
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._runtime import context
 
 
 class MetricUpdates:
@@ -19,7 +17,7 @@ class MetricUpdates:
         self._waiting: list[tuple[keras.metrics.Metric, Array, Array | None]] = []
 
     def make(self, metric: keras.metrics.Metric, values: Array, weights: Array = None) -> None:
-        values, weights = xp.map_arrays(xp.stop_gradient, (values, weights))
+        values, weights = map_arrays(xp.stop_gradient, (values, weights))
         step = context.step_without(metric.variables)
         if step is not self._step:
             # `predict` never catches up.

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._keras.base import Layer, variable_scope
-from tfrs_logq._runtime import context, variables
 
 FORMAT_VERSION = 1
 

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks import context, variables, xp
 from tfrs_logq._keras.base import deserialize, serialize
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
-from tfrs_logq._runtime import context, variables
 
 
 def checked(temperature: Any) -> Any:

@@ -5,8 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._keras import internals, specs
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 

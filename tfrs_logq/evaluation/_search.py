@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
-from tfrs_logq._backend import numpy as numpy_ops
 from tfrs_logq._core import search as core
 from tfrs_logq._core.search import EMPTY, Catalogue, Found
-from tfrs_logq._runtime import context
+from tfrs_logq._frameworks import Array, context, map_arrays, xp
+from tfrs_logq._frameworks import numpy as numpy_ops
 from tfrs_logq.evaluation._catalogue import largest, padded, query_limit
 from tfrs_logq.evaluation._inputs import Candidates
 from tfrs_logq.evaluation._shards import Shard, shards
@@ -88,7 +86,7 @@ def _search_few(
         rounding = 4 * vectors.shape[1] * np.finfo(vectors.dtype).eps * size
         if (scores[:, -1] < scores[:, k - 1] - rounding).all():
             rows = np.union1d(rows[rows != EMPTY], withheld[:, 1])
-            listed = xp.map_arrays(lambda per_row: per_row[rows], candidates)
+            listed = map_arrays(lambda per_row: per_row[rows], candidates)
             pairs = np.column_stack([withheld[:, 0], rows.searchsorted(withheld[:, 1])])
             (scores, best), withheld_scores = _search_in_numpy(queries, listed, pairs, k)
             return TopLists(scores, np.where(best == EMPTY, EMPTY, rows[best])), withheld_scores
@@ -156,7 +154,7 @@ def _as_columns(shard: Shard, bias: NDArray) -> Catalogue:
     if shard.vector_of is None:  # Copies of a vector may differ in their bias.
         catalogue.vectors[:, -1] = catalogue.bias
         catalogue = catalogue._replace(bias=None)
-    catalogue = xp.map_arrays(xp.asarray, catalogue)
+    catalogue = map_arrays(xp.asarray, catalogue)
     return catalogue._replace(vectors=xp.transpose(catalogue.vectors))
 
 

@@ -4,14 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._inputs.embeddings import Estimator
 from tfrs_logq._inputs.warnings import WarnOnce
 from tfrs_logq._keras import state
-from tfrs_logq._runtime import context, variables
 
 # An unseen id counts as half a draw: rarer than any seen one, but with a finite logarithm.
 _UNSEEN_COUNT = 0.5

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
-from tfrs_logq._runtime import ids as framework
 
 _CHUNK = 2**18
 
@@ -36,9 +36,9 @@ def _chunks(name: str, data: Any) -> Any:
     if not hasattr(data, "element_spec"):
         return [data]
     # Whoever has a `tf.data.Dataset` has TensorFlow, on any back end.
-    from tfrs_logq._tensorflow import datasets
+    from tfrs_logq._frameworks import tf_data
 
-    return datasets.id_chunks(name, data, _CHUNK)
+    return tf_data.id_chunks(name, data, _CHUNK)
 
 
 def _flat_ids(name: str, value: Any) -> np.ndarray:

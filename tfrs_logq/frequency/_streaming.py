@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
-from tfrs_logq._runtime import replicas, variables
 from tfrs_logq.frequency._base import Frequency, Reading
 
 

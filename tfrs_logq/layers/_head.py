@@ -6,16 +6,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import losses, metrics
-from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Batch, Options, Pool
+from tfrs_logq._frameworks import Array, context, ids, xp
 from tfrs_logq._inputs import run
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.row_metrics import MetricUpdates, RowMean
-from tfrs_logq._runtime import context, ids
 from tfrs_logq.frequency._base import Frequency, checked_frequency
 
 Subclass = TypeVar("Subclass", bound="Head")

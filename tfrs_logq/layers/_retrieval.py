@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Options
 from tfrs_logq._core.dense import Matrix
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import embeddings, warnings
 from tfrs_logq._inputs import pool as pools
 from tfrs_logq._keras import base, other_losses

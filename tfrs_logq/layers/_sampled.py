@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq import _arguments, losses
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core.batch import Options
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import items
 from tfrs_logq._inputs import pool as pools
 from tfrs_logq._inputs.tower import Tower

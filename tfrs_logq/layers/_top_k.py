@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import search
+from tfrs_logq._frameworks import Array, Size, context, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
-from tfrs_logq._runtime import context
-from tfrs_logq._runtime import ids as framework
 from tfrs_logq.evaluation import _catalogue, _inputs
 
 

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, ids, xp
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq._runtime import ids
 
 
 class Targets(NamedTuple):

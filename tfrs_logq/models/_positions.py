@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import internals
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq._runtime import ids as framework
 
 
 class Padding(NamedTuple):

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._keras import base, internals, platform, specs, towers
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import layers, losses, metrics
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import Array, ids, xp
 from tfrs_logq._keras import base, internals, sharing, specs, towers
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq._runtime import ids
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._sampled import arguments_of

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks import xp
 from tfrs_logq.sampling._mixed import MixedNegatives
 
 if TYPE_CHECKING or xp.NAME == "tensorflow":

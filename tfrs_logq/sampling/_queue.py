@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq import _arguments
-from tfrs_logq import _backend as xp
 from tfrs_logq import _checks as check
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.tensorflow import context, replicas, variables
+from tfrs_logq._frameworks.tensorflow.ids import WORD_BYTES, unpack_strings
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
-from tfrs_logq._tensorflow import context, replicas, variables
-from tfrs_logq._tensorflow.ids import WORD_BYTES, unpack_strings
 
 
 @base.registered

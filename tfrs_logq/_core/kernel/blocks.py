@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace, scoring
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
 from tfrs_logq._core.selection import Logits, biased
+from tfrs_logq._frameworks import Array, map_arrays, xp
 
 
 class Partial(NamedTuple):
@@ -67,7 +66,7 @@ def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
     shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
     total = xp.exp(sums.log_sum - shift)
     first = Partial(shift, total, total * sums.mean_score, sums.log_base)
-    both = xp.map_arrays(lambda *x: xp.concat([xp.expand_dims(p, 0) for p in x], 0), first, more)
+    both = map_arrays(lambda *x: xp.concat([xp.expand_dims(p, 0) for p in x], 0), first, more)
     return joined(both)[0]
 
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace
 from tfrs_logq._core.kernel.records import Kernel, Plan, Problem, Slope, Solution, Sums
+from tfrs_logq._frameworks import Array, xp
 
 Gradients = tuple[Array, Array, Array]
 

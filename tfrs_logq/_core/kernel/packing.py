@@ -8,12 +8,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
 from tfrs_logq._core import logspace, selection
 from tfrs_logq._core.kernel import blocks
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
 from tfrs_logq._core.kernel.tiling import Columns, Grid, Rows, Tiles, ceil_divide
+from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
 # Hash buckets per column. A column that meets another kind in its bucket just stays unmerged.
 _SPARE_BUCKETS = 16
@@ -101,7 +100,7 @@ def pack(
     row_marks, marks, lists = problem.selection
     room, copies = num_blocks * width, None
     move = columns.mover(room)
-    marks = xp.map_arrays(move, marks._replace(bias=None, position=None))
+    marks = map_arrays(move, marks._replace(bias=None, position=None))
     if columns.slot is None:
         bias = xp.pad(problem.bias, room, -math.inf)
     else:
@@ -122,14 +121,14 @@ def pack(
         mask = xp.pad(row_marks.mask, room, False, 1)
         row_marks = row_marks._replace(mask=xp.reshape(mask, [xp.size(mask), num_blocks, width]))
     move_row = rows.mover(num_tiles * height)
-    per_row = xp.map_arrays(move_row, Rows(problem.queries, row_marks, slope))
+    per_row = map_arrays(move_row, Rows(problem.queries, row_marks, slope))
     if per_row.slope is not None and rows.slot is not None:
         weight = xp.where(xp.arange(num_tiles * height) < rows.count, per_row.slope.weight, 0)
         per_row = per_row._replace(slope=per_row.slope._replace(weight=weight))
     per_column = Columns(move(problem.columns), marks)
     tiles = Tiles(
-        xp.map_arrays(lambda x: _in_parts(x, num_tiles, height), per_row),
-        xp.map_arrays(lambda x: _in_parts(x, num_blocks, width), per_column),
+        map_arrays(lambda x: _in_parts(x, num_tiles, height), per_row),
+        map_arrays(lambda x: _in_parts(x, num_blocks, width), per_column),
         codes,
         problem.num_hardest,
         problem.half_scale,
@@ -147,7 +146,7 @@ def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solutio
         flat = xp.reshape(x, [xp.size(x) * xp.size(x, 1), *_sizes(x, 2)])
         return rows.unpacked(flat, xp.size(problem.queries))
 
-    sums = xp.map_arrays(per_row, found.sums)
+    sums = map_arrays(per_row, found.sums)
     if problem.is_wanted is not None:
         sums = sums._replace(log_sum=logspace.only(problem.is_wanted, sums.log_sum))
     if slope is None:

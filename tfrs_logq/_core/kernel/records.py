@@ -1,13 +1,12 @@
 """What the kernel takes and returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
 from tfrs_logq._core import logspace
 from tfrs_logq._core.batch import Options
 from tfrs_logq._core.selection import Selection
+from tfrs_logq._frameworks import Array, xp
 
 _FEWEST_HARDEST = 64
 
@@ -25,6 +24,10 @@ class Problem(NamedTuple):
     @property
     def bias(self) -> Array:
         return self.selection.columns.bias
+
+    def with_rows(self, queries: Array, marks: Any, is_wanted: Array | None) -> "Problem":
+        selection = self.selection._replace(rows=marks)
+        return self._replace(queries=queries, selection=selection, is_wanted=is_wanted)
 
     def with_bias(self, bias: Array) -> "Problem":
         columns = self.selection.columns._replace(bias=bias)

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Size
 from tfrs_logq._core.kernel import packing, sweeping, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
-from tfrs_logq._core.kernel.tiling import TileSizes
+from tfrs_logq._frameworks import Size, xp
+from tfrs_logq._frameworks.tiles import TileSizes
 
 # From the numbers of rows and columns, before and after packing, to the room for each.
 Room = Callable[[tuple[Size, Size], tuple[Size, Size]], tuple[Size, Size]]

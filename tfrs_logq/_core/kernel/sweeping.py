@@ -2,15 +2,14 @@
 
 import math
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array, Size
-from tfrs_logq._backend.records import Record
 from tfrs_logq._core import logspace, scoring, selection
 from tfrs_logq._core.kernel import blocks
 from tfrs_logq._core.kernel.blocks import Partial
 from tfrs_logq._core.kernel.records import Plan, Problem, Solution, Sums
 from tfrs_logq._core.kernel.tiling import Rows, Tiles, ceil_divide
 from tfrs_logq._core.selection import Selection
+from tfrs_logq._frameworks import Array, Size, map_arrays, xp
+from tfrs_logq._frameworks.records import Record
 
 
 def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Solution:
@@ -48,11 +47,11 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
 
 
 def _at(record: Record, index: Array) -> Record:
-    return xp.map_arrays(lambda x: xp.take(x, index), record)
+    return map_arrays(lambda x: xp.take(x, index), record)
 
 
 def _put(record: Record, index: Array, values: Record) -> Record:
-    return xp.map_arrays(lambda x, value: xp.put(x, index, value), record, values)
+    return map_arrays(lambda x, value: xp.put(x, index, value), record, values)
 
 
 def _zero_sums(rows: Rows, plan: Plan) -> Sums:
@@ -73,7 +72,7 @@ def _zero_sums(rows: Rows, plan: Plan) -> Sums:
 
 
 def _rules(rows: Rows, tiles: Tiles, is_listed: Array | None, block: Array) -> selection.Logits:
-    marks = rows.marks._replace(mask=xp.map_arrays(lambda x: xp.take(x, block, 1), rows.marks.mask))
+    marks = rows.marks._replace(mask=map_arrays(lambda x: xp.take(x, block, 1), rows.marks.mask))
     return selection.to_logits(marks, _at(tiles.columns.marks, block), is_listed)
 
 

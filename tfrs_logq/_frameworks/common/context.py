@@ -6,9 +6,9 @@ from collections.abc import Callable
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _callers
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.records import Array
 
 only_infers_shapes = in_symbolic_scope
 is_exporting = _callers.is_keras_export

@@ -6,8 +6,8 @@ import jax
 import keras
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks.jax import arrays as xp
+from tfrs_logq._frameworks.records import Array
 
 # Variables that a compiled function may hold as constants, by `id`.
 _CAPTURED: weakref.WeakValueDictionary[int, keras.Variable] = weakref.WeakValueDictionary()

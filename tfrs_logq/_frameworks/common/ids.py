@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.records import Array
 
 _WORD = 2**32 - 1
 
@@ -26,9 +26,9 @@ def uncut(name: str, data: Any) -> Any:
         return data
     if hasattr(data, "element_spec"):
         # Whoever has a `tf.data.Dataset` has TensorFlow.
-        from tfrs_logq._tensorflow import datasets
+        from tfrs_logq._frameworks import tf_data
 
-        return datasets.within_32_bits(data, _too_wide(f"`{name}` holds integers above 32 bits"))
+        return tf_data.within_32_bits(data, _too_wide(f"`{name}` holds integers above 32 bits"))
     if "int64" in str(getattr(data, "dtype", "")):
         _require_32_bits(name, xp.to_numpy(data))
     return data

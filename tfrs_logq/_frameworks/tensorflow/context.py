@@ -9,9 +9,9 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.saved_model import save_context
 
-from tfrs_logq import _backend as xp
 from tfrs_logq import _callers
-from tfrs_logq._tensorflow import replicas
+from tfrs_logq._frameworks.tensorflow import arrays as xp
+from tfrs_logq._frameworks.tensorflow import replicas
 
 # Where no shape may depend on the data.
 shapes_are_fixed = xp.under_xla

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
-from tfrs_logq._backend.records import Array, Record, Size, map_arrays
+from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.records import Array, Record, Size, map_arrays
+
+NAME = "jax"
 
 # Arrays, dtypes and shapes
 
@@ -146,10 +148,13 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (jnp.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).max)
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+def matmul(
+    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
+) -> Array:
     a, b = (x.astype(jnp.bfloat16) if half else x for x in (a, b))
     axes = (((1,), (int(transpose_b),)), ((), ()))
-    return lax.dot_general(a, b, axes, preferred_element_type=jnp.result_type(a, jnp.float32))
+    precision = lax.Precision.HIGHEST if exact else None
+    return lax.dot_general(a, b, axes, precision, jnp.result_type(a, jnp.float32))
 
 
 def checksum(x: Array) -> Array:

@@ -2,18 +2,18 @@
 
 import torch
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
-from tfrs_logq._core.kernel import blocks, solving, tiling
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
-from tfrs_logq._core.kernel.tiling import TileSizes
+from tfrs_logq._frameworks import tiles
+from tfrs_logq._frameworks.protocol.launch import Core, Plan, Problem, Slope, Solution
+from tfrs_logq._frameworks.records import Array
+from tfrs_logq._frameworks.tiles import TileSizes
+from tfrs_logq._frameworks.torch import arrays as xp
 
 # Each pass over a tile is a call from Python, so few large tiles are quickest.
-_CPU = tiling.CPU._replace(small_scores=1024**2, max_rows=1024)
+_CPU = tiles.CPU._replace(small_scores=1024**2, max_rows=1024)
 
 
 def tile_sizes(x: Array) -> TileSizes:
-    return _CPU if x.device.type == "cpu" else tiling.GPU
+    return _CPU if x.device.type == "cpu" else tiles.GPU
 
 
 def gains_by_bfloat16(x: Array) -> bool:
@@ -22,13 +22,13 @@ def gains_by_bfloat16(x: Array) -> bool:
     return x.is_cpu and torch.cpu._is_amx_tile_supported()
 
 
-def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+def kernel(core: Core, problem: Problem, slope: Slope, plan: Plan) -> Solution:
     sizes, plan = tile_sizes(problem.queries), plan._replace(shifts_scores=_may_be_huge(problem))
     if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
         problem = problem._replace(half_scale=None)
-    if tiling.is_small(problem, sizes):
-        return blocks.whole(problem, slope, plan)
-    return solving.solve(problem, slope, plan=plan, sizes=sizes, room=_just_enough)
+    if core.is_small(problem, sizes):
+        return core.whole(problem, slope, plan)
+    return core.solve(problem, slope, plan=plan, sizes=sizes, room=_just_enough)
 
 
 def _may_be_huge(problem: Problem) -> bool:

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import torch
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks.records import Array
+from tfrs_logq._frameworks.torch import arrays as xp
 
 value = xp.asarray
 

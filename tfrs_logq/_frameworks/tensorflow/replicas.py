@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks.tensorflow import arrays as xp
 
 
 def count() -> int:

@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
-from tfrs_logq._portable import context
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.common import context
+from tfrs_logq._frameworks.records import Array
 
 if xp.NAME == "jax":
-    from tfrs_logq._portable.jax import storage
+    from tfrs_logq._frameworks.jax import storage
 else:
-    from tfrs_logq._portable.torch import storage  # type: ignore[no-redef]
+    from tfrs_logq._frameworks.torch import storage  # type: ignore[no-redef]
 
 Native = keras.Variable
 

@@ -3,15 +3,16 @@
 import functools
 import math
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._core.kernel import blocks, solving, sweeping, tiling
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
-from tfrs_logq._core.kernel.tiling import Tiles, TileSizes
+from tfrs_logq._frameworks import tiles
+from tfrs_logq._frameworks.protocol.launch import Core, Plan, Problem, Slope, Solution
+from tfrs_logq._frameworks.records import map_arrays
+from tfrs_logq._frameworks.tensorflow import arrays as xp
+from tfrs_logq._frameworks.tiles import TileSizes
 
 XLA_SWITCH = "TFRS_LOGQ_XLA"
 
@@ -45,9 +46,9 @@ def device_of(x: tf.Tensor) -> Device:
     has_gpu = "CPU" not in x.device and bool(tf.config.get_visible_devices("GPU"))
     if has_gpu or xp.under_xla():
         # Inside the caller's XLA, threads would take turns.
-        return Device(tiling.GPU if has_gpu else tiling.CPU, compiles=_uses_xla(has_gpu))
+        return Device(tiles.GPU if has_gpu else tiles.CPU, compiles=_uses_xla(has_gpu))
     threads = min(4, os.cpu_count() or 1)
-    sizes = tiling.CPU._replace(max_rows=256, min_tiles=threads)
+    sizes = tiles.CPU._replace(max_rows=256, min_tiles=threads)
     return Device(sizes, threads, _uses_xla(has_gpu))
 
 
@@ -62,24 +63,26 @@ def _uses_xla(has_gpu: bool) -> bool:
     return given == "1" if given else tf.test.is_built_with_xla() and not is_plugged_in
 
 
-def kernel(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+def kernel(core: Core, problem: Problem, slope: Slope, plan: Plan) -> Solution:
     # TensorFlow's product of bfloat16 operands is rounded to bfloat16.
     problem, device = problem._replace(half_scale=None), device_of(problem.queries)
     is_static = None not in (*problem.queries.shape[:-1], problem.columns.shape[0])
-    if is_static and tiling.is_small(problem, device.sizes):
-        return _whole(problem, slope, plan=plan)
+    if is_static and core.is_small(problem, device.sizes):
+        return _whole(problem, slope, core=core, plan=plan)
     if xp.under_xla():
-        return _at_bounds(problem, slope, plan, device.sizes)
-    return _in_buckets(problem, slope, plan=plan, device=device)
+        return _at_bounds(core, problem, slope, plan, device.sizes)
+    return _in_buckets(problem, slope, core=core, plan=plan, device=device)
 
 
 @xp.traced_once
-def _whole(problem: Problem, slope: Slope | None, *, plan: Plan) -> Solution:
-    return blocks.whole(problem, slope, plan)
+def _whole(problem: Problem, slope: Slope, *, core: Core, plan: Plan) -> Solution:
+    return core.whole(problem, slope, plan)
 
 
 @xp.traced_once
-def _in_buckets(problem: Problem, slope: Slope | None, *, plan: Plan, device: Device) -> Solution:
+def _in_buckets(
+    problem: Problem, slope: Slope, *, core: Core, plan: Plan, device: Device
+) -> Solution:
     def room(given: object, packed: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         rows, columns = packed
         fine, coarse = (
@@ -88,11 +91,11 @@ def _in_buckets(problem: Problem, slope: Slope | None, *, plan: Plan, device: De
         return _round_up(rows, device.row_buckets), tf.where(rows <= 2048, coarse, fine)
 
     def tiled() -> Solution:
-        sweep = functools.partial(_on_threads, device=device)
-        return solving.solve(problem, slope, plan=plan, sizes=device.sizes, room=room, sweep=sweep)
+        sweep = functools.partial(_on_threads, core=core, device=device)
+        return core.solve(problem, slope, plan=plan, sizes=device.sizes, room=room, sweep=sweep)
 
-    is_small = tiling.is_small(problem, device.sizes)
-    return xp.branch(is_small, lambda: blocks.whole(problem, slope, plan), tiled)
+    is_small = core.is_small(problem, device.sizes)
+    return xp.branch(is_small, lambda: core.whole(problem, slope, plan), tiled)
 
 
 def _round_up(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
@@ -100,41 +103,51 @@ def _round_up(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
     return tf.reduce_min(tf.where(table >= value, table, sizes[-1]))
 
 
-_SWEEPS = {flag: xp.traced_once(sweeping.sweep, jit_compile=flag) for flag in (False, True)}
+def _sweep(work: Any, first: tf.Tensor, stride: tf.Tensor, *, core: Core, plan: Plan) -> Solution:
+    return core.sweep(work, first, stride, plan=plan)
 
 
-def _on_threads(tiles: Tiles, *, plan: Plan, device: Device) -> Solution:
-    if tiles.lists is not None:
-        lists = tiles.lists
+_SWEEPS = {flag: xp.traced_once(_sweep, jit_compile=flag) for flag in (False, True)}
+
+
+def _on_threads(work: Any, *, core: Core, plan: Plan, device: Device) -> Solution:
+    if work.lists is not None:
+        lists = work.lists
         for axis in (0, 1):
             lists = xp.pad(lists, _round_up(xp.size(lists, axis), _doublings(32)), -1, axis)
-        tiles = tiles._replace(lists=lists)
-    is_wide = tf.size(tiles.columns.marks.bias) > device.most_threaded_columns
+        work = work._replace(lists=lists)
+    is_wide = tf.size(work.columns.marks.bias) > device.most_threaded_columns
     # A tensor, or the graph optimiser would compile each thread's call separately.
     stride = tf.where(is_wide, 1, device.threads)
 
     def sweep(thread: int) -> Solution:
-        return _SWEEPS[device.compiles](tiles, tf.minimum(thread, stride), stride, plan=plan)
+        return _SWEEPS[device.compiles](
+            work, tf.minimum(thread, stride), stride, core=core, plan=plan
+        )
 
     def on_all() -> Solution:
-        return xp.map_arrays(lambda *parts: tf.add_n(parts), *map(sweep, range(device.threads)))
+        return map_arrays(lambda *parts: tf.add_n(parts), *map(sweep, range(device.threads)))
 
     return sweep(0) if device.threads == 1 else xp.branch(is_wide, lambda: sweep(0), on_all)
 
 
-_fitted = xp.traced_once(solving.solve)
+@xp.traced_once
+def _solve(problem: Problem, slope: Slope, *, core: Core, **settings: Any) -> Solution:
+    return core.solve(problem, slope, **settings)
 
 
-def _at_bounds(problem: Problem, slope: Slope | None, plan: Plan, sizes: TileSizes) -> Solution:
+def _at_bounds(
+    core: Core, problem: Problem, slope: Slope, plan: Plan, sizes: TileSizes
+) -> Solution:
     """Where sizes depend on the data, XLA knows only their bounds. This solves at those."""
-    full = xp.map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
-    lists = xp.map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
+    full = map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
+    lists = map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
     full = full._replace(selection=full.selection._replace(lists=lists))
     plan = plan._replace(in_blocks=plan.merges)
-    sums, by_column = _fitted(full, xp.map_arrays(_at_bound, slope), plan=plan, sizes=sizes)
-    return Solution(
-        xp.map_arrays(lambda per_row: _as_long_as(problem.queries, per_row), sums),
-        xp.map_arrays(lambda per_column: _as_long_as(problem.columns, per_column), by_column),
+    sums, by_column = _solve(full, map_arrays(_at_bound, slope), core=core, plan=plan, sizes=sizes)
+    return core.Solution(
+        map_arrays(lambda per_row: _as_long_as(problem.queries, per_row), sums),
+        map_arrays(lambda per_column: _as_long_as(problem.columns, per_column), by_column),
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq import _callers
-from tfrs_logq._tensorflow import context, replicas
+from tfrs_logq._frameworks.tensorflow import context, replicas
 
 Native = tf.Variable
 

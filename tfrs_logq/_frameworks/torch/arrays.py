@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
-from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
-from tfrs_logq._backend.records import Array, Record, Size, arrays_of, map_arrays, refilled
+from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
 
 # `with torch.device(...)` would slow every operation down.
 _DEVICE: contextvars.ContextVar[Any] = contextvars.ContextVar("device", default=None)
+
+NAME = "torch"
 
 # Arrays, dtypes and shapes
 
@@ -198,7 +200,9 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (math.inf if x.is_floating_point() else torch.iinfo(x.dtype).max)
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+def matmul(
+    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
+) -> Array:
     b = b.T if transpose_b else b
     if a.device.type != "cpu":
         return torch.mm(a.bfloat16(), b.bfloat16(), out_dtype=a.dtype) if half else a @ b

@@ -11,14 +11,16 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record as tape
 
-from tfrs_logq._backend.messages import FIRST_DERIVATIVES_ONLY
-from tfrs_logq._backend.records import Array, Record, Size, arrays_of, map_arrays, refilled
+from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
 
 
 def under_xla() -> bool:
     """Whether the caller is being traced for `jit_compile=True`. TensorFlow only."""
     return tf.__internal__.get_enclosing_xla_context() is not None
 
+
+NAME = "tensorflow"
 
 # Arrays, dtypes and shapes
 
@@ -146,7 +148,9 @@ cumsum = tf.cumsum
 einsum = tf.einsum
 
 
-def matmul(a: Array, b: Array, *, transpose_b: bool = False, half: bool = False) -> Array:
+def matmul(
+    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
+) -> Array:
     """`half` allows the operands to be rounded to bfloat16. The sums stay float32."""
     return tf.matmul(a, b, transpose_b=transpose_b)
 

@@ -1,6 +1,6 @@
 """A JAX program sees the whole batch, however many devices hold it. So there is one replica."""
 
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks.records import Array
 
 
 def count() -> int:

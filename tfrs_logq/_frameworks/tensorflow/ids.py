@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq import _backend as xp
+from tfrs_logq._frameworks.tensorflow import arrays as xp
 
 WORD_BYTES = 8
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import distributed
 
-from tfrs_logq import _backend as xp
-from tfrs_logq._backend import Array
+from tfrs_logq._frameworks.records import Array
+from tfrs_logq._frameworks.torch import arrays as xp
 
 
 def count() -> int:
