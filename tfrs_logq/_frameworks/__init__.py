@@ -1,7 +1,8 @@
 """The framework that Keras runs on. Each has a folder here, with the same file names."""
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfrs_logq._frameworks.records import Array as Array
 from tfrs_logq._frameworks.records import Size as Size
@@ -20,6 +21,12 @@ def _chosen() -> str:
 
 
 NAME = _chosen()
+
+
+def load(name: str) -> Any:
+    """The file of this name in the running framework's folder."""
+    return importlib.import_module(f"{__name__}.{NAME}.{name}")
+
 
 if TYPE_CHECKING or NAME == "tensorflow":
     from tfrs_logq._frameworks.tensorflow import arrays as xp
