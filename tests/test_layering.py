@@ -17,7 +17,7 @@ TOP_DOWN = [
     {"_checks"},
     {"_core"},
     {"_frameworks"},
-    {"_arguments", "_callers"},
+    {"_arguments", "_optional", "_callers"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}
 FRAMEWORKS = {"tensorflow", "jax", "torch", "keras", "tf_keras", "tensorflow_recommenders"}

@@ -4,35 +4,45 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from tfrs_logq import evaluation, frequency, layers, losses, metrics, models, sampling
-from tfrs_logq._keras import base as _base
-from tfrs_logq._keras import platform as _platform
+from tfrs_logq import _optional
 
 if TYPE_CHECKING:
-    from tfrs_logq import datasets, tasks
+    from tfrs_logq import datasets as datasets
+    from tfrs_logq import evaluation as evaluation
+    from tfrs_logq import frequency as frequency
+    from tfrs_logq import layers as layers
+    from tfrs_logq import losses as losses
+    from tfrs_logq import metrics as metrics
+    from tfrs_logq import models as models
+    from tfrs_logq import sampling as sampling
+    from tfrs_logq import tasks as tasks
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "datasets",
-    "evaluation",
-    "frequency",
-    "layers",
-    "losses",
-    "metrics",
-    "models",
-    "sampling",
-    "tasks",
-]
-if not _platform.can_import_tfrs():
-    # Otherwise `from tfrs_logq import *` would raise.
-    __all__.remove("tasks")
+_NUMPY_MODULES = ("datasets", "evaluation")
+_KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "sampling")
 
-_base.register_lazily(f"{__name__}.tasks", "Retrieval")
+
+def _register_with_keras() -> list[str]:
+    """Lets Keras load saved files that name our classes. Returns the modules that can be used."""
+    from tfrs_logq._keras import base, platform
+
+    for name in _KERAS_MODULES:
+        importlib.import_module(f"{__name__}.{name}")
+    # TFRS is slow to import, so it waits until a program or a saved file asks for `tasks`.
+    base.register_lazily(f"{__name__}.tasks", "Retrieval")
+    return [*_KERAS_MODULES, "tasks"] if platform.can_import_tfrs() else [*_KERAS_MODULES]
+
+
+# `from tfrs_logq import *` gives only what can be imported here.
+__all__ = [*_NUMPY_MODULES]
+if _optional.has_keras():
+    __all__ += _register_with_keras()
 
 
 def __getattr__(name: str) -> ModuleType:
-    # `tasks` needs TFRS and `datasets` needs the `examples` extra, so both load on first use.
-    if name in ("datasets", "tasks"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in (*_KERAS_MODULES, "tasks"):
+        _optional.require_keras(f"{__name__}.{name}")
+    elif name not in _NUMPY_MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

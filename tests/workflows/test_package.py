@@ -66,3 +66,64 @@ def test_tasks_under_keras_3_gives_the_fix():
         _ = tfrs_logq.tasks
     with pytest.raises(ImportError, match=message):
         importlib.import_module("tfrs_logq.tasks")
+
+
+WITHOUT = """
+import json, sys
+
+class Absent:
+    def find_spec(self, name, path=None, target=None):
+        if name in sys.argv[1:]:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+sys.meta_path.insert(0, Absent())
+"""
+
+USE_WITHOUT_KERAS = """
+import tfrs_logq
+from tfrs_logq.evaluation import *
+
+best = top_k([[1.0]] * 40, [[1.0], [3.0], [2.0]], 2)[1][-1].tolist()
+errors = []
+for owner, name in [(tfrs_logq, "layers"), (tfrs_logq.evaluation, "EvaluateRanking")]:
+    try:
+        getattr(owner, name)
+    except ImportError as error:
+        errors.append(str(error))
+if "scipy" not in sys.argv:
+    from tfrs_logq import *
+    import pandas
+    frame = pandas.DataFrame({"user": ["ann", "bo"], "item": ["tea", "jam"]})
+    assert datasets.load(frame).num_items == 2
+print(json.dumps([best, errors]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "absent",
+    [
+        ["keras", "tensorflow", "jax", "torch", "scipy", "pandas"],
+        ["keras", "tensorflow", "jax", "torch"],
+        ["tensorflow"],
+    ],
+    ids=["NumPy alone", "no Keras", "no back end"],
+)
+def test_the_numpy_modules_need_no_keras(absent, monkeypatch):
+    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    best, errors = run_python("-c", WITHOUT + USE_WITHOUT_KERAS, *absent)
+    assert best == [1, 2]
+    cause = f"needs Keras and a back end, but {absent[0]!r} is not installed"
+    assert [error.split(". ")[0] for error in errors] == [
+        f"tfrs_logq.layers {cause}",
+        f"EvaluateRanking {cause}",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("part", ["keras.src", "absl"])
+def test_a_broken_keras_is_not_taken_for_a_missing_one(part, monkeypatch):
+    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
+    with pytest.raises(AssertionError, match=f"No module named '{part}'"):
+        run_python("-c", WITHOUT + "import tfrs_logq", part)

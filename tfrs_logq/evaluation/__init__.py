@@ -1,13 +1,17 @@
 """Exact search and ranking metrics over the whole catalogue, and their Keras callback."""
 
-from tfrs_logq.evaluation._callback import EvaluateRanking
+from typing import TYPE_CHECKING
+
+from tfrs_logq import _optional
 from tfrs_logq.evaluation._comparison import compare
 from tfrs_logq.evaluation._metrics import evaluate, per_query
 from tfrs_logq.evaluation._popularity import evaluate_by_popularity, popularity_curve
 from tfrs_logq.evaluation._top_k import top_k
 
+if TYPE_CHECKING:
+    from tfrs_logq.evaluation._callback import EvaluateRanking as EvaluateRanking
+
 __all__ = [
-    "EvaluateRanking",
     "compare",
     "evaluate",
     "evaluate_by_popularity",
@@ -15,3 +19,14 @@ __all__ = [
     "popularity_curve",
     "top_k",
 ]
+if _optional.has_keras():
+    __all__ += ["EvaluateRanking"]
+
+
+def __getattr__(name: str) -> type:
+    if name != "EvaluateRanking":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _optional.require_keras("EvaluateRanking")
+    from tfrs_logq.evaluation._callback import EvaluateRanking
+
+    return EvaluateRanking

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq._core.search import EMPTY
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.evaluation._inputs import (
     as_amounts,
@@ -15,6 +14,7 @@ from tfrs_logq.evaluation._inputs import (
 )
 from tfrs_logq.evaluation._measures import DEFAULT_METRICS, means
 from tfrs_logq.evaluation._ranking import judge, rank
+from tfrs_logq.evaluation._search import EMPTY
 
 _ONE_EACH = "one count per candidate row"
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq._core.search import EMPTY
 from tfrs_logq.evaluation._inputs import Candidates, Labels, check_rows_exist
-from tfrs_logq.evaluation._search import TopLists, search
+from tfrs_logq.evaluation._search import EMPTY, TopLists, search
 
 
 class Ranking(NamedTuple):

@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq._core.search import EMPTY
 from tfrs_logq.evaluation._inputs import (
     as_embeddings,
     as_pairs,
@@ -13,7 +12,7 @@ from tfrs_logq.evaluation._inputs import (
     check_list_length,
     check_rows_exist,
 )
-from tfrs_logq.evaluation._search import TopLists, search
+from tfrs_logq.evaluation._search import EMPTY, TopLists, search
 
 _NO_PAIRS = np.empty((0, 2), np.int64)
 

@@ -17,6 +17,7 @@ from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
 from tfrs_logq.evaluation import _catalogue, _inputs
+from tfrs_logq.layers import _index
 
 
 @dataclasses.dataclass(frozen=True)
@@ -265,8 +266,8 @@ def _prepare(
 
     distinct, vector_of = np.unique(_catalogue.first_copies(vectors), return_inverse=True)
     shared = (vectors[distinct], vector_of) if len(distinct) < count else (vectors, None)
-    catalogue = _catalogue.padded(shared[0], offsets, shared[1])
-    limit = np.asarray(_catalogue.query_limit(vectors, offsets), dtype)
+    catalogue = _index.padded(shared[0], offsets, shared[1])
+    limit = np.asarray(_index.query_limit(vectors, offsets), dtype)
     layout = _Layout(count, len(distinct), width, is_wide, 0 if words is None else len(words))
     return layout, _Weights(*catalogue, limit, keys[order], order, ids, words)
 

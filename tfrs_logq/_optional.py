@@ -1,0 +1,34 @@
+"""Keras is optional: `datasets`, `evaluation` and `serving` run without it."""
+
+import functools
+import importlib
+import importlib.util
+
+_KERAS_AND_BACK_ENDS = ("keras", "tensorflow", "jax", "torch", "openvino")
+
+
+@functools.cache
+def _missing_package() -> str | None:
+    """Tries the import only once, since Keras cannot be imported again after a failure."""
+    try:
+        importlib.import_module("tfrs_logq._keras.platform")
+    except ModuleNotFoundError as error:
+        package, _, part = (error.name or "").partition(".")
+        if package in _KERAS_AND_BACK_ENDS and not (part and importlib.util.find_spec(package)):
+            return package
+        raise
+    return None
+
+
+def has_keras() -> bool:
+    """Whether Keras and its back end are installed. An installation that is broken raises."""
+    return _missing_package() is None
+
+
+def require_keras(what: str) -> None:
+    if not has_keras():
+        raise ImportError(
+            f"{what} needs Keras and a back end, but {_missing_package()!r} is not installed. "
+            "Install `keras` with one of `tensorflow`, `jax` and `torch`, and set the environment "
+            "variable KERAS_BACKEND to that name."
+        )
