@@ -21,7 +21,7 @@ from tfrs_logq import layers
 
 TEMPERATURE, WIDTH, ZIPF_ITEMS = 0.1, 64, 3000
 IS_JAX = keras.backend.backend() == "jax"
-# Beyond this, the dense loss is too large for a CPU's memory.
+# The dense loss is not run beyond this, since its memory grows with the square.
 MOST_DENSE_ROWS = 8192
 
 Tensor = Any
@@ -173,9 +173,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.gpu:
         sizes, dtypes = [4096 << power for power in range(6)], ("float32", "bfloat16")
-        peaks = [
-            (Case(n, dtype=t), name) for n in sizes for t in dtypes for name in ("ours", "dense")
-        ]
+        cases = [Case(n, dtype=t) for n in sizes for t in dtypes]
+        peaks = [(case, "ours") for case in cases]
+        peaks += [(case, "dense") for case in cases if case.rows <= MOST_DENSE_ROWS]
     else:
         peaks = [(Case(16384), "ours"), (Case(MOST_DENSE_ROWS), "dense")]
     print("| batch | loss | ms | peak MiB |")
