@@ -283,16 +283,16 @@ def test_an_export_from_jax_answers_without_this_package(tmp_path):
     ("name", "value", "message"),
     [
         ("candidate_embeddings", [1.0], "shape (1,)"),
-        ("candidate_embeddings", [[1.0], [np.nan]] * 2, "nan for candidate row 1"),
+        ("candidate_embeddings", [[1.0], [np.nan]] * 2, "nan in row 1"),
         ("candidate_embeddings", [[1e39]] * 4, "finite in float32"),
         ("candidate_ids", [1, 2], "shape (2,)"),
         ("candidate_ids", [1.0, 2.0, 3.0, 4.0], "float"),
         ("candidate_ids", [7, 2, 7, 4], "7 again"),
         ("candidate_ids", [1, 2, 3, -1], "marks an empty slot"),
         ("k", 0, "got 0"),
-        ("k", 10**9, "received 1000000000"),
+        ("k", 10**9, "got 1000000000"),
         ("bias", [1.0], "shape (1,)"),
-        ("bias", [0, 0, -np.inf, 0], "-inf for candidate row 2"),
+        ("bias", [0, 0, -np.inf, 0], "-inf in row 2"),
     ],
 )
 def test_bad_arguments(name, value, message):

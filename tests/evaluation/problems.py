@@ -4,12 +4,9 @@ import contextlib
 from unittest import mock
 
 import numpy as np
-from hypothesis import settings
 from hypothesis import strategies as st
 
-from tfrs_logq._core import search as core
-from tfrs_logq._frameworks import xp
-from tfrs_logq.evaluation import _search
+from tfrs_logq.evaluation import _search, _shards
 
 
 @st.composite
@@ -48,27 +45,19 @@ def some_eligible(seed, num_candidates):
 
 
 @contextlib.contextmanager
-def tiling(few_queries=0, tile_bytes=2**20, tile_candidates=1000, block_size=64, blocks=3):
+def tiling(few_queries=0, tile_queries=64, shard_candidates=1000):
     with (
+        mock.patch.multiple(_search, FEW_QUERIES=few_queries, FEW_CANDIDATES=0),
         mock.patch.multiple(
-            _search, FEW_QUERIES=few_queries, FEW_CANDIDATES=0, TILE_CANDIDATES=tile_candidates
+            _shards, TILE_QUERIES=tile_queries, SHARD_CANDIDATES=shard_candidates, PANEL_ENTRIES=1
         ),
-        mock.patch.multiple(core, TILE_BYTES=tile_bytes, MIN_TILE_QUERIES=1),
-        mock.patch.multiple(core, BLOCK_SIZE=block_size, BLOCKS_PER_RESULT=blocks),
     ):
         yield
-
-
-def examples(count):
-    """JAX compiles for each one's sizes."""
-    return settings(max_examples=count // 10 if xp.NAME == "jax" else count)
 
 
 tilings = st.builds(
     tiling,
     few_queries=st.sampled_from([0, 0, 16]),
-    tile_bytes=st.sampled_from([1, 500, 2**20]),
-    tile_candidates=st.sampled_from([7, 19, 1000]),
-    block_size=st.sampled_from([1, 3, 4, 64]),
-    blocks=st.sampled_from([1, 3]),
+    tile_queries=st.sampled_from([1, 4, 64]),
+    shard_candidates=st.sampled_from([7, 19, 1000]),
 )

@@ -168,13 +168,13 @@ def test_clashing_names_raise(model, ranking):
 
 
 def test_bad_input(model):
-    with pytest.raises(TypeError, match=r"`embeddings` must be a function.*received tuple"):
+    with pytest.raises(TypeError, match=r"`embeddings` must be a function.*got tuple"):
         EvaluateRanking(model.embeddings(), [[0, 0]])
-    with pytest.raises(TypeError, match=r"`prefix`.*None"):
+    with pytest.raises(TypeError, match=r"`prefix`.*NoneType"):
         EvaluateRanking(model.embeddings, [[0, 0]], prefix=None)
     with pytest.raises(ValueError, match=r"`relevant`.*shape \(2,\)"):
         EvaluateRanking(model.embeddings, [0, 0])
-    with pytest.raises(ValueError, match=r"`ks`.*received 20"):
+    with pytest.raises(ValueError, match=r"`ks`.*got 20"):
         EvaluateRanking(model.embeddings, [[0, 0]], ks=20)
     with pytest.raises(TypeError, match=r"`embeddings` must return.*returned ndarray"):
         fit(model, EvaluateRanking(lambda: np.ones((2, 2)), [[0, 0]]))

@@ -55,8 +55,8 @@ def test_coverage_has_no_interval():
 @pytest.mark.parametrize(
     ("b", "message"),
     [
-        ({"map@1": [0, 1, 1]}, r"same metrics; received \['mrr@1'\] and \['map@1'\]"),
-        ({"mrr@1": [0, 1]}, "received 3 and 2 queries"),
+        ({"map@1": [0, 1, 1]}, r"same metrics, got \['mrr@1'\] and \['map@1'\]"),
+        ({"mrr@1": [0, 1]}, "got 3 and 2 queries"),
         ({"mrr@1": [0, np.nan, 1]}, "query 1 is NaN in only one"),
         ({"mrr@1": [0, np.inf, 1]}, "infinite"),
         ({"mrr@1": ["a", "b", "c"]}, "real numbers"),
@@ -71,9 +71,9 @@ def test_bad_input():
     problem = [[1]], [[1]], [[0, 0]]
     with pytest.raises(ValueError, match=r"`a` must be a result of `per_query`.*shape \(\)"):
         compare(evaluate(*problem), evaluate(*problem))
-    with pytest.raises(ValueError, match=r"at least 2 queries.*received 1"):
+    with pytest.raises(ValueError, match=r"at least 2 queries.*got 1"):
         compare(per_query(*problem), per_query(*problem))
-    with pytest.raises(TypeError, match=r"`b`.*received list"):
+    with pytest.raises(TypeError, match=r"`b`.*got list"):
         compare(per_query(*problem), [1.0])
-    with pytest.raises(ValueError, match=r"`confidence`.*received 95"):
+    with pytest.raises(ValueError, match=r"`confidence`.*got 95"):
         compare(per_query(*problem), per_query(*problem), confidence=95)

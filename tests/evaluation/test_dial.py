@@ -39,20 +39,27 @@ def test_curve_matches_reference_and_warns_once():
     ("name", "value", "message"),
     [
         ("counts", [1], "shape (1,)"),
-        ("counts", [1, -1], "received -1"),
+        ("counts", [1, -1], "got -1"),
         ("counts", [0, 0], "above 0"),
         ("temperature", 0, "got 0"),
-        ("weights", 0.5, "received 0.5"),
-        ("weights", [], "received []"),
-        ("weights", [np.nan], "received [nan]"),
-        ("k", 0, "received 0"),
+        ("weights", 0.5, "got 0.5"),
+        ("weights", [], "got []"),
+        ("weights", [np.nan], "got [nan]"),
+        ("k", 0, "got 0"),
     ],
 )
 def test_bad_input(name, value, message):
     with pytest.raises(ValueError, match=f"`{name}`.*{re.escape(message)}"):
-        popularity_curve([[1]], [[1], [2]], [[0, 0]], **{"counts": [1, 2], name: value})
+        popularity_curve(
+            [[1]], [[1], [2]], [[0, 0]], **{"counts": [1, 2], "temperature": 1, name: value}
+        )
+
+
+def test_the_temperature_is_required():
+    with pytest.raises(TypeError, match="temperature"):
+        popularity_curve([[1]], [[1], [2]], [[0, 0]], [1, 2])
 
 
 def test_popularity_must_be_a_number():
-    with pytest.raises(ValueError, match="`popularity` must be a finite number; received nan"):
+    with pytest.raises(ValueError, match="`popularity` must be a finite number, got nan"):
         popularity_bias([1], np.nan, 1)

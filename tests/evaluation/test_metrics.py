@@ -1,15 +1,13 @@
 import math
 import re
-from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
-from tests.evaluation.problems import examples, problems, tiling, tilings
-from tfrs_logq._core import search as core
+from tests.evaluation.problems import problems, tiling, tilings
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation import evaluate
 
@@ -34,7 +32,7 @@ def test_hand_calculation():
 
 
 @pytest.mark.filterwarnings("ignore:.*also in `exclude`")
-@examples(250)
+@settings(max_examples=250)
 @given(problems(), tilings, st.integers(1, 4), st.integers(1, 50), st.booleans())
 def test_matches_reference(problem, sizes, small_k, large_k, use_both):
     ks = (large_k, small_k) if use_both else (small_k,)
@@ -117,22 +115,9 @@ def test_leaves_its_arguments_unchanged():
     arguments = [np.ones((2, 1)), FALLING.copy(), np.array([[1, 4], [0, 3]]), np.array([[1, 3]])]
     before = [argument.copy() for argument in arguments]
     evaluate(*arguments)
-    with tiling(tile_candidates=2):
+    with tiling(shard_candidates=2):
         evaluate(*arguments)
     np.testing.assert_equal(arguments, before)
-
-
-@pytest.mark.backends("tensorflow")
-def test_new_sizes_do_not_retrace():
-    def run(size):
-        evaluate(np.ones((size, size)), np.eye(size), [[0, 1]] * size, ks=[size])
-
-    with tiling():
-        run(2)
-        with mock.patch.object(core, "search_tile", wraps=core.search_tile) as body:
-            run(3)
-            run(70)
-    assert body.call_count == 0
 
 
 @pytest.mark.parametrize(
@@ -140,40 +125,40 @@ def test_new_sizes_do_not_retrace():
     [
         ("query_embeddings", np.ones(3), "shape (3,)"),
         ("query_embeddings", np.ones((2, 4)), "shapes (2, 4) and (5, 1)"),
-        ("query_embeddings", [[1.0], [1.0, 2.0]], "received list"),
+        ("query_embeddings", [[1.0], [1.0, 2.0]], "got list"),
         ("candidate_embeddings", np.ones((0, 1)), "shape (0, 1)"),
         ("candidate_embeddings", None, "NoneType"),
-        ("relevant", [], "received none"),
+        ("relevant", [], "got none"),
         ("relevant", [[0.0, 1.0]], "float64"),
         ("relevant", [["a", "b"]], "<U1"),
         ("relevant", [[0, 1, 1], [1, 2, 3]], "shape (2, 3)"),
         ("relevant", [[2, 0]], "query rows from 0 to 1"),
-        ("relevant", [[0, -1]], "received [0, -1]"),
+        ("relevant", [[0, -1]], "got [0, -1]"),
         ("exclude", [[0, 5]], "candidate rows from 0 to 4"),
         ("exclude", {0: [1]}, "dict"),
-        ("metrics", "ndcg", "received 'ndcg'"),
-        ("metrics", ["ndcg@10"], "cutoffs go in `ks`; received ['ndcg@10']"),
-        ("metrics", [], "received []"),
-        ("metrics", [["map"]], "received [['map']]"),
-        ("grades", [1, 2], "received shape (2,)"),
-        ("grades", [-1], "received -1"),
-        ("grades", [np.nan], "received nan"),
+        ("metrics", "ndcg", "got 'ndcg'"),
+        ("metrics", ["ndcg@10"], "cutoffs go in `ks`, got ['ndcg@10']"),
+        ("metrics", [], "got []"),
+        ("metrics", [["map"]], "got [['map']]"),
+        ("grades", [1, 2], "got shape (2,)"),
+        ("grades", [-1], "got -1"),
+        ("grades", [np.nan], "got nan"),
         ("grades", [0], "only zeros"),
-        ("eligible", [True], "5 candidates; received 1"),
-        ("eligible", [False] * 5, "received none"),
-        ("eligible", [], "received none"),
-        ("eligible", [5], "from 0 to 4; received 5"),
-        ("eligible", [-1], "received -1"),
+        ("eligible", [True], "5 candidates, got 1"),
+        ("eligible", [False] * 5, "got none"),
+        ("eligible", [], "got none"),
+        ("eligible", [5], "from 0 to 4, got 5"),
+        ("eligible", [-1], "got -1"),
         ("eligible", [1, 0, 1, 1, 0], "dtype bool"),
         ("eligible", [1.0], "float64"),
         ("eligible", [[0, 1]], "shape (1, 2)"),
-        ("bias", [1.0], "shape (5,), one number per candidate; received shape (1,)"),
-        ("bias", [0, 0, np.nan, 0, 0], "received nan for candidate row 2"),
-        ("bias", "popular", "received str"),
-        ("ks", 20, "received 20"),
-        ("ks", (), "received ()"),
-        ("ks", (5, 0), "received (5, 0)"),
-        ("ks", (2.5,), "received (2.5,)"),
+        ("bias", [1.0], "shape (5,), one number per candidate, got shape (1,)"),
+        ("bias", [0, 0, np.nan, 0, 0], "got nan in row 2"),
+        ("bias", "popular", "got str"),
+        ("ks", 20, "got 20"),
+        ("ks", (), "got ()"),
+        ("ks", (5, 0), "got (5, 0)"),
+        ("ks", (2.5,), "got (2.5,)"),
     ],
 )
 def test_bad_input(name, value, message):

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import pytrec_eval
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
 from tests.evaluation import reference
 from tests.evaluation.problems import (
-    examples,
     problems,
     some_eligible,
     tilings,
@@ -86,7 +85,7 @@ def test_sparse_and_ragged_labels_are_the_same_as_pairs(convert):
 
 
 @pytest.mark.filterwarnings("ignore:.*also in `exclude`", "ignore:No candidate")
-@examples(100)
+@settings(max_examples=100)
 @given(problems(), tilings, st.integers(1, 4) | st.integers(1, 50), st.integers(0, 99))
 def test_matches_reference(problem, tiling, k, seed):
     grades = np.random.default_rng(seed).choice([0, 0.5, 1, 3], len(problem[2]))

@@ -2,11 +2,11 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
-from tests.evaluation.problems import examples, problems, tilings
+from tests.evaluation.problems import problems, tilings
 from tfrs_logq.evaluation import evaluate_by_popularity
 
 
@@ -36,7 +36,7 @@ def test_eligible():
 
 
 @pytest.mark.filterwarnings("ignore:.*also in `exclude`")
-@examples(80)
+@settings(max_examples=80)
 @given(problems(), tilings, st.integers(1, 12), st.integers(1, 5))
 def test_matches_reference(problem, tiling, k, num_buckets):
     queries, candidates, relevant, exclude = problem
@@ -69,12 +69,12 @@ def test_matches_reference(problem, tiling, k, num_buckets):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("popularity", [1, 2], "received shape (2,)"),
-        ("popularity", [1, -2, 3], "received -2"),
-        ("popularity", [1, np.nan, 3], "received nan"),
-        ("k", (20,), "received (20,)"),
-        ("num_buckets", 0, "received 0"),
-        ("num_buckets", 4, "candidates, 3; received 4"),
+        ("popularity", [1, 2], "got shape (2,)"),
+        ("popularity", [1, -2, 3], "got -2"),
+        ("popularity", [1, np.nan, 3], "got nan"),
+        ("k", (20,), "got (20,)"),
+        ("num_buckets", 0, "got 0"),
+        ("num_buckets", 4, "candidates, 3, got 4"),
     ],
 )
 def test_bad_input(name, value, message):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.problems import tiling
-from tfrs_logq.evaluation import _search, evaluate, evaluate_by_popularity, top_k
-from tfrs_logq.evaluation._shards import shards
+from tfrs_logq.evaluation import _search, _shards, evaluate, evaluate_by_popularity, top_k
 
 
 @pytest.mark.parametrize(
@@ -27,21 +26,16 @@ def test_identical_candidates_earn_nothing(num_queries, num_candidates, width, d
     assert result == {"recall@20": 0, "coverage@20": 20 / num_candidates}
 
 
-def test_no_shard_is_a_short_tail():
-    parts = shards(np.arange(103.0)[:, None], np.ones(103, bool), max_vectors=50)
-    assert [len(shard.vectors) for shard in parts] == [35, 34, 34]
-
-
 @pytest.fixture
 def uneven_rounding(monkeypatch):
     """Stands in for a processor whose product rounds each column in its own way."""
-    exact, random = _search._as_columns, np.random.default_rng(0)
+    random, matmul, shortlist = np.random.default_rng(0), np.matmul, _search._shortlist
 
-    def as_columns(shard, bias):
-        noise = random.uniform(1, 1 + 1e-9, (len(shard.vectors), 1))
-        return exact(shard._replace(vectors=shard.vectors * noise), bias)
+    def noisy(x):
+        return x * random.uniform(1, 1 + 4 * np.finfo(x.dtype).eps, x.shape)
 
-    monkeypatch.setattr(_search, "_as_columns", as_columns)
+    monkeypatch.setattr(_shards.np, "matmul", lambda a, b, out: matmul(a, noisy(b), out=out))
+    monkeypatch.setattr(_search, "_shortlist", lambda q, x, *rest: shortlist(q, noisy(x), *rest))
 
 
 @pytest.mark.usefixtures("uneven_rounding")
@@ -56,8 +50,9 @@ def test_copies_tie_among_other_candidates(few_queries, shard_size, order):
     vectors[:, 1] = 0
     expected = np.argsort(-(queries @ vectors.T)[:, vector_of], kind="stable")
     best = expected[0, 0]
-    with tiling(few_queries, tile_bytes=1, tile_candidates=shard_size):
-        np.testing.assert_array_equal(top_k(queries, candidates, 90)[1], expected)
+    with tiling(few_queries, tile_queries=1, shard_candidates=shard_size):
+        for k in 1, 2, 3, 7, 90:
+            np.testing.assert_array_equal(top_k(queries, candidates, k)[1], expected[:, :k])
         mrr = evaluate(queries, candidates, [[0, best]])["mrr@20"]
         buckets = evaluate_by_popularity(queries, candidates, [[0, best]], vector_of, k=1)
     assert mrr == 1 / np.sum(vector_of == vector_of[best]) < 1

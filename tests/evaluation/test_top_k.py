@@ -2,12 +2,11 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.evaluation import reference
 from tests.evaluation.problems import (
-    examples,
     problems,
     some_eligible,
     tilings,
@@ -18,7 +17,7 @@ from tfrs_logq.evaluation import top_k
 
 
 @pytest.mark.filterwarnings("ignore:.*index -1")
-@examples(100)
+@settings(max_examples=100)
 @given(problems(), tilings, st.integers(1, 4) | st.integers(1, 50), st.integers(0, 99))
 def test_matches_reference(problem, tiling, k, seed):
     queries, candidates, _, exclude = problem
@@ -93,12 +92,12 @@ def test_short_lists_warn_once():
     [
         ("queries", [1.0], "shape (1,)"),
         ("candidates", [[1.0, 2.0]], "shapes (1, 1) and (1, 2)"),
-        ("k", 0, "received 0"),
-        ("k", 10**9, "100,000,000 empty slots over all queries; received 1000000000"),
-        ("k", (5,), "received (5,)"),
+        ("k", 0, "got 0"),
+        ("k", 10**9, "100,000,000 empty slots over all queries, got 1000000000"),
+        ("k", (5,), "got (5,)"),
         ("exclude", [[1, 0]], "query rows from 0 to 0"),
-        ("exclude", [[0, -1]], "received [0, -1]"),
-        ("eligible", [2], "received 2"),
+        ("exclude", [[0, -1]], "got [0, -1]"),
+        ("eligible", [2], "got 2"),
     ],
 )
 def test_bad_input(name, value, message):

@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from tfrs_logq import _arguments
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation._inputs import (
     as_cutoffs,
     as_embeddings,
     as_labels,
-    as_numbers,
     as_selection,
 )
 from tfrs_logq.evaluation._measures import as_metrics, by_key, means
@@ -50,17 +50,13 @@ class EvaluateRanking(keras.callbacks.Callback):
         bias: ArrayLike | None = None,
     ) -> None:
         super().__init__()
-        if not callable(embeddings):
-            raise TypeError(
-                "`embeddings` must be a function that returns (query_embeddings, "
-                f"candidate_embeddings); received {type(embeddings).__name__}."
-            )
-        if not isinstance(prefix, str):
-            raise TypeError(f"`prefix` must be a string; received {prefix!r}.")
+        expected = "a function that returns (query_embeddings, candidate_embeddings)"
+        _arguments.instance("embeddings", embeddings, Callable, expected)
+        _arguments.instance("prefix", prefix, str, "a string")
         self._embeddings = embeddings
         self._labels = as_labels(relevant, exclude, grades)
         self._eligible = None if eligible is None else as_selection(eligible)
-        self._bias = None if bias is None else as_numbers(bias, "bias")
+        self._bias = None if bias is None else _arguments.array("bias", bias)
         self._judged: tuple[tuple[int, int], Judgements] | None = None
         self._metrics = as_metrics(metrics)
         self._ks = as_cutoffs(ks)
@@ -76,14 +72,14 @@ class EvaluateRanking(keras.callbacks.Callback):
         for name in self._log_names:
             if name in logs:
                 raise ValueError(
-                    f"`prefix` must give names that are not in the logs yet; received "
+                    f"`prefix` must give names that are not in the logs yet, got "
                     f"{self._prefix!r}, and another callback or metric already logs {name!r}."
                 )
         embeddings = self._embeddings()
         if not isinstance(embeddings, tuple | list) or len(embeddings) != 2:
             length = f" of length {len(embeddings)}" if isinstance(embeddings, tuple | list) else ""
             raise TypeError(
-                "`embeddings` must return the pair (query_embeddings, candidate_embeddings); "
+                "`embeddings` must return the pair (query_embeddings, candidate_embeddings), "
                 f"it returned {type(embeddings).__name__}{length}."
             )
         queries, candidates = as_embeddings(*embeddings, self._bias, self._eligible)

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq.evaluation._inputs import as_numbers
+from tfrs_logq import _arguments
 from tfrs_logq.evaluation._measures import is_mean_over_queries
 
 
@@ -43,14 +42,11 @@ def compare(
     # Importing it takes most of a second, which training should not pay.
     from scipy import stats
 
-    if not isinstance(confidence, Real) or not 0 < confidence < 1:
-        raise ValueError(
-            f"`confidence` must be between 0 and 1, such as 0.95; received {confidence!r}."
-        )
+    confidence = _arguments.fraction("confidence", confidence)
     first, second = _as_result(a, "a"), _as_result(b, "b")
     if first.keys() != second.keys():
         raise ValueError(
-            f"`a` and `b` must hold the same metrics; received {list(first)} and {list(second)}."
+            f"`a` and `b` must hold the same metrics, got {list(first)} and {list(second)}."
         )
     results = {}
     for key in first:
@@ -64,29 +60,29 @@ def compare(
 
 
 def _as_result(result: Mapping[str, ArrayLike], name: str) -> dict[str, NDArray]:
-    expected = f"`{name}` must be a result of `per_query`, a dict with one value per query"
-    if not isinstance(result, Mapping):
-        raise TypeError(f"{expected}; received {type(result).__name__}.")
-    arrays = {key: as_numbers(values, f"{name}[{key!r}]") for key, values in result.items()}
+    kind = "a result of `per_query`, a dict with one value per query"
+    _arguments.instance(name, result, Mapping, kind)
+    expected = f"`{name}` must be {kind}"
+    arrays = {key: _arguments.array(f"{name}[{key!r}]", values) for key, values in result.items()}
     for key, values in arrays.items():
         if values.ndim != 1:
-            raise ValueError(f"{expected}; received shape {values.shape} for {key!r}.")
+            raise ValueError(f"{expected}, got shape {values.shape} for {key!r}.")
         if np.isinf(values).any():
-            raise ValueError(f"{expected}; received an infinite value for {key!r}.")
+            raise ValueError(f"{expected}, got an infinite value for {key!r}.")
     return {key: values.astype(np.float64) for key, values in arrays.items()}
 
 
 def _paired_differences(a: NDArray, b: NDArray, key: str) -> NDArray:
     expected = "`a` and `b` must be for the same queries and the same `relevant`"
     if len(a) != len(b):
-        raise ValueError(f"{expected}; received {len(a)} and {len(b)} queries for {key!r}.")
+        raise ValueError(f"{expected}, got {len(a)} and {len(b)} queries for {key!r}.")
     unpaired = np.flatnonzero(np.isnan(a) != np.isnan(b))
     if len(unpaired):
         raise ValueError(f"{expected}; {key!r} of query {unpaired[0]} is NaN in only one of them.")
     differences = (a - b)[~np.isnan(a)]
     if len(differences) < 2:
         raise ValueError(
-            "`a` and `b` must hold at least 2 queries with a relevant candidate; "
-            f"received {len(differences)} for {key!r}."
+            "`a` and `b` must hold at least 2 queries with a relevant candidate, "
+            f"got {len(differences)} for {key!r}."
         )
     return differences

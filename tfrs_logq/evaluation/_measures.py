@@ -70,8 +70,8 @@ def as_metrics(metrics: Iterable[str] | None) -> tuple[str, ...]:
     names = tuple(metrics) if np.iterable(metrics) else ()
     if not names or not all(isinstance(name, str) and name in MEASURES for name in names):
         raise ValueError(
-            f"`metrics` must be a list of names out of {list(MEASURES)}, whose cutoffs go in `ks`; "
-            f"received {metrics!r}."
+            f"`metrics` must be a list of names out of {list(MEASURES)}, whose cutoffs go in `ks`, "
+            f"got {metrics!r}."
         )
     return names
 

@@ -3,20 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tfrs_logq import _arguments
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.evaluation._inputs import (
-    as_amounts,
-    as_bias,
     as_embeddings,
     as_labels,
-    as_numbers,
-    as_positive_integer,
 )
 from tfrs_logq.evaluation._measures import DEFAULT_METRICS, means
 from tfrs_logq.evaluation._ranking import judge, rank
 from tfrs_logq.evaluation._search import EMPTY
-
-_ONE_EACH = "one count per candidate row"
 
 
 def evaluate_by_popularity(
@@ -52,10 +47,10 @@ def evaluate_by_popularity(
             `num_items`: its number of candidates.
             `num_relevant`: its number of distinct relevant pairs.
     """
-    k = as_positive_integer(k, "k")
-    num_buckets = as_positive_integer(num_buckets, "num_buckets")
+    k = _arguments.integer("k", k)
+    num_buckets = _arguments.integer("num_buckets", num_buckets)
     queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
-    counts = as_amounts(popularity, "popularity", len(candidates.vectors), _ONE_EACH)
+    counts = _arguments.amounts("popularity", popularity, len(candidates.vectors), "candidate")
     bucket_of = _assign_buckets(counts, num_buckets)
     judgements = judge(as_labels(relevant, exclude, None), len(queries), candidates)
     ranking = rank(queries, candidates, judgements, k)
@@ -76,8 +71,8 @@ def evaluate_by_popularity(
 def _assign_buckets(counts: NDArray, num_buckets: int) -> NDArray:
     if num_buckets > len(counts):
         raise ValueError(
-            f"`num_buckets` must be at most the number of candidates, {len(counts)}; "
-            f"received {num_buckets}."
+            f"`num_buckets` must be at most the number of candidates, {len(counts)}, "
+            f"got {num_buckets}."
         )
     position = np.argsort(np.argsort(counts, kind="stable"))
     return position * num_buckets // len(counts)
@@ -91,7 +86,7 @@ def popularity_curve(
     exclude: ArrayLike | None = None,
     k: int = 20,
     *,
-    temperature: float = 1.0,
+    temperature: float,
     weights: ArrayLike = (-1.0, -0.75, -0.5, -0.25, 0.0, 0.25, 0.5, 0.75, 1.0),
 ) -> dict[str, NDArray]:
     """Evaluates at several settings of the popularity dial, without training again.
@@ -99,7 +94,8 @@ def popularity_curve(
     At each, `weight * temperature * log((p + 1 / N) / 2)` is added to the dot products, where p is
     a candidate's share of `counts`. Below 0 that favours the long tail, and above 0 the hits.
 
-    >>> curve = popularity_curve([[1.0]], [[1.0], [0.9]], [[0, 1]], [9, 1], weights=[-1, 0])
+    >>> vectors = [[1.0]], [[1.0], [0.9]]
+    >>> curve = popularity_curve(*vectors, [[0, 1]], [9, 1], temperature=0.2, weights=[-1, 0])
     >>> curve["mrr@20"].tolist()
     [1.0, 0.5]
 
@@ -110,22 +106,25 @@ def popularity_curve(
         counts: [candidates] each one's number of training rows.
         exclude: As in `evaluate`.
         k: The cutoff.
-        temperature: The one that the model was trained with.
+        temperature: The one that the model was trained with, or 1 if it had none. With any other,
+            a weight would mean something else here than in `TwoTower.recommender`.
         weights: The settings to try.
 
     Returns:
         Arrays with one entry per weight: `popularity`, the weight itself, and `evaluate`'s keys.
     """
-    k = as_positive_integer(k, "k")
-    settings = as_numbers(weights, "weights").astype(np.float64)
+    k = _arguments.integer("k", k)
+    settings = _arguments.array("weights", weights).astype(np.float64)
     if settings.ndim != 1 or not settings.size or not np.isfinite(settings).all():
-        raise ValueError(f"`weights` must be a list of finite numbers; received {weights!r}.")
+        raise ValueError(f"`weights` must be a list of finite numbers, got {weights!r}.")
     queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, None, None)
-    counts = as_amounts(counts, "counts", len(candidates.vectors), _ONE_EACH)
+    counts = _arguments.amounts("counts", counts, len(candidates.vectors), "candidate")
     judgements = judge(as_labels(relevant, exclude, None), len(queries), candidates)
     points = []
     for weight in settings:
-        bias = as_bias(popularity_bias(counts, weight, temperature), len(counts), queries.dtype)
+        bias = _arguments.finite(
+            "weights", popularity_bias(counts, weight, temperature), queries.dtype
+        )
         ranking = rank(queries, candidates._replace(bias=bias), judgements, k)
         points.append(means(ranking, DEFAULT_METRICS, (k,)))
     return {"popularity": settings} | {

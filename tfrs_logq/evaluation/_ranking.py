@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq.evaluation._inputs import Candidates, Labels, check_rows_exist
-from tfrs_logq.evaluation._search import EMPTY, TopLists, search
+from tfrs_logq.evaluation._inputs import Labels, check_rows_exist
+from tfrs_logq.evaluation._search import EMPTY, Catalogue, TopLists, search
 
 
 class Ranking(NamedTuple):
@@ -55,7 +55,7 @@ class Judgements(NamedTuple):
     is_evaluated: NDArray
 
 
-def judge(labels: Labels, num_queries: int, candidates: Candidates) -> Judgements:
+def judge(labels: Labels, num_queries: int, candidates: Catalogue) -> Judgements:
     """All that does not depend on the scores. Its warnings point at its caller's caller."""
     num_candidates = len(candidates.vectors)
     check_rows_exist(labels.relevant, "relevant", num_queries, num_candidates)
@@ -90,7 +90,7 @@ def judge(labels: Labels, num_queries: int, candidates: Candidates) -> Judgement
     return Judgements(pairs, grades, can_hit, is_evaluated)
 
 
-def rank(queries: NDArray, candidates: Candidates, judgements: Judgements, k: int) -> Ranking:
+def rank(queries: NDArray, candidates: Catalogue, judgements: Judgements, k: int) -> Ranking:
     """Ranks to depth k, or to the end of a smaller catalogue."""
     withheld, grades, can_hit, is_evaluated = judgements
     vectors, _, eligible = candidates

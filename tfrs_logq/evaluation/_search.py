@@ -1,4 +1,9 @@
-"""Exact top-k search by dot product, in NumPy."""
+"""Exact top-k search by dot product, in NumPy.
+
+How a matrix product rounds depends on a vector's place in the matrix, and yet identical candidates
+must tie. For many queries, `_shards` finds the copies beforehand. For a few that would take longer
+than the search, so the product only picks a shortlist, which is scored again vector by vector.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,9 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq.evaluation._inputs import Candidates
+from tfrs_logq.evaluation import _shards
 
 EMPTY = -1
+# Up to here, the answers are ready sooner than the catalogue could be cut into shards.
+FEW_QUERIES = 16
+# Up to here, a shortlist saves nothing.
+FEW_CANDIDATES = 4096
+
+
+class Catalogue(NamedTuple):
+    vectors: NDArray  # [N, D], in the dtype of the queries
+    bias: NDArray | None  # [N], likewise
+    eligible: NDArray | None  # [N] booleans
 
 
 class TopLists(NamedTuple):
@@ -26,36 +41,104 @@ class TopLists(NamedTuple):
 
     def best(self, k: int) -> "TopLists":
         """The first k of each list, by falling score and then by candidate row."""
-        order = np.lexsort((self.candidates, -self.scores))[:, :k]
+        order = _shards.best_first(self.scores, self.candidates)[:, :k]
         return TopLists(*(np.take_along_axis(part, order, axis=1) for part in self))
 
 
-@np.errstate(all="ignore")
 def search(
-    queries: NDArray, candidates: Candidates, withheld: NDArray, k: int
+    queries: NDArray, candidates: Catalogue, withheld: NDArray, k: int
 ) -> tuple[TopLists, NDArray]:
     """Finds each query's best k eligible candidates, other than the `withheld` pairs.
 
-    Returns the lists, ordered as by `TopLists.best` and no longer than the catalogue, and the score
-    of each withheld pair, which are sorted by query. Scores that are not finite, and those of
-    candidates that are not eligible, become -inf.
+    `withheld` holds pairs of (query row, candidate row), sorted by query. Returns the lists,
+    ordered as by `TopLists.best` and no longer than the catalogue, and the score of each withheld
+    pair. Scores that are not finite, and those of candidates that are not eligible, become -inf.
     """
-    vectors, bias, eligible = candidates
-    k = min(k, len(vectors))
+    find = _search_few if len(queries) <= FEW_QUERIES else _search_many
+    return find(queries, candidates, withheld, min(k, len(candidates[0])))
+
+
+def _search_many(
+    queries: NDArray, catalogue: Catalogue, withheld: NDArray, k: int
+) -> tuple[TopLists, NDArray]:
+    vectors, bias, eligible = catalogue
+    lists = TopLists.empty((len(queries), 0), queries.dtype)
+    withheld_scores = np.full(len(withheld), -np.inf, queries.dtype)
+    for rows, originals in _shards.split(vectors, eligible):
+        shard = _shards.Shard(vectors, bias, rows, originals, k)
+        is_inside = np.isin(withheld[:, 1], rows, kind="table")
+        scores, found, withheld_scores[is_inside] = shard.search(
+            queries, withheld.compress(is_inside, axis=0)
+        )
+        more = TopLists(scores, np.where(scores == -np.inf, EMPTY, found))
+        lists = lists.followed_by(more).best(k) if lists.scores.size else more
+    missing = TopLists.empty((len(queries), k - lists.scores.shape[1]), queries.dtype)
+    return lists.followed_by(missing), withheld_scores
+
+
+@np.errstate(all="ignore")
+def _search_few(
+    queries: NDArray, catalogue: Catalogue, withheld: NDArray, k: int
+) -> tuple[TopLists, NDArray]:
+    vectors, bias, eligible = catalogue
     lists = TopLists.empty((len(queries), k), queries.dtype)
     withheld_scores = np.empty(len(withheld), queries.dtype)
-    ends = np.searchsorted(withheld[:, 0], np.arange(len(queries) + 1))
+    products = queries @ vectors.T if len(vectors) > max(FEW_CANDIDATES, 4 * k) else None
+    ends = withheld[:, 0].searchsorted(range(len(queries) + 1)).tolist()
     for row, query in enumerate(queries):
-        scores = np.vecdot(vectors, query) + (0 if bias is None else bias)
-        scores[~np.isfinite(scores)] = -np.inf
-        if eligible is not None:
-            scores[~eligible] = -np.inf
         pairs = slice(ends[row], ends[row + 1])
-        withheld_scores[pairs] = scores[withheld[pairs, 1]]
-        scores[withheld[pairs, 1]] = -np.inf
-        sample = np.partition(scores[:: math.isqrt(len(scores) // (64 * k)) or 1], -k)
-        (contenders,) = (scores >= sample[-k]).nonzero()
-        best = contenders[(-scores[contenders]).argsort(kind="stable")[:k]]
-        lists.scores[row], lists.candidates[row] = scores[best], best
-    lists.candidates[lists.scores == -np.inf] = EMPTY
+        barred = withheld[pairs, 1]
+        rows = None if products is None else _shortlist(query, products[row], catalogue, barred, k)
+        if rows is None:
+            scores = _finished(np.vecdot(vectors, query), bias, eligible)
+        else:
+            rows, barred = np.concatenate([rows, barred]), slice(len(rows), None)
+            listed = (part if part is None else part[rows] for part in (bias, eligible))
+            scores = _finished(np.vecdot(vectors[rows], query), *listed)
+        withheld_scores[pairs] = scores[barred]
+        scores[barred] = -np.inf
+        best = _best_rows(scores, k)
+        lists.scores[row, : len(best)] = scores[best]
+        lists.candidates[row, : len(best)] = best if rows is None else rows[best]
     return lists, withheld_scores
+
+
+def _shortlist(
+    query: NDArray, products: NDArray, catalogue: Catalogue, barred: NDArray, k: int
+) -> NDArray | None:
+    """The best 2k rows, ascending. None if rounding could lift another row into the best k."""
+    vectors, bias, eligible = catalogue
+    scores = _finished(products, bias, eligible)
+    scores[barred] = -np.inf
+    rows = _best_rows(scores, 2 * k)
+    if len(rows) == 2 * k:
+        sizes = abs(vectors[rows]) @ abs(query) + (0 if bias is None else abs(bias[rows]))
+        rounding = 4 * len(query) * np.finfo(query.dtype).eps * sizes.max()
+        if not scores[rows[-1]] <= scores[rows[k - 1]] - rounding:
+            return None
+    rows.sort()
+    return rows
+
+
+def _finished(products: NDArray, bias: NDArray | None, eligible: NDArray | None) -> NDArray:
+    """Turns one query's products into its scores, in place."""
+    if bias is not None:
+        products += bias
+    if eligible is not None:
+        np.putmask(products, ~eligible, -np.inf)
+    # `argmax` stops at a NaN, and costs less than `max`.
+    if len(products) and not products[products.argmax()] < np.inf:
+        products[~np.isfinite(products)] = -np.inf
+    return products
+
+
+def _best_rows(scores: NDArray, k: int) -> NDArray:
+    """Up to k rows with a score above -inf, best first, and ties to the lower row."""
+    floor = np.finfo(scores.dtype).min
+    if len(scores) > 4 * k:
+        # The k-th best of a sample rules out most of the rows. This step balances the two costs.
+        sample = scores[:: math.isqrt(len(scores) // (64 * k)) or 1].copy()
+        sample.partition(-k)
+        floor = max(floor, sample[-k])
+    (contenders,) = (scores >= floor).nonzero()
+    return contenders[(-scores[contenders]).argsort(kind="stable")[:k]]

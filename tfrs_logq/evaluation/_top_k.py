@@ -5,11 +5,10 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tfrs_logq import _arguments
 from tfrs_logq.evaluation._inputs import (
     as_embeddings,
     as_pairs,
-    as_positive_integer,
-    check_list_length,
     check_rows_exist,
 )
 from tfrs_logq.evaluation._search import EMPTY, TopLists, search
@@ -47,9 +46,8 @@ def top_k(
         `(scores, indices)`, both [queries, k], best first. Indices are rows of `candidates`. Where
         fewer than k candidates remain, the list ends in index -1 with score -inf, and it warns.
     """
-    k = as_positive_integer(k, "k")
     queries, offered = as_embeddings(queries, candidates, bias, eligible, ("queries", "candidates"))
-    check_list_length(k, len(queries), len(offered.vectors))
+    k = _arguments.list_length("k", k, len(queries), len(offered.vectors))
     withheld = _NO_PAIRS
     if exclude is not None:
         withheld = as_pairs(exclude, "exclude")

@@ -16,7 +16,7 @@ from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
-from tfrs_logq.evaluation import _catalogue, _inputs
+from tfrs_logq.evaluation import _copies
 from tfrs_logq.layers import _index
 
 
@@ -75,12 +75,11 @@ class TopK(base.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self._k = _arguments.integer("k", k)
         if isinstance(candidate_embeddings, _Layout):
             layout, values = candidate_embeddings, None
         else:
             layout, values = _prepare(candidate_embeddings, candidate_ids, bias, self.dtype)
-        _inputs.check_list_length(self._k, 1, layout.num_candidates)
+        self._k = _arguments.list_length("k", k, 1, layout.num_candidates)
         self._layout = layout
         self._id_dtype = _id_dtype(layout)
         if layout.num_text_words:
@@ -242,9 +241,11 @@ def _prepare(
     embeddings: ArrayLike, candidate_ids: ArrayLike | None, bias: ArrayLike | None, dtype: str
 ) -> tuple[_Layout, _Weights]:
     name = "candidate_embeddings"
-    vectors = _inputs.as_finite(_inputs.as_matrix(embeddings, name), name, dtype)
+    vectors = _arguments.finite(name, _arguments.matrix(name, embeddings), dtype)
     count, width = vectors.shape
-    offsets = _inputs.as_bias(np.zeros(count) if bias is None else bias, count, dtype)
+    offsets = _arguments.one_each(
+        "bias", np.zeros(count) if bias is None else bias, count, "candidate", dtype
+    )
     ids = np.arange(count) if candidate_ids is None else _as_ids(candidate_ids, count)
 
     keys = framework.host_keys(ids)
@@ -264,7 +265,7 @@ def _prepare(
     else:
         ids, is_wide = keys, bool((keys != keys.astype(np.int32)).any())
 
-    distinct, vector_of = np.unique(_catalogue.first_copies(vectors), return_inverse=True)
+    distinct, vector_of = np.unique(_copies.first_copies(vectors), return_inverse=True)
     shared = (vectors[distinct], vector_of) if len(distinct) < count else (vectors, None)
     catalogue = _index.padded(shared[0], offsets, shared[1])
     limit = np.asarray(_index.query_limit(vectors, offsets), dtype)

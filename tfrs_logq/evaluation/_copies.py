@@ -1,4 +1,4 @@
-"""Lays candidates out for the search, with each vector that several of them share held once."""
+"""Finds the candidates that share a vector, so that a search can give them one score."""
 
 import numpy as np
 from numpy.typing import NDArray
