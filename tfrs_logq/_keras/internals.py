@@ -3,7 +3,10 @@
 `tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
+import contextlib
+import functools
 import importlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfrs_logq import _callers
@@ -110,3 +113,33 @@ def pass_arguments_unchanged(layer: keras.layers.Layer) -> None:
     if IS_KERAS_3:
         layer._convert_input_args = False
         layer._allow_non_tensor_positional_args = True
+
+
+def is_functional(layer: Any) -> bool:
+    """Whether its `call` is that of a graph of layers."""
+    return type(layer).call.__qualname__ == "Functional.call"
+
+
+def calls_on_inputs(model: keras.Model) -> list[tuple[Any, Any]]:
+    """Each layer that is called on an input of a functional model, with its first argument."""
+    calls = [
+        (node.operation, node.arguments.args, node.arguments.kwargs)
+        if IS_KERAS_3
+        else (node.layer, node.call_args, node.call_kwargs)
+        for tensor in model.inputs
+        for node in tensor._keras_history[0]._outbound_nodes
+    ]
+    return [(layer, [*args, *kwargs.values()][0]) for layer, args, kwargs in calls]
+
+
+@contextlib.contextmanager
+def replacing_calls(layers: list[Any], make: Callable[[Any], Callable[..., Any]]) -> Iterator[None]:
+    """In this block, Keras runs `make(layer)` in place of each layer's `call`."""
+    plain = [layer for layer in layers if "call" not in vars(layer)]
+    try:
+        for layer in plain:
+            vars(layer)["call"] = functools.wraps(layer.call)(make(layer))
+        yield
+    finally:
+        for layer in plain:
+            vars(layer).pop("call", None)

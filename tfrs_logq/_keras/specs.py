@@ -11,6 +11,8 @@ from tfrs_logq._keras.platform import keras
 
 # A leaf, or dicts, lists and tuples of such.
 Nest: TypeAlias = Any
+# Where a leaf stands: the keys and positions that lead to it.
+Path: TypeAlias = tuple[str | int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +29,26 @@ class Spec:
 
 
 def mapped(function: Callable[[Any], Any], nest: Nest) -> Nest:
+    return mapped_with_paths(lambda _, leaf: function(leaf), nest)
+
+
+def mapped_with_paths(function: Callable[[Path, Any], Any], nest: Nest, path: Path = ()) -> Nest:
     if isinstance(nest, Mapping):
-        return {key: mapped(function, part) for key, part in nest.items()}
+        return {key: mapped_with_paths(function, part, (*path, key)) for key, part in nest.items()}
     if isinstance(nest, list | tuple):
-        return (list if isinstance(nest, list) else tuple)(mapped(function, part) for part in nest)
-    return None if nest is None else function(nest)
+        parts = (mapped_with_paths(function, part, (*path, i)) for i, part in enumerate(nest))
+        return list(parts) if isinstance(nest, list) else tuple(parts)
+    return None if nest is None else function(path, nest)
+
+
+def leaves(nest: Nest) -> dict[Path, Any]:
+    found: dict[Path, Any] = {}
+    mapped_with_paths(found.__setitem__, nest)
+    return found
+
+
+def name_of(path: Path, root: str = "x") -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
 
 
 def of(x: Array) -> Spec:
