@@ -19,7 +19,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import released
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
 from numpy.typing import NDArray
@@ -123,17 +122,14 @@ def time_evaluate(split: Split, num_tfrs_users: int, num_rounds: int) -> None:
     subset = split.test[first_pair[:num_tfrs_users]]
     queries, positives = users[subset[:, 0]], items[subset[:, 1]]
 
-    def ours(function: Callable[..., object]) -> int:
-        function(users, items, split.test, exclude=split.train, ks=(K,))
+    def ours() -> int:
+        evaluate(users, items, split.test, exclude=split.train, ks=(K,))
         return len(test_users)
 
     index = tfrs.layers.factorized_top_k.BruteForce(k=K).index(tf.constant(items))
     dataset = tf.data.Dataset.from_tensor_slices(items).batch(CANDIDATE_BATCH).cache()
     list(dataset)  # Fills the cache.
-    contenders: dict[str, Contender] = {
-        "evaluate": partial(ours, evaluate),
-        "evaluate, last release": partial(ours, released.package().evaluation.evaluate),
-    }
+    contenders: dict[str, Contender] = {"evaluate": ours}
     for name, corpus in ("BruteForce", index), ("a dataset", dataset):
         make = partial(factorized_top_k, corpus, queries, positives)
         contenders |= fastest(f"FactorizedTopK on {name}", make)
@@ -153,7 +149,8 @@ def time_top_k(queries: NDArray, items: NDArray, k: int, num_rounds: int) -> Non
 
 def memory_row(name: str, num_users: int, num_items: int) -> str:
     users, items = embeddings(num_users, num_items)
-    top_k(users[:64], items[:64], K)  # Starts TensorFlow's runtime.
+    top_k(users[:64], items[:64], K)
+    brute_force(users[:64], items[:64], K, 64)()  # Starts TensorFlow's runtime.
     rise = peak_rise()
     if name == "top_k":
         top_k(users, items, K)

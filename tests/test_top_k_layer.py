@@ -96,8 +96,28 @@ def test_matches_reference_in_uneven_tiles(mode, k, spread, monkeypatch):
 def test_a_product_holds_one_tile_of_queries(monkeypatch):
     monkeypatch.setattr(search, "TILE_BYTES", 0)
     with mock.patch.object(xp, "matmul", wraps=xp.matmul) as product:
-        TopK(CANDIDATES)(np.ones((100, 2), np.float32))
-    assert {call.args[0].shape[0] for call in product.call_args_list} == {25}
+        TopK(CANDIDATES)(np.ones((64, 2), np.float32))
+    assert {call.args[0].shape[0] for call in product.call_args_list} == {32}
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 2, 3], [2, 0, 2, 1]])
+def test_gives_its_candidates_back(rows):
+    vectors, ids = TopK(CANDIDATES[rows], IDS)._candidates()
+    assert (vectors.tolist(), ids.tolist()) == (CANDIDATES[rows].tolist(), IDS)
+
+
+def test_the_product_is_in_true_float32():
+    with mock.patch.object(xp, "matmul", wraps=xp.matmul) as product:
+        TopK(CANDIDATES, k=4)(QUERIES)
+    assert product.call_args.kwargs["exact"]
+
+
+@pytest.mark.backends("jax")
+def test_constant_queries_in_a_compiled_function():
+    import jax
+
+    layer, queries = TopK(CANDIDATES, IDS, k=3), jax.numpy.asarray(QUERIES)
+    assert lists(jax.jit(lambda: layer(queries, SEEN))()) == UNSEEN
 
 
 def test_identical_candidates_tie_however_the_product_rounds(monkeypatch):

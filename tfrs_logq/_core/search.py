@@ -1,8 +1,7 @@
-"""Exact top-k search by dot product, for `evaluation` and `layers.TopK`."""
+"""Exact top-k search by dot product in the framework, for `layers.TopK`."""
 
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import NamedTuple
 
 from tfrs_logq._frameworks import Array, Size, map_arrays, xp
@@ -17,13 +16,13 @@ BLOCK_SIZE = 64
 BLOCKS_PER_RESULT = 3
 
 
-class Catalogue(NamedTuple):
+class Index(NamedTuple):
     """C columns: the candidates in order, then any padding."""
 
     vectors: Array  # [C, D], or the distinct ones with `vector_of`
-    bias: Array | None  # [C]; -inf for a column that is never returned
+    bias: Array  # [C]; -inf for a column that is never returned
     # How a product rounds depends on a vector's place in it, so copies must read one score.
-    vector_of: Array | None = None  # [C]
+    vector_of: Array | None  # [C]
 
 
 class Found(NamedTuple):
@@ -31,7 +30,6 @@ class Found(NamedTuple):
 
     scores: Array  # [B, k]
     columns: Array  # [B, k]
-    withheld_scores: Array | None = None
 
 
 def padded_size(size: int) -> int:
@@ -39,9 +37,9 @@ def padded_size(size: int) -> int:
     return (size // BLOCK_SIZE + 1) * BLOCK_SIZE
 
 
-def block_size_for(num_columns: int, k: int) -> int:
+def _block_size(num_columns: int, k: int) -> int:
     """A divisor of `BLOCK_SIZE`. It is 1 where k is too large for blocks to help."""
-    for size in (BLOCK_SIZE, math.gcd(BLOCK_SIZE, 16)):
+    for size in (BLOCK_SIZE, BLOCK_SIZE // 4):
         if num_columns >= BLOCKS_PER_RESULT * k * size:
             return size
     return 1
@@ -52,51 +50,31 @@ def max_tile_queries(num_columns: int, itemsize: int) -> int:
     return min(wanted, (2**31 - 1) // num_columns)  # Positions in a tile are int32.
 
 
-def search_tile(
-    queries: Array,
-    catalogue: Catalogue,
-    withheld: Array | None,
-    k: Size,
-    *,
-    block_size: int,
-    known_finite: bool,
-    allowed: Array | None = None,
-    is_transposed: bool = False,
-    in_place: bool = False,
-    ops: ModuleType = xp,
+def _search_tile(
+    queries: Array, index: Index, excluded: Array | None, allowed: Array | None, k: int
 ) -> Found:
-    """The best k of at most C columns for each of B queries, from one [B, C] tile of scores.
-
-    Args:
-        withheld: Positions in the flattened tile that are left out of the lists. Their scores come
-            from the same product: a second one would round differently and break ties.
-        known_finite: Saves the pass that turns scores of NaN and +inf into -inf.
-        allowed: [B, C] booleans.
-        is_transposed: The vectors are [D, C], which is faster for many queries and slower for one.
-        in_place: For a graph that holds nothing but this tile.
-        ops: The array functions. With a `block_size` of 1, NumPy's will do.
-    """
-    scores = ops.matmul(queries, catalogue.vectors, transpose_b=not is_transposed)
-    if catalogue.vector_of is not None:
+    """`search` for as many queries as one [B, C] tile of scores holds."""
+    num_columns = xp.size(index.bias)
+    scores = xp.matmul(queries, index.vectors, transpose_b=True, exact=True)
+    if index.vector_of is not None:
         # Gathering rows and transposing is faster than gathering columns.
-        scores = xp.transpose(xp.take(xp.transpose(scores), catalogue.vector_of))
-    if catalogue.bias is not None:
-        # On a matrix, TensorFlow would fuse the sum into a product that takes twice as long.
-        lifted = scores[None]
-        lifted += catalogue.bias
-        scores = lifted[0]
-    if not known_finite:
-        scores = ops.where(scores < math.inf, scores, -math.inf)
+        scores = xp.transpose(xp.take(xp.transpose(scores), index.vector_of))
+    # On a matrix, TensorFlow would fuse the sum into a product that takes twice as long.
+    lifted = scores[None]
+    lifted += index.bias
+    scores = lifted[0]
     if allowed is not None:
-        scores = ops.where(allowed, scores, -math.inf)
-    withheld_scores = None
-    if withheld is not None:
-        scores, withheld_scores = ops.erase(scores, withheld, in_place=in_place)
-    best = ops.top_k(scores, k) if block_size == 1 else _top_k_by_blocks(scores, k, block_size)
-    return Found(best[0], best[1], withheld_scores)
+        scores = xp.where(xp.pad(allowed, num_columns, False, 1), scores, -math.inf)
+    if excluded is not None:
+        positions = _flat_positions(excluded, num_columns)
+        penalties = xp.full([xp.size(positions)], -math.inf, xp.dtype(scores))
+        scores = xp.reshape_like(xp.add_at(xp.reshape(scores, [-1]), positions, penalties), scores)
+    size = _block_size(num_columns, k)
+    best, columns = xp.top_k(scores, k) if size == 1 else _top_k_by_blocks(scores, k, size)
+    return Found(best, xp.cast(columns, "int32"))
 
 
-def _top_k_by_blocks(scores: Array, k: Size, block_size: int) -> tuple[Array, Array]:
+def _top_k_by_blocks(scores: Array, k: int, block_size: int) -> tuple[Array, Array]:
     """`top_k`, reading only each row's k blocks with the best maxima.
 
     A score in any other block has k maxima ahead of it. That holds under ties too, because blocks
@@ -106,13 +84,13 @@ def _top_k_by_blocks(scores: Array, k: Size, block_size: int) -> tuple[Array, Ar
     blocks = xp.reshape(scores, [-1, block_size])
     maxima = xp.reshape(xp.max(blocks, 1), [-1, num_blocks])
     best_blocks = xp.sort(xp.top_k(maxima, k)[1])
-    shortlist = xp.take(blocks, flat_positions(best_blocks, num_blocks))
+    shortlist = xp.take(blocks, _flat_positions(best_blocks, num_blocks))
     best, places = xp.top_k(xp.reshape(shortlist, [-1, k * block_size]), k)
     block = xp.take_per_row(best_blocks, places // block_size)
     return best, block * block_size + places % block_size
 
 
-def flat_positions(columns: Array, row_length: Size) -> Array:
+def _flat_positions(columns: Array, row_length: Size) -> Array:
     """Where each row's `columns` stand once the rows are joined."""
     starts = xp.arange(xp.size(columns)) * row_length
     return xp.reshape(xp.expand_dims(starts, 1) + columns, [-1])
@@ -120,33 +98,25 @@ def flat_positions(columns: Array, row_length: Size) -> Array:
 
 def search(
     queries: Array,
-    catalogue: Catalogue,
+    index: Index,
     excluded: Array | None,
     allowed: Array | None,
     k: int,
     *,
     tiled: bool,
 ) -> Found:
-    """`search_tile` for any number of queries, whose scores are finite, in a padded catalogue.
+    """The best k columns for each of B queries, whose scores must be finite.
 
-    `excluded` is [B, L] columns, and `allowed` [B, N] booleans for the N candidates. Without
-    `tiled` they are one tile, for a B that is a symbol and cannot be compared.
+    `excluded` is [B, L] columns, and `allowed` is [B, N] booleans for the N candidates. The queries
+    are searched a tile at a time, unless `tiled` is false because B is only a symbol.
     """
-    num_queries, num_columns = xp.size(queries), xp.size(catalogue.bias)
+    num_queries, num_columns = xp.size(queries), xp.size(index.bias)
     dtype = xp.dtype(queries)
     limit = max_tile_queries(num_columns, 8 if dtype == "float64" else 4)
 
     def search_rows(pick: Callable[[Array], Array]) -> Found:
-        found = search_tile(
-            pick(queries),
-            catalogue,
-            None if excluded is None else flat_positions(pick(excluded), num_columns),
-            k,
-            block_size=block_size_for(num_columns, k),
-            known_finite=True,
-            allowed=None if allowed is None else xp.pad(pick(allowed), num_columns, False, 1),
-        )
-        return Found(found.scores, xp.cast(found.columns, "int32"))
+        picked, barred, flags = map_arrays(pick, (queries, excluded, allowed))
+        return _search_tile(picked, index, barred, flags, k)
 
     def in_tiles() -> Found:
         num_tiles = xp.maximum((num_queries + limit - 1) // limit, 1)

@@ -76,31 +76,49 @@ def _search_many(
     return lists.followed_by(missing), withheld_scores
 
 
-@np.errstate(all="ignore")
 def _search_few(
     queries: NDArray, catalogue: Catalogue, withheld: NDArray, k: int
 ) -> tuple[TopLists, NDArray]:
-    vectors, bias, eligible = catalogue
     lists = TopLists.empty((len(queries), k), queries.dtype)
     withheld_scores = np.empty(len(withheld), queries.dtype)
-    products = queries @ vectors.T if len(vectors) > max(FEW_CANDIDATES, 4 * k) else None
+    with np.errstate(all="ignore"):
+        # One product for all the queries reads the catalogue only once.
+        products = queries @ catalogue.vectors.T if _gains_by_shortlist(catalogue, k) else None
     ends = withheld[:, 0].searchsorted(range(len(queries) + 1)).tolist()
     for row, query in enumerate(queries):
         pairs = slice(ends[row], ends[row + 1])
-        barred = withheld[pairs, 1]
-        rows = None if products is None else _shortlist(query, products[row], catalogue, barred, k)
-        if rows is None:
-            scores = _finished(np.vecdot(vectors, query), bias, eligible)
-        else:
-            rows, barred = np.concatenate([rows, barred]), slice(len(rows), None)
-            listed = (part if part is None else part[rows] for part in (bias, eligible))
-            scores = _finished(np.vecdot(vectors[rows], query), *listed)
-        withheld_scores[pairs] = scores[barred]
-        scores[barred] = -np.inf
-        best = _best_rows(scores, k)
-        lists.scores[row, : len(best)] = scores[best]
-        lists.candidates[row, : len(best)] = best if rows is None else rows[best]
+        scores, found, withheld_scores[pairs] = search_one(
+            query, catalogue, withheld[pairs, 1], k, None if products is None else products[row]
+        )
+        lists.scores[row, : len(found)], lists.candidates[row, : len(found)] = scores, found
     return lists, withheld_scores
+
+
+@np.errstate(all="ignore")
+def search_one(
+    query: NDArray, catalogue: Catalogue, barred: NDArray, k: int, products: NDArray | None = None
+) -> tuple[NDArray, NDArray, NDArray]:
+    """`search` for one [D] query, without the rows in `barred`. It changes nothing that is shared.
+
+    Returns the scores and the rows of a list with no empty slots, and the scores of `barred`.
+    """
+    vectors, bias, eligible = catalogue
+    rows = None
+    if _gains_by_shortlist(catalogue, k):
+        products = vectors @ query if products is None else products
+        rows = _shortlist(query, products, catalogue, barred, k)
+    if rows is not None:
+        rows, barred = np.concatenate([rows, barred]), np.arange(len(rows), len(rows) + len(barred))
+        vectors, bias, eligible = (x if x is None else x[rows] for x in catalogue)
+    scores = _finished(np.vecdot(vectors, query), bias, eligible)
+    barred_scores = scores[barred]
+    scores[barred] = -np.inf
+    best = best_rows(scores, k)
+    return scores[best], best if rows is None else rows[best], barred_scores
+
+
+def _gains_by_shortlist(catalogue: Catalogue, k: int) -> bool:
+    return len(catalogue.vectors) > max(FEW_CANDIDATES, 4 * k)
 
 
 def _shortlist(
@@ -110,7 +128,7 @@ def _shortlist(
     vectors, bias, eligible = catalogue
     scores = _finished(products, bias, eligible)
     scores[barred] = -np.inf
-    rows = _best_rows(scores, 2 * k)
+    rows = best_rows(scores, 2 * k)
     if len(rows) == 2 * k:
         sizes = abs(vectors[rows]) @ abs(query) + (0 if bias is None else abs(bias[rows]))
         rounding = 4 * len(query) * np.finfo(query.dtype).eps * sizes.max()
@@ -132,7 +150,7 @@ def _finished(products: NDArray, bias: NDArray | None, eligible: NDArray | None)
     return products
 
 
-def _best_rows(scores: NDArray, k: int) -> NDArray:
+def best_rows(scores: NDArray, k: int) -> NDArray:
     """Up to k rows with a score above -inf, best first, and ties to the lower row."""
     floor = np.finfo(scores.dtype).min
     if len(scores) > 4 * k:

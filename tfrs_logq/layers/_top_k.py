@@ -2,47 +2,24 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq import _arguments
+from tfrs_logq import _arguments, _frameworks
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import search
-from tfrs_logq._frameworks import Array, Size, context, xp
+from tfrs_logq._core.batch import KeyLists
+from tfrs_logq._frameworks import Array, Size, context, map_arrays, xp
 from tfrs_logq._frameworks import ids as framework
+from tfrs_logq._frameworks.protocol.queries import Queries
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
-from tfrs_logq.evaluation import _copies
-from tfrs_logq.layers import _index
+from tfrs_logq.layers._index import IndexSizes, IndexWeights, lay_out
 
-
-@dataclasses.dataclass(frozen=True)
-class _Layout:
-    """What a config must say for the weights to be made, and then loaded."""
-
-    num_candidates: int
-    num_vectors: int
-    width: int
-    has_wide_ids: bool
-    num_text_words: int  # 0 for integer ids
-
-
-class _Weights(NamedTuple):
-    """In the order in which they are saved."""
-
-    vectors: Array
-    bias: Array
-    vector_of: Array | None
-    query_limit: Array  # A query with no entry this large has finite scores.
-    sorted_keys: Array
-    row_of_key: Array
-    # Integer ids. For strings, where each starts in the bytes of `words`, and where the last ends.
-    ids: Array
-    words: Array | None
+_QUERIES: Queries = _frameworks.load("queries")
 
 
 @base.registered
@@ -52,6 +29,7 @@ class TopK(base.Layer):
     Ties go to the earlier candidate. The layer keeps a copy of its arguments as weights, which
     training does not change.
 
+    >>> import numpy as np
     >>> layer = TopK([[3.0], [1.0], [2.0]], candidate_ids=[10, 20, 30], k=3)
     >>> scores, ids = layer([[1.0]], exclude_ids=[[10]])
     >>> np.asarray(scores).tolist(), np.asarray(ids).tolist()
@@ -75,32 +53,37 @@ class TopK(base.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if isinstance(candidate_embeddings, _Layout):
-            layout, values = candidate_embeddings, None
+        if isinstance(candidate_embeddings, IndexSizes):
+            sizes, values = candidate_embeddings, None
         else:
-            layout, values = _prepare(candidate_embeddings, candidate_ids, bias, self.dtype)
-        self._k = _arguments.list_length("k", k, 1, layout.num_candidates)
-        self._layout = layout
-        self._id_dtype = _id_dtype(layout)
-        if layout.num_text_words:
+            sizes, values = lay_out(candidate_embeddings, candidate_ids, bias, self.dtype)
+        self._k = _arguments.list_length("k", k, 1, sizes.num_candidates)
+        self._sizes = sizes
+        self._id_dtype = _id_dtype(sizes)
+        if sizes.num_text_words:
             self.supports_jit = False
-        self._add_weights()
-        if values is not None:
-            self.set_weights([value for value in values if value is not None])
+        self._add_weights(values)
 
-    def _add_weights(self) -> None:
+    def _add_weights(self, values: IndexWeights | None) -> None:
         def add(name: str, dtype: str, *shape: int) -> Array:
-            return self.add_weight(
-                name=name, shape=shape, dtype=dtype, initializer="zeros", trainable=False
+            value = None if values is None else getattr(values, name)
+            # Zeros would be one more copy of the vectors, but Keras cuts a first value to 32 bits.
+            is_direct = value is not None and dtype == "float32"
+            start = (lambda *_, **__: value) if is_direct else "zeros"
+            weight = self.add_weight(
+                name=name, shape=shape, dtype=dtype, initializer=start, trainable=False
             )
+            if value is not None and not is_direct:
+                weight.assign(value.astype(dtype, copy=False))
+            return weight
 
         # No int32 where there is a choice: TensorFlow keeps such variables off the GPU.
-        layout, integers = self._layout, _widest_integers()
-        count, num_words = layout.num_candidates, layout.num_text_words
-        num_columns, has_copies = search.padded_size(count), layout.num_vectors < count
+        sizes, integers = self._sizes, _widest_integers()
+        count, num_words = sizes.num_candidates, sizes.num_text_words
+        num_columns, has_copies = search.padded_size(count), sizes.num_vectors < count
         with base.name_scope(base.variable_scope(self.name)):
-            num_vectors = search.padded_size(layout.num_vectors)
-            self._vectors = add("vectors", self.dtype, num_vectors, layout.width)
+            num_vectors = search.padded_size(sizes.num_vectors)
+            self._vectors = add("vectors", self.dtype, num_vectors, sizes.width)
             self._bias = add("bias", self.dtype, num_columns)
             self._vector_of = add("vector_of", integers, num_columns) if has_copies else None
             self._query_limit = add("query_limit", self.dtype)
@@ -127,54 +110,36 @@ class TopK(base.Layer):
                 candidate's does nothing, so any such id can pad a list.
             eligible: [N] or [B, N] booleans: the candidates that may be returned.
         """
-        checks, count = Checks(), self._layout.num_candidates
+        checks, no_id = Checks(), "" if self._sizes.num_text_words else search.EMPTY
         queries = self._queries(checks, query_embeddings)
-        num_queries = xp.size(queries)
-        excluded = None if exclude_ids is None else self._rows(checks, exclude_ids, num_queries)
+        num_queries, excluded = xp.size(queries), None
+        if exclude_ids is not None:
+            kind = "candidate_ids", xp.full([0], no_id, self._id_dtype)
+            excluded = id_arguments.exclusions(checks, exclude_ids, num_queries, kind)
         allowed = None if eligible is None else self._flags(checks, eligible, num_queries)
         queries, excluded, allowed = checks.after((queries, excluded, allowed))
 
-        bias = xp.asarray(self._bias)
+        weights = self._stored()
         if allowed is not None and xp.rank(allowed) == 1:
-            bias, allowed = xp.where(xp.pad(allowed, xp.size(bias), False), bias, -math.inf), None
-        vector_of = None if self._vector_of is None else xp.asarray(self._vector_of)
-        catalogue = search.Catalogue(xp.asarray(self._vectors), bias, vector_of)
-        # One test of each query saves one of each score.
-        is_usable = xp.expand_dims(xp.all(abs(queries) < xp.asarray(self._query_limit), 1), 1)
-        queries = xp.where(is_usable, queries, 0)
-        depth, tiled = min(self._k, count), not context.lacks_sizes(queries)
+            bias = xp.where(xp.pad(allowed, xp.size(weights.bias), False), weights.bias, -math.inf)
+            weights, allowed = weights._replace(bias=bias), None
+        tiled = not context.lacks_sizes(queries)
         with xp.no_autocast(queries):
-            found = search.search(queries, catalogue, excluded, allowed, depth, tiled=tiled)
-
-        is_filled = checks.or_else(is_usable & (found.scores > -math.inf), False)
-        scores = checks.or_nan(xp.where(is_filled, found.scores, -math.inf))
-        ids = self._ids_at(xp.where(is_filled, found.columns, 0))
-        no_id = "" if self._layout.num_text_words else search.EMPTY
-        return self._listed(scores, -math.inf), self._listed(xp.where(is_filled, ids, no_id), no_id)
+            scores, ids = _QUERIES.answer(
+                _best, weights, (queries, allowed), excluded, k=self._k, no_id=no_id, tiled=tiled
+            )
+        return checks.or_nan(scores), checks.or_else(ids, no_id)
 
     def _queries(self, checks: Checks, value: Array) -> Array:
-        name, width = "query_embeddings", self._layout.width
+        name, width = "query_embeddings", self._sizes.width
         queries = check.ranked(name, value, (2,), "[B, D]")
         message = f"`{name}` has width {{}}, but the candidates have width {width}."
         checks.require(xp.equal(xp.size(queries, 1), width), message, xp.size(queries, 1))
         return xp.stop_gradient(xp.cast(queries, self.dtype))
 
-    def _rows(self, checks: Checks, exclude_ids: Array, num_queries: Size) -> Array:
-        """[B, L]: each id's candidate, or the first column of padding."""
-        kind = xp.full([0], "" if self._layout.num_text_words else 0, self._id_dtype)
-        lists = id_arguments.exclusions(checks, exclude_ids, num_queries, ("candidate_ids", kind))
-        keys, nowhere = xp.asarray(self._sorted_keys), self._layout.num_candidates
-
-        def rows_of(wanted: Array) -> Array:
-            places = xp.find(keys, wanted)
-            rows = xp.cast(xp.take(xp.asarray(self._row_of_key), places), "int32")
-            return xp.where(xp.equal(xp.take(keys, places), wanted), rows, nowhere)
-
-        return lists.mapped(rows_of, nowhere)
-
     def _flags(self, checks: Checks, eligible: Array, num_queries: Size) -> Array:
         flags = check.ranked("eligible", eligible, (1, 2), "[N] or [B, N]")
-        checks.same_size("eligible", xp.size(flags, -1), "candidates", self._layout.num_candidates)
+        checks.same_size("eligible", xp.size(flags, -1), "candidates", self._sizes.num_candidates)
         if xp.rank(flags) == 2:
             message = "`eligible` has {} rows for {} queries."
             count = xp.size(flags)
@@ -184,24 +149,16 @@ class TopK(base.Layer):
             checks.require(xp.all(xp.equal(flags, 0) | xp.equal(flags, 1)), message)
         return xp.cast(flags, "bool")
 
-    def _ids_at(self, rows: Array) -> Array:
-        ids = xp.asarray(self._ids)
-        if self._words is None:
-            return xp.take(ids, rows)
-        if context.shapes_are_fixed():
-            raise ValueError(
-                "`candidate_ids` holds strings, which `jit_compile=True` cannot compile. Give the "
-                "layer integer ids, or compile with `jit_compile=False`."
-            )
-        flat = xp.reshape(rows, [-1])
-        starts, ends = xp.take(ids, flat), xp.take(ids, flat + 1)
-        strings = framework.unpack_strings(xp.asarray(self._words), starts, ends - starts)
-        return xp.reshape_like(strings, rows)
+    def _candidates(self) -> tuple[NDArray, NDArray]:
+        """The [N, D] vectors and the [N] ids, on the host. String ids are bytes."""
+        weights, count = self._stored(), self._sizes.num_candidates
+        vectors, ids = xp.to_numpy(weights.vectors), xp.to_numpy(_ids_at(weights, xp.arange(count)))
+        rows = slice(count) if weights.vector_of is None else xp.to_numpy(weights.vector_of)[:count]
+        return vectors[rows], ids if ids.dtype == object else ids.astype("int64")
 
-    def _listed(self, lists: Array, filler: object) -> Array:
-        if self._k > self._layout.num_candidates:
-            lists = xp.pad(lists, self._k, filler, 1)
-        return xp.ensure_shape(lists, [None, self._k])
+    def _stored(self) -> IndexWeights:
+        variables = IndexWeights(*(getattr(self, f"_{name}") for name in IndexWeights._fields))
+        return map_arrays(xp.asarray, variables)
 
     def compute_output_spec(
         self, query_embeddings: Array, exclude_ids: object = None, eligible: object = None
@@ -211,12 +168,63 @@ class TopK(base.Layer):
         return keras.KerasTensor(shape, self.dtype), keras.KerasTensor(shape, self._id_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "k": self._k, "layout": dataclasses.asdict(self._layout)}
+        return {**super().get_config(), "k": self._k, "layout": dataclasses.asdict(self._sizes)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TopK":
         config = dict(config)
-        return cls(_Layout(**config.pop("layout")), **config)
+        return cls(IndexSizes(**config.pop("layout")), **config)
+
+
+def _best(
+    weights: IndexWeights,
+    per_query: tuple[Array, Array | None],
+    excluded: KeyLists | None,
+    *,
+    k: int,
+    no_id: int | str,
+    tiled: bool,
+) -> tuple[Array, Array]:
+    """The scores and ids that `TopK` returns for checked arguments."""
+    (queries, allowed), count = per_query, xp.size(weights.sorted_keys)
+
+    def columns_of(keys: Array) -> Array:
+        """An id that is no candidate's gets the first column of padding."""
+        places = xp.find(weights.sorted_keys, keys)
+        rows = xp.cast(xp.take(weights.row_of_key, places), "int32")
+        return xp.where(xp.equal(xp.take(weights.sorted_keys, places), keys), rows, count)
+
+    # One test of each query saves one of each score.
+    is_usable = xp.expand_dims(xp.all(abs(queries) < weights.query_limit, 1), 1)
+    found = search.search(
+        xp.where(is_usable, queries, 0),
+        search.Index(weights.vectors, weights.bias, weights.vector_of),
+        None if excluded is None else excluded.mapped(columns_of, count),
+        allowed,
+        min(k, count),
+        tiled=tiled,
+    )
+    is_filled = is_usable & (found.scores > -math.inf)
+
+    def listed(values: Array, filler: object) -> Array:
+        lists = xp.where(is_filled, values, filler)
+        return xp.ensure_shape(xp.pad(lists, k, filler, 1) if k > count else lists, [None, k])
+
+    ids = _ids_at(weights, xp.where(is_filled, found.columns, 0))
+    return listed(found.scores, -math.inf), listed(ids, no_id)
+
+
+def _ids_at(weights: IndexWeights, rows: Array) -> Array:
+    if weights.words is None:
+        return xp.take(weights.ids, rows)
+    if context.shapes_are_fixed():
+        raise ValueError(
+            "`candidate_ids` holds strings, which `jit_compile=True` cannot compile. Give the "
+            "layer integer ids, or compile with `jit_compile=False`."
+        )
+    flat = xp.reshape(rows, [-1])
+    starts, ends = xp.take(weights.ids, flat), xp.take(weights.ids, flat + 1)
+    return xp.reshape_like(framework.unpack_strings(weights.words, starts, ends - starts), rows)
 
 
 def _widest_integers() -> str:
@@ -224,63 +232,11 @@ def _widest_integers() -> str:
     return xp.dtype(xp.cast(xp.arange(0), "int64"))
 
 
-def _id_dtype(layout: _Layout) -> str:
-    if layout.num_text_words:
+def _id_dtype(sizes: IndexSizes) -> str:
+    if sizes.num_text_words:
         require_tensorflow("TopK with string ids", "Give it integer ids.")
         return "string"
-    if layout.has_wide_ids and xp.NAME != "tensorflow":
-        # `predict` cuts `exclude_ids` before the layer sees them, and no trace of it is left.
-        raise ValueError(
-            f"`candidate_ids` holds ids beyond 32 bits, which Keras cuts on {xp.NAME!r}. Leave it "
-            "out, and look the ids up from the rows that the layer then returns."
-        )
+    if sizes.has_wide_ids:
+        # Where `predict` cuts `exclude_ids`, it does so before the layer could notice.
+        framework.require_room("exclude_ids", "int32", "`candidate_ids`")
     return _widest_integers()
-
-
-def _prepare(
-    embeddings: ArrayLike, candidate_ids: ArrayLike | None, bias: ArrayLike | None, dtype: str
-) -> tuple[_Layout, _Weights]:
-    name = "candidate_embeddings"
-    vectors = _arguments.finite(name, _arguments.matrix(name, embeddings), dtype)
-    count, width = vectors.shape
-    offsets = _arguments.one_each(
-        "bias", np.zeros(count) if bias is None else bias, count, "candidate", dtype
-    )
-    ids = np.arange(count) if candidate_ids is None else _as_ids(candidate_ids, count)
-
-    keys = framework.host_keys(ids)
-    order = np.argsort(keys)
-    repeated = order[1:][keys[order[1:]] == keys[order[:-1]]]
-    if len(repeated):
-        raise ValueError(
-            f"`candidate_ids` must list each item once, got {ids[repeated].tolist()[0]!r} again. "
-            "Pass the catalogue, not the log."
-        )
-    words, is_wide = None, False
-    if ids.dtype == object:
-        texts: list[Any] = ids.tolist()
-        joined = b"".join(texts)
-        words = np.frombuffer(joined + bytes(-len(joined) % 8), np.int64)
-        ids = np.cumsum([0, *map(len, texts)])
-    else:
-        ids, is_wide = keys, bool((keys != keys.astype(np.int32)).any())
-
-    distinct, vector_of = np.unique(_copies.first_copies(vectors), return_inverse=True)
-    shared = (vectors[distinct], vector_of) if len(distinct) < count else (vectors, None)
-    catalogue = _index.padded(shared[0], offsets, shared[1])
-    limit = np.asarray(_index.query_limit(vectors, offsets), dtype)
-    layout = _Layout(count, len(distinct), width, is_wide, 0 if words is None else len(words))
-    return layout, _Weights(*catalogue, limit, keys[order], order, ids, words)
-
-
-def _as_ids(value: ArrayLike, count: int) -> NDArray:
-    ids = framework.to_host("candidate_ids", value)
-    if ids.shape != (count,) or ids.dtype.kind not in "iuO":
-        raise ValueError(
-            f"`candidate_ids` must be {count} integers or strings, one for each row of "
-            f"`candidate_embeddings`, got {ids.dtype} of shape {ids.shape}."
-        )
-    reserved = b"" if ids.dtype == object else search.EMPTY
-    if (ids == reserved).any():
-        raise ValueError(f"`candidate_ids` must not hold {reserved!r}, which marks an empty slot.")
-    return ids
