@@ -255,18 +255,19 @@ def test_ids_stay_as_typed(read):
     assert (log.num_users, log.num_items, log.timestamps) == (10, 1, None)
 
 
-@pytest.mark.parametrize(
-    ("ids", "message"),
-    [
-        (["12", "12.0"], "look like one id"),
-        (["\xe9", "e\u0301"], "look like one id"),
-        (["1", "1.23457E+11"], "rounded by a spreadsheet"),
-    ],
-)
-def test_damaged_ids_are_kept_with_a_warning(read, ids, message):
-    with pytest.warns(UserWarning, match=message):
-        log = read("user,item\n" + "".join(f"{id_},x\n" for id_ in ids))
-    assert log.user_ids.tolist() == ids
+@pytest.mark.parametrize(("plain", "other"), [("12", "12.0"), ("\xe9", "e\u0301")])
+def test_two_spellings_of_an_id_are_one_id(read, plain, other):
+    log = read(f"user,item\n{other},x\nabcde,x\n{plain},y\n")
+    assert (log.user_ids.tolist(), log.pairs[:, 0].tolist()) == ([plain, "abcde"], [0, 1, 0])
+    assert read(f"user,item\n{other},x\n").user_ids.tolist() == [other]
+    assert read(f"user,item\n{other},x\n", like=log).user_ids.tolist() == [plain, "abcde"]
+
+
+@pytest.mark.parametrize("rounded", ["1.23457E+11", "1,23457E+11", "1e+16"])
+@pytest.mark.parametrize("header", ["user;item", "item;user"])
+def test_ids_that_a_spreadsheet_rounded_are_refused(read, header, rounded):
+    with pytest.raises(ValueError, match=f"row 3 has the {header[:4]} id .*rounded by a spread"):
+        read(f"{header}\n1e11;x\n{rounded};x\n")
 
 
 def test_named_columns_win_over_usual_names(read):
@@ -315,7 +316,7 @@ def test_times_keep_their_precision(read, text, time):
         (LOG + "7,8,4,5,6,100\n", {}, "more values than the columns"),
         ("1::2::3::4\n1:9:2::3::4\n", {}, "row 2 does not split"),
         (LOG + '"7,8,4,5\n', {}, "unclosed quote"),
-        ('user,item\n1,"a\n2,b"\n', {}, "row 2 .* spans lines"),
+        ('user,item\n1,"a\nb"\n', {}, "row 2 .* spans lines"),
         ("user,item,date\na,b,01/02/2024\n", {}, "row 2 .*'01/02/2024'.*time_format"),
         ("user,item\na,b\n", {"time_format": "%Y"}, "no time column"),
         (ROWS, {}, r"header=False \(--no-header\) or load a pandas DataFrame"),
@@ -326,7 +327,7 @@ def test_times_keep_their_precision(read, text, time):
         (ROWS + "1,2,3,4,5,6\n", {"header": False}, "more values than the columns"),
         ("user||item\n1||2\n1||2||3\n", {"separator": "||"}, "row 3 does not split"),
         (JSON_LINES, {}, r"suffix \.jsonl, or load a pandas DataFrame"),
-        (LOG.encode("utf-16-le"), {}, "UTF-16.*--encoding"),
+        (LOG.encode("utf-16-le"), {}, "not UTF-8.*--encoding.*utf-16"),
         ("user,item\né,b\n", {"encoding": "ascii"}, "not ascii.*--encoding.*DataFrame"),
         (LOG.encode("utf-16"), {}, "not UTF-8"),
         ("user,item\né,b\n".encode("cp1252"), {}, "not UTF-8"),
@@ -373,9 +374,10 @@ def test_bad_packed_files_are_explained(read, name):
         read(content, name)
 
 
-def test_a_header_read_as_values_is_reported(read):
-    with pytest.warns(UserWarning, match="looks like a header"):
-        assert len(read(LOG, header=False).pairs) == 4
+@pytest.mark.parametrize("header", [False, NAMES])
+def test_a_header_is_not_read_as_values(read, header):
+    with pytest.raises(ValueError, match=r"looks like a header\. Leave out"):
+        read(LOG, header=header)
 
 
 def test_ids_that_equal_the_column_numbers_are_no_repeated_header(read):

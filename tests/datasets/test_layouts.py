@@ -26,6 +26,7 @@ def assert_is_the_log(log, times=None):
     ("content", "options"),
     [
         (LINES, {}),
+        ("user items\n" + LINES, {}),
         (LINES, {"header": False}),
         ("\ufeff 10\t31  5 31 \r\n\r\n7 \r\n\ufeff2\t8", {}),
         ('"10" "31" 5\n10 31\n2 8\n', {}),
@@ -44,12 +45,11 @@ def test_packed_lines_keep_their_order(read):
     assert histories(log).tolist() == [[1, 3, 3], [2, 0, 2]]
 
 
-@pytest.mark.parametrize(
-    "content", ["user items\nann x\n", "# made today\n" + LINES, LINES + "Total 4\n"]
-)
-def test_a_line_that_is_no_user_is_reported(read, content):
-    with pytest.warns(UserWarning, match="line [14] counts as the user"):
+@pytest.mark.parametrize("content", ["# made today\n" + LINES, LINES + "Total 4\n"])
+def test_a_line_that_is_no_user_is_refused(read, content):
+    with pytest.raises(ValueError, match=r"line [14] starts with .* other users are numbers"):
         read(content, line_per_user=True)
+    assert read(LINES + content + LINES, line_per_user=True).num_users == 3
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_line_that_is_no_user_is_reported(read, content):
         ("1 ; 2 ; 3\n", {}, r"--separator\): ';'"),
         ('1 2\n3 "4 5\n', {}, "line 2 does not split.*quoting=False"),
         ("1,2\n,3,4\n", {"separator": ","}, "row 2 has no user id"),
-        (LINES, {"item_column": "a"}, "item_column='a' does not apply with line_per_user"),
+        (LINES, {"item_column": "a"}, "item_column='a' does not apply to line_per_user"),
         (LINES, {"lists": True}, "lists=True does not apply"),
         (LINES, {"min_rating": 3}, "min_rating=3 does not apply"),
         (LINES, {"header": ["a", "b"]}, "header=.* does not apply"),

@@ -25,7 +25,7 @@ def test_filters_leave_the_known_numbers_and_titles_alone(read):
 
 
 def test_what_cannot_give_numbers_is_refused(read):
-    with pytest.raises(TypeError, match=r"like must be an Interactions .* got str"):
+    with pytest.raises(TypeError, match=r"`like` must be an Interactions .* got str"):
         read(TEST, like="train.tsv")
-    with pytest.raises(ValueError, match="like has an id twice"):
+    with pytest.raises(ValueError, match="has the id 'a' twice"):
         read(TEST, like=replace(read(TRAIN), item_ids=np.array(["a", "a", "b"])))

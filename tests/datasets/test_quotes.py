@@ -26,12 +26,28 @@ def test_stray_quotes_that_swallow_rows_are_refused(read, separator, fifth, posi
         assert read(content, quoting=plain).pairs.tolist() == [[row, row] for row in range(6)]
 
 
-def test_valid_csv_that_may_swallow_rows_is_reported(read):
+def test_valid_csv_that_may_swallow_rows_is_refused(read):
     content = with_notes(",", '"Boils fast', 'tall 9"')
-    with pytest.warns(UserWarning, match="line 3 closes in line 6.*quoting=False.*quoting=True"):
-        assert len(read(content).pairs) == 3
+    with pytest.raises(ValueError, match=r"line 3 closes in line 6.*quoting=False.*quoting=True"):
+        read(content)
     for enclosing in (True, csv.QUOTE_MINIMAL):
         assert len(read(content, quoting=enclosing).pairs) == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'user,item,note\nann,milk,"Boils\nbob2,tea,tall 9"\n',
+        'user,note,item\nann,"Boils,milk\nbob2,tall 9",tea\n',
+        'note,user,item\n"Boils,ann,milk\ntall 9",bob2,tea\n',
+        'user, item, note\nann, milk, "Boils\nbob2, tea, tall 9"\n',
+        'user,item,note,size\nann,milk,"Boils\nbob2,tea,9" tall\n',
+    ],
+)
+def test_a_stray_quote_that_closes_in_the_next_row_is_refused(read, content):
+    with pytest.raises(ValueError, match=r"quoting=False.*quoting=True"):
+        read(content)
+    assert read(content, quoting=False).item_ids.tolist() == ["tea", "milk"]
 
 
 def test_stray_quotes_are_found_between_any_whitespace(read):
@@ -44,9 +60,9 @@ def test_a_quote_that_never_closes_names_its_line(read):
         read("Title\n" + with_notes("\t", '"Boils fast', "ok"))
 
 
-def test_quotes_that_shift_the_ids_within_a_line_are_reported(read):
+def test_quotes_that_shift_the_ids_within_a_line_are_refused(read):
     content = 'note\tsize\tuser\titem\tstars\n"Boils\t9"\tann\tpot\t5\n'
-    with pytest.warns(UserWarning, match="line 2 has too few values.*quoting=False"):
+    with pytest.raises(ValueError, match=r"line 2 has too few values.*quoting=False"):
         read(content)
     assert read(content, quoting=False).user_ids.tolist() == ["ann"]
 
@@ -55,7 +71,7 @@ def test_quotes_that_lose_nothing_pass(read):
     assert len(read(with_notes("\t", '"Boils" fast', '9" tall')).pairs) == 6
     assert len(read(with_notes(",", '"Boils\nvery "fast" too"', '"a\nb"  ')).pairs) == 6
     assert len(read('user,item,note,size\n1,2,"Boils,9"\n').pairs) == 1
-    assert len(read('user,item,colours\n1,2,"in\nred,green,blue"\n').pairs) == 1
+    assert len(read('user,item,note\n1,2,"Good\nFresh, cheap, tasty"\n').pairs) == 1
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])

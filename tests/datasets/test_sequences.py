@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tfrs_logq.datasets import Interactions, _memory, histories, sequences
+from tfrs_logq.datasets import Interactions, histories, sequences
 
 PAIRS = np.array([[0, 0, 0, 0, 0, 0, 1, 2, 2], [4, 1, 1, 3, 0, 2, 3, 2, 4]]).T
 LOG = Interactions(PAIRS, np.arange(3), np.arange(5), np.zeros(9, int))
@@ -68,12 +68,13 @@ def test_an_empty_log_has_only_padding():
     [
         ({"length": 0}, "`length` must be an integer of at least 1, got 0"),
         ({"length": 2.5}, "`length` must be"),
-        ({"length": 10**20}, "GiB.* smaller `length`"),
+        ({"length": 5 * 10**8}, "`length` is 500,000,000, and the limit is 100,000"),
+        ({"train": replace(LOG, timestamps=np.full(9, np.nan))}, "timestamps hold a NaN"),
         ({"padding_id": 0}, r"no item's number \(0 to 4\), got 0.* pad with 5"),
         ({"padding_id": 4}, "no item's number"),
         ({"padding_id": 2**63}, "must be an int64"),
         ({"padding_id": ""}, "`padding_id` must be an integer"),
-        ({"train": PAIRS}, "train must be an Interactions, got ndarray"),
+        ({"train": PAIRS}, "`train` must be an Interactions, got ndarray"),
         ({"train": replace(LOG, pairs=PAIRS[:4])}, "4 pairs and 9 timestamps"),
         ({"train": replace(LOG, pairs=PAIRS.T)}, r"\[N, 2\], got \[2, 9\]"),
         ({"train": replace(LOG, item_ids=np.arange(4))}, "item number 4; expected 0 to 3"),
@@ -95,15 +96,7 @@ def test_other_refusals():
 @pytest.mark.parametrize("per", ["user", "row"])
 def test_all_of_a_million_rows_is_refused_with_the_size(per):
     log = Interactions(np.zeros((10**6, 2), int), np.arange(10**6), np.arange(1))
-    with pytest.raises(ValueError, match=r"1,000,000 x .* 7,450\.6 GiB.* give a `length`"):
+    with pytest.raises(
+        ValueError, match=r"1,000,000 x .* 7,450\.6 GiB.* limit is 16 GiB.* give a `length`"
+    ):
         histories(log, per=per)
-
-
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(_memory, "_CONTAINER_LIMIT", tmp_path / "limit")
-    (tmp_path / "limit").write_text("max\n")
-    assert histories(LOG, 3).nbytes == 72
-    (tmp_path / "limit").write_text("100\n")
-    assert histories(LOG, 2).nbytes == 48
-    with pytest.raises(ValueError, match="3 x 3 ids"):
-        histories(LOG, 3)

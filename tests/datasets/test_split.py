@@ -16,12 +16,14 @@ def distinct(log):
     return set(map(tuple, log.pairs.tolist()))
 
 
-@pytest.mark.parametrize("by", ["random", "time"])
-def test_sides_partition_the_log_and_share_no_pair(by):
+@pytest.mark.parametrize(
+    ("by", "rows"), [("random", range(300)), ("time", np.r_[:100, 170:200, 270:300])]
+)
+def test_sides_share_no_pair_and_no_row(by, rows):
     train, test = split(LOG, test_fraction=0.3, by=by)
     assert (len(distinct(train)), len(distinct(test))) == (70, 30)
     assert not distinct(train) & distinct(test)
-    assert sorted([*train.timestamps, *test.timestamps]) == list(range(300))
+    assert sorted([*train.timestamps, *test.timestamps]) == list(rows)
     for side in (train, test):
         np.testing.assert_array_equal(side.pairs, LOG.pairs[side.timestamps])
         assert side.user_ids is side.item_ids is side.titles is IDS
@@ -38,7 +40,33 @@ def test_time_holds_out_the_pairs_first_seen_last():
     pairs = np.array([[2, 2], [0, 0], [1, 1], [0, 0]])
     log = Interactions(pairs, IDS, IDS, np.array([3, 9, 2, 1]))
     train, test = split(log, test_fraction=1 / 3, by="time")
-    assert (train.timestamps.tolist(), test.pairs.tolist()) == ([9, 2, 1], [[2, 2]])
+    assert (train.timestamps.tolist(), test.pairs.tolist()) == ([2, 1], [[2, 2]])
+
+
+def test_a_repeat_from_after_the_cut_is_in_neither_part(read):
+    log = read("user,item,time\na,x,1\nb,y,2\na,y,3\nb,z,10\na,x,11\nb,y,5\nb,y,4\n")
+    train, test = split(log, by="time", at=5)
+    assert (train.timestamps.tolist(), test.timestamps.tolist()) == ([1, 2, 3, 4], [10])
+
+
+@pytest.mark.parametrize(("by", "has_times"), [("time", True), ("last", True), ("last", False)])
+def test_exactly_the_repeats_from_a_later_parts_time_are_dropped(by, has_times):
+    random = np.random.default_rng(0)
+    pairs, times = random.integers(10, size=(150, 2)), np.arange(150)
+    times = random.permutation(times) if has_times else times
+    log = Interactions(pairs, IDS, IDS, times if has_times else None, ratings=times)
+    parts = split(log, by=by, validation=True)
+    for number, part in enumerate(parts):
+        own, expected = distinct(part), []
+        for (user, item), time in zip(pairs, times, strict=True):
+            later = [
+                other.ratings[(other.pairs[:, 0] == user) | (by == "time")]
+                for other in parts[number + 1 :]
+            ]
+            if (user, item) in own and all((time < others).all() for others in later):
+                expected.append(time)
+        assert part.ratings.tolist() == expected
+    assert sum(len(distinct(part)) for part in parts) == len(distinct(log))
 
 
 def test_equal_times_do_not_single_out_the_last_users():
@@ -59,7 +87,7 @@ def test_equal_times_do_not_single_out_the_last_users():
 def test_validation_comes_out_of_train(by, validation, sizes):
     parts = split(replace(LOG, ratings=LOG.timestamps / 2), by=by, validation=validation)
     assert [len(distinct(part)) for part in parts] == sizes
-    assert sorted(np.concatenate([part.timestamps for part in parts])) == list(range(300))
+    assert set.union(*map(distinct, parts)) == distinct(LOG)
     assert distinct(parts[2]) == distinct(split(LOG, by=by)[1])
     for part in parts:
         np.testing.assert_array_equal(part.ratings, part.timestamps / 2)
@@ -77,7 +105,7 @@ def test_last_holds_out_the_latest_new_item_of_each_user_who_has_another():
     train, validation, test = split(log, by="last", validation=True)
     assert test.pairs.tolist() == [[0, 3], [1, 5]]
     assert validation.pairs.tolist() == [[0, 2]]
-    assert train.pairs.tolist() == [[0, 1], [2, 7], [1, 4], [0, 1]]
+    assert train.pairs.tolist() == [[0, 1], [2, 7], [1, 4]]
     with pytest.raises(ValueError, match="at least 2 distinct items"):
         split(train, by="last")
 
@@ -94,12 +122,12 @@ def test_a_seed_holds_out_what_it_did_in_release_0_1(by, held_out):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"test_fraction": 20}, "test_fraction must be .* got 20"),
-        ({"test_fraction": float("nan")}, "test_fraction must be"),
-        ({"test_fraction": "0.2"}, "test_fraction must be"),
+        ({"test_fraction": 20}, "`test_fraction` must be .* got 20"),
+        ({"test_fraction": float("nan")}, "`test_fraction` must be"),
+        ({"test_fraction": "0.2"}, "`test_fraction` must be"),
         ({"test_fraction": 0.001}, "test side empty"),
         ({"test_fraction": 0.999}, "train side empty"),
-        ({"by": "user"}, "by must be .* got 'user'"),
+        ({"by": "user"}, "`by` must be .* got 'user'"),
         ({"by": "time"}, "needs timestamps"),
         ({"unit": "rows"}, "`unit` must be .* got 'rows'"),
         ({"by": "last", "count": 0}, "`count` must be"),
@@ -110,10 +138,10 @@ def test_a_seed_holds_out_what_it_did_in_release_0_1(by, held_out):
         ({"by": "item", "test_fraction": 0.01}, "of 10 items leaves the test side empty"),
         ({"by": "last", "test_fraction": 0.1}, "takes no fraction"),
         ({"by": "last", "validation": 0.1}, "takes no fraction"),
-        ({"validation": 1}, "validation must be .* got 1"),
+        ({"validation": 1}, "`validation` must be .* got 1"),
         ({"validation": 0.001}, "validation side empty"),
         ({"validation": 0.8}, "train side empty"),
-        ({"seed": -1}, "seed must be"),
+        ({"seed": -1}, "`seed` must be"),
     ],
 )
 def test_bad_options(options, message):
@@ -126,10 +154,9 @@ def test_bare_pairs_are_refused():
         split(LOG.pairs)
 
 
-def test_a_log_whose_pairs_were_replaced_loses_its_ratings():
-    fewer = replace(LOG, ratings=np.ones(300), pairs=LOG.pairs[:100], timestamps=None)
-    train, test = split(fewer)
-    assert (len(train.pairs), len(test.pairs), train.ratings) == (80, 20, None)
+def test_ratings_that_belong_to_other_rows_are_refused():
+    with pytest.raises(ValueError, match="100 pairs and 300 ratings"):
+        split(replace(LOG, ratings=np.ones(300), pairs=LOG.pairs[:100], timestamps=None))
 
 
 def test_a_repeat_can_be_the_last_row(read):
@@ -164,8 +191,8 @@ def test_rows_are_split_at_random_or_by_time():
     assert (
         len(test.pairs) == 30 and test.timestamps.min() < 100 and distinct(test) & distinct(train)
     )
-    _, test = split(replace(LOG, timestamps=-(LOG.timestamps // 100)), unit="row", by="time")
-    assert test.pairs.tolist() == LOG.pairs[40:100].tolist()
+    log = replace(LOG, pairs=LOG.pairs[::-1], timestamps=-(LOG.timestamps // 100))
+    assert split(log, unit="row", by="time")[1].pairs.tolist() == log.pairs[40:100].tolist()
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 """Decides which columns of a log hold the users, the items, the times and the ratings."""
 
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from tfrs_logq.datasets._options import ColumnNames, option
+import pandas as pd
 
+from tfrs_logq.datasets._options import ROLES, LoadOptions, option
+
+FIRST_ROWS = 50
 _USER_NOUNS = ("user", "customer", "visitor", "member", "reviewer")
 _ITEM_NOUNS = ("item", "movie", "product", "article", "book", "song", "track", "video", "business")
 _USUAL_NAMES = {
@@ -18,80 +22,118 @@ _USUAL_NAMES = {
 # These often stand beside the item's own id, which then wins.
 _SECOND_CHOICES = {"item": {"parentasin", "isbn"}}
 _RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
-# "Order Date", `order_date` and `OrderDate`, but not `updated` or `candidate`.
-_DATE_WORD = re.compile(r"(?:(?<![A-Za-z])[dt]|(?<![A-Z])[DT])(?i:ate|atetime|imestamp)(?![a-z])")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DATE_WORDS = {"date", "dates", "datetime", "timestamp", "timestamps", "at", "ts"}
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?(?![\d-])|\d\d?([-/.])\d\d?\2\d{4}\b|\d\d?/\d\d?/\d\d\b"
+    r"|\d\d?[- ][A-Z][a-z]{2,8}[- ]\d{4}\b|[A-Z][a-z]{2,8} \d\d?, \d{4}\b"
+)
+_UNIX_TIME = re.compile(r"(?:[6-9]|1\d)\d{8}(?:\d{3})*(?:\.\d+)?")
 
 
-def count_id_columns(header: Sequence[str], names: ColumnNames) -> int:
-    """How many of the user and the item this row would name if it were the header."""
-    return bool(_matches(header, "user", names)) + bool(_matches(header, "item", names))
+class LogTable(NamedTuple):
+    """What a reader returns. `rows` has a column for each role, and row numbers as its index."""
+
+    rows: pd.DataFrame
+    unread_date_column: str | None = None
 
 
-def may_be_read(column: str, names: ColumnNames) -> bool:
-    """Whether `find_columns` could choose or name this column, whatever stands beside it."""
-    is_chosen = any(_matches([column], role, names) for role in names.by_role)
-    return is_chosen or bool(_DATE_WORD.search(column))
-
-
-def by_position(names: ColumnNames) -> ColumnNames:
-    """Where columns have only numbers, the user and the item come first unless named."""
-    return names._replace(user=names.user or "0", item=names.item or "1")
-
-
-def find_columns(header: Sequence[str], names: ColumnNames, advice: str = "") -> dict[str, int]:
-    """Maps "user", "item" and maybe "time" and "rating" to positions in the header.
-
-    `advice` ends the message about an id column that is not there.
-    """
-    positions: dict[str, int] = {}
-    for role, name in names.by_role.items():
-        is_id = role in ("user", "item")
-        matches = _matches(header, role, names)
-        if not is_id and name is None:
-            matches = [position for position in matches if position not in positions.values()]
-        if (not is_id and name == "") or (role == "time" and name is None and not matches):
-            continue
-        if not matches:
-            problem = (
-                f"found no {role} column among {_listed(header)}. Name it with {option(role)}."
-                if name is None
-                else f"{option(role)} is {name!r}; expected one of {_listed(header)}."
-            )
-            if role == "item" and _matches(header, role, names._replace(has_lists=True)):
-                problem += " If its cells are lists, set lists=True (--lists)."
-            raise ValueError(problem + (advice if is_id else ""))
-        if len(matches) > 1:
-            candidates = [header[position] for position in matches]
-            fix = f"Choose with {option(role)}" if len(set(candidates)) > 1 else "Rename one"
-            raise ValueError(f"the {role} column could be any of {candidates}. {fix}.")
-        for other_role, position in positions.items():
-            if position == matches[0]:
-                raise ValueError(
-                    f"{option(other_role)} and {option(role)} both point to "
-                    f"{header[position]!r}; expected different columns."
-                )
-        positions[role] = matches[0]
-    unread = [cell for at, cell in enumerate(header) if at not in positions.values()]
-    dates = list(filter(_DATE_WORD.search, unread))
-    if dates and "time" not in positions and names.time is None:
-        warnings.warn(
-            f"The column {dates[0]!r} is not read, so the log's order stands for time. If it has "
-            f"the rows' times, name it with {option('time')}. If not, set that to ''.",
-            stacklevel=2,
-        )
-    return positions
-
-
-def _matches(header: Sequence[str], role: str, names: ColumnNames) -> list[int]:
-    name = names.by_role[role]
+def matches(header: Sequence[str], role: str, options: LoadOptions) -> list[int]:
+    """The positions of the columns that could have this role."""
+    name = options.column(role)
     if name in header:
         return [position for position, cell in enumerate(header) if cell == name]
     wanted = _USUAL_NAMES[role] if name is None else {_plain(name)} - {""}
-    if name is None and names.has_lists and role != "user":
+    if name is None and options.lists and role != "user":
         wanted = wanted | {usual + ending for usual in wanted for ending in ("s", "list")}
     second_choices = _SECOND_CHOICES.get(role, set()) if name is None else set()
     untyped = [_RECBOLE_TYPE.sub("", cell) for cell in header]
     return _among(header, wanted) or _among(untyped, wanted) or _among(untyped, second_choices)
+
+
+def count_id_columns(header: Sequence[str], options: LoadOptions) -> int:
+    """How many of the user and the item this row would name if it were the header."""
+    return bool(matches(header, "user", options)) + bool(matches(header, "item", options))
+
+
+def by_position(options: LoadOptions) -> LoadOptions:
+    """Where columns have only numbers, the user and the item come first unless they are named."""
+    user, item = options.column("user") or "0", options.column("item") or "1"
+    return replace(options, user_column=user, item_column=item)
+
+
+def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") -> dict[str, int]:
+    """Maps roles to positions in the header. `advice` ends the error for a missing id column."""
+    positions: dict[str, int] = {}
+    for role in ROLES:
+        name, found = options.column(role), matches(header, role, options)
+        is_id = role in ("user", "item")
+        if not is_id and name is None:
+            found = [position for position in found if position not in positions.values()]
+        if (not is_id and name == "") or (role == "time" and name is None and not found):
+            continue
+        if not found:
+            listed = f"{[cell[:60] for cell in header[:40]]}{' and more' * (len(header) > 40)}"
+            problem = f"found no {role} column among {listed}. Name it with {option(role)}."
+            if name is not None:
+                problem = f"{option(role)} is {name!r}; expected one of {listed}."
+            if role == "item" and matches(header, role, replace(options, lists=True)):
+                problem += " If its cells are lists, set lists=True (--lists)."
+            raise ValueError(problem + (advice if is_id else ""))
+        if len(found) > 1:
+            candidates = [header[position] for position in found]
+            fix = f"Choose with {option(role)}" if len(set(candidates)) > 1 else "Rename one"
+            raise ValueError(f"the {role} column could be any of {candidates}. {fix}.")
+        for other_role, position in positions.items():
+            if position == found[0]:
+                raise ValueError(
+                    f"{option(other_role)} and {option(role)} both point to "
+                    f"{header[position]!r}; expected different columns."
+                )
+        positions[role] = found[0]
+    return positions
+
+
+def find_unread_date(
+    header: Sequence[str],
+    positions: dict[str, int],
+    options: LoadOptions,
+    first_values: Callable[[int], Iterable[object]],
+) -> str | None:
+    """In a log that has no time column, the first other column that seems to hold times."""
+    if "time" in positions or options.time_column == "":
+        return None
+    for position, name in enumerate(header):
+        if position in positions.values():
+            continue
+        words = {word.lower() for word in _WORD.findall(name)}
+        value = next(filter(None, (str(value).strip() for value in first_values(position))), "")
+        # A long number could be an id, unless its column has no name or a name about time.
+        may_be_unix = not words or "time" in name.lower() or words & {"when", "created", "epoch"}
+        if (
+            words & _DATE_WORDS
+            or _DATE.match(value)
+            or (may_be_unix and _UNIX_TIME.fullmatch(value))
+        ):
+            return name
+    return None
+
+
+def pick_columns(frame: pd.DataFrame, options: LoadOptions) -> LogTable:
+    """Finds each role among a frame's columns and named index levels, and numbers rows from 1."""
+    if list(frame.columns) == list(range(frame.shape[1])) and not any(frame.index.names):
+        options = by_position(options)
+    columns = [column for _, column in frame.items()]
+    for level, name in enumerate(frame.index.names):
+        if name is not None and name not in frame.columns:
+            columns.append(frame.index.get_level_values(level).to_series())
+    header, numbers = [str(column.name) for column in columns], pd.RangeIndex(1, len(frame) + 1)
+    positions = find_columns(header, options)
+    rows = pd.DataFrame({role: columns[at].set_axis(numbers) for role, at in positions.items()})
+    date = find_unread_date(
+        header, positions, options, lambda at: columns[at].head(FIRST_ROWS).dropna()
+    )
+    return LogTable(rows, date)
 
 
 def _among(header: Sequence[str], wanted: set[str]) -> list[int]:
@@ -100,7 +142,3 @@ def _among(header: Sequence[str], wanted: set[str]) -> list[int]:
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
-
-
-def _listed(header: Sequence[str]) -> str:
-    return str([cell[:60] for cell in header[:40]]) + (" and more" if len(header) > 40 else "")

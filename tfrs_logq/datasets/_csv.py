@@ -9,19 +9,23 @@ from typing import TextIO
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import by_position, find_columns
+from tfrs_logq.datasets._columns import (
+    FIRST_ROWS,
+    LogTable,
+    by_position,
+    find_columns,
+    find_unread_date,
+)
 from tfrs_logq.datasets._csv_header import (
     LINES_ADVICE,
-    WHITESPACE,
     Header,
     find_header,
     separator_regex,
+    split_line,
 )
-from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._options import WHITESPACE, LoadOptions
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE, check_quotes
-from tfrs_logq.datasets._text import open_text
 
-_HEADER_SEARCH_LINES = 50
 _HEADER_ADVICE = (
     " If these are values, add a header row, set header=False (--no-header) or load a pandas "
     "DataFrame. If they are split wrongly, give the separator (--separator)." + LINES_ADVICE
@@ -33,42 +37,46 @@ _WIDTH_ADVICE = (
 )
 
 
-def read_csv(path: Path, names: ColumnNames, form: TextFormat) -> pd.DataFrame:
-    """Returns columns named after their roles, indexed by row of the file."""
-    with open_text(path, form.encoding) as text:
-        header = find_header(path, list(islice(text, _HEADER_SEARCH_LINES)), names, form)
-        positions = find_columns(
-            header.columns,
-            by_position(names) if form.header is False else names,
-            _HEADER_ADVICE if form.header is True else _NAMING_ADVICE,
-        )
-        if form.quoting is None and _fits_c_parser(header):
-            check_quotes(_below(header, text), header, positions)
-        try:
-            table = pd.concat(_read_chunks(_below(header, text), header, positions, form))
-        except pd.errors.ParserError as error:
-            raise ValueError(
-                f"a row has an unclosed quote, or more values than the columns {header.columns}. "
-                f"{_WIDTH_ADVICE} {QUOTING_ADVICE} "
-                f"Counting from the first row of values, pandas reports: {error}"
-            ) from error
+def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
+    """Reads the values below the header, without blank rows, totals and repeated headers."""
+    header = find_header(name, list(islice(text, FIRST_ROWS)), options)
+    positions = find_columns(
+        header.columns,
+        by_position(options) if options.header is False else options,
+        _HEADER_ADVICE if options.header is True else _NAMING_ADVICE,
+    )
+    first_lines = islice(_below(header, text), FIRST_ROWS)
+    first_rows = [split_line(line, header.separator, options) for line in first_lines]
+    date = find_unread_date(
+        header.columns, positions, options, lambda at: (row[at] for row in first_rows if row[at:])
+    )
+    if options.quoting is None and _fits_c_parser(header):
+        check_quotes(_below(header, text), header, num_read=max(positions.values()) + 1)
+    try:
+        table = pd.concat(_read_chunks(_below(header, text), header, positions, options))
+    except pd.errors.ParserError as error:
+        raise ValueError(
+            f"a row has an unclosed quote, or more values than the columns {header.columns}. "
+            f"{_WIDTH_ADVICE} {QUOTING_ADVICE} "
+            f"Counting from the first row of values, pandas reports: {error}"
+        ) from error
 
     has_other_values = table.pop("has_other_values")
     is_blank = (table == "").all(axis=1)
     # Among lists, a row with no items is an empty list.
-    is_footer = _is_footer(table) & ~is_blank & (not names.has_lists)
+    is_footer = _is_footer(table) & ~is_blank & (not options.lists)
     if (is_skipped := is_footer | (is_blank & has_other_values)).any():
         warnings.warn(
-            f"{path}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
+            f"{name}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
             f"the first is row {is_skipped.idxmax()}.",
             stacklevel=2,
         )
     # Joining exports with `cat` repeats the header, byte-order mark included.
     is_header = pd.Series(header.line > 0, index=table.index)
     for role in ("user", "item"):
-        name = header.columns[positions[role]].strip()
-        is_header &= table[role].isin([name, f"\ufeff{name}", f'\ufeff"{name}"'])
-    return table[~(is_blank | is_footer | is_header)]
+        cell = header.columns[positions[role]].strip()
+        is_header &= table[role].isin([cell, f"\ufeff{cell}", f'\ufeff"{cell}"'])
+    return LogTable(table[~(is_blank | is_footer | is_header)], date)
 
 
 def _is_footer(table: pd.DataFrame) -> pd.Series:
@@ -99,7 +107,7 @@ def _fits_c_parser(header: Header) -> bool:
 
 
 def _read_chunks(
-    text: TextIO, header: Header, positions: dict[str, int], form: TextFormat
+    text: TextIO, header: Header, positions: dict[str, int], options: LoadOptions
 ) -> Iterator[pd.DataFrame]:
     separator, stride = header.separator, 1
     if header.is_grouplens:
@@ -119,7 +127,7 @@ def _read_chunks(
         text,
         sep=separator if is_c else f"(?:{separator_regex(separator)})",
         engine="c" if is_c else "python",
-        quoting=form.csv_quoting,
+        quoting=options.csv_quoting,
         names=fields,
         index_col=False,
         dtype={field: "string" if field in wanted else other_type for field in fields},

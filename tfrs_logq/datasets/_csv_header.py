@@ -6,15 +6,12 @@ two fit. Here the header is the row that names the id columns.
 
 import csv
 import re
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from tfrs_logq.datasets._columns import count_id_columns
-from tfrs_logq.datasets._options import ColumnNames, TextFormat
-from tfrs_logq.datasets._text import ENCODING_ADVICE, unpacked_name
+from tfrs_logq.datasets._options import WHITESPACE, LoadOptions
 
-WHITESPACE = r"\s+"
 LINES_ADVICE = " If a line is a user and then items, set line_per_user=True (--line-per-user)."
 _USUAL_SEPARATORS = (",", ";", "\t", "|")
 _GROUPLENS_COLUMNS = ["user", "item", "rating", "timestamp"]
@@ -36,48 +33,50 @@ def separator_regex(separator: str) -> str:
     return {WHITESPACE: r"[ \t]+", " ": " +"}.get(separator, re.escape(separator))
 
 
-def find_header(path: Path, lines: list[str], names: ColumnNames, form: TextFormat) -> Header:
-    """Works out from a file's first lines whatever `form` leaves open."""
+def find_header(name: Path, lines: list[str], options: LoadOptions) -> Header:
+    """Works out from a file's first lines whatever the options leave open."""
     filled = {number: line for number, line in enumerate(lines, start=1) if line.strip()}
     if not filled:
         raise ValueError("the file is empty; expected a header row and interactions.")
     first_line = filled[min(filled)]
     if re.search(r"(\w\0){3}", first_line):
-        raise ValueError(f"every other character is a NUL, as in UTF-16. {ENCODING_ADVICE}")
+        raise UnicodeError("UTF-16 decodes as UTF-8, with a NUL after each letter.")
     if re.match(r'\s*\[?\{\s*"', first_line):
         raise ValueError(
             "this looks like JSON. Give JSON lines the suffix .jsonl, or load a pandas DataFrame."
         )
-    grouplens = _grouplens_separator(path, first_line)
-    if grouplens and form.header is True and form.separator in (None, grouplens):
+    grouplens = _grouplens_separator(name, first_line)
+    if grouplens and options.header is True and options.separator in (None, grouplens):
         return Header(grouplens, _GROUPLENS_COLUMNS, is_grouplens=True)
-    known = form.separator or grouplens
+    known = options.separator or grouplens
     candidates = [
-        Header(separator, _split(line, separator, form), number)
+        Header(separator, split_line(line, separator, options), number)
         for number, line in filled.items()
         for separator in ([known] if known else _USUAL_SEPARATORS)
     ]
-    if form.header is True:
-        return _best_header(candidates, names)
-    return _without_header(candidates, first_line, form)
+    if options.header is True:
+        return _best_header(candidates, options)
+    return _without_header(candidates, first_line, options)
 
 
-def _grouplens_separator(path: Path, first_line: str) -> str | None:
+def _grouplens_separator(name: Path, first_line: str) -> str | None:
     if re.fullmatch(r"\s*\d+(::[^:]*){3}", first_line):
         return "::"
-    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, unpacked_name(path).suffixes))
+    is_ml_100k = _ML_100K_SUFFIXES.intersection(map(str.lower, name.suffixes))
     return "\t" if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line) else None
 
 
-def _split(line: str, separator: str, form: TextFormat) -> list[str]:
+def split_line(line: str, separator: str, options: LoadOptions) -> list[str]:
     line = line[: csv.field_size_limit()]
     if len(separator) > 1:
         return re.split(separator_regex(separator), line.strip())
-    rows = csv.reader([line], delimiter=separator, skipinitialspace=True, quoting=form.csv_quoting)
+    rows = csv.reader(
+        [line], delimiter=separator, skipinitialspace=True, quoting=options.csv_quoting
+    )
     return next(rows)
 
 
-def _best_header(candidates: list[Header], names: ColumnNames) -> Header:
+def _best_header(candidates: list[Header], options: LoadOptions) -> Header:
     # A header is wider than all rows above, or the values "customer,product" could pass for it.
     widest: dict[str, int] = {}
     wider = []
@@ -88,11 +87,11 @@ def _best_header(candidates: list[Header], names: ColumnNames) -> Header:
             wider.append(row)
     return max(
         wider,
-        key=lambda row: (sum(map(bool, row.columns)) > 1, count_id_columns(row.columns, names)),
+        key=lambda row: (sum(map(bool, row.columns)) > 1, count_id_columns(row.columns, options)),
     )
 
 
-def _without_header(candidates: list[Header], first_line: str, form: TextFormat) -> Header:
+def _without_header(candidates: list[Header], first_line: str, options: LoadOptions) -> Header:
     # No names vouch for a separator here, so two that both fit are the caller's to choose from.
     first = {row.separator: row.columns for row in candidates if row.line == candidates[0].line}
     splitting = [separator for separator in first if len(first[separator]) > 1]
@@ -106,11 +105,9 @@ def _without_header(candidates: list[Header], first_line: str, form: TextFormat)
             + LINES_ADVICE
         )
     (separator,) = fitting
-    if count_id_columns(first[separator], ColumnNames()) == 2:
-        warnings.warn(
-            f"The first row, {first[separator]}, looks like a header, but counts as an "
-            "interaction. If it is one, leave out the header option.",
-            stacklevel=2,
+    if count_id_columns(first[separator], LoadOptions()) == 2:
+        raise ValueError(
+            f"the first row, {first[separator]}, looks like a header. Leave out the header option."
         )
-    numbers = map(str, range(len(first[separator])))
-    return Header(separator, list(form.header if isinstance(form.header, tuple) else numbers))
+    names = range(len(first[separator])) if isinstance(options.header, bool) else options.header
+    return Header(separator, list(map(str, names)))

@@ -1,74 +1,148 @@
-"""Picks the reader for a file, and reads Parquet."""
+"""Opens a file and picks its reader. JSON lines and Parquet are read here."""
 
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import find_columns
+from tfrs_logq.datasets._columns import (
+    FIRST_ROWS,
+    LogTable,
+    find_columns,
+    find_unread_date,
+    matches,
+    pick_columns,
+)
 from tfrs_logq.datasets._csv import read_csv
 from tfrs_logq.datasets._extra import require
-from tfrs_logq.datasets._interactions import Interactions
-from tfrs_logq.datasets._json_lines import read_json_lines
-from tfrs_logq.datasets._options import ColumnNames, Reading
-from tfrs_logq.datasets._tables import from_table
-from tfrs_logq.datasets._text import ENCODING_ADVICE, UNPACKING_ERRORS, unpacked_name
+from tfrs_logq.datasets._options import LAYOUT_OPTIONS, ROLES, TEXT_OPTIONS, LoadOptions
 from tfrs_logq.datasets._user_lines import read_user_lines
 
-_EXPECTED = "expected a CSV, JSON lines or Parquet file, or GroupLens's u.data or ratings.dat"
-_PARQUET = (".parquet", ".parq", ".pq")
-# These include what can be read, but not from inside a packed file.
-_OTHER_FORMATS = (
-    *(".zip", ".gz", ".bz2", ".xz", ".tar", ".tgz", ".zst", ".7z", *_PARQUET),
-    *(".xls", ".xlsx", ".ods", ".feather", ".pkl"),
-)
+PARQUET = (".parquet", ".parq", ".pq")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+_COMPRESSIONS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+_NOT_TEXT = (*PARQUET, *_COMPRESSIONS, ".zip", ".tar", ".tgz", ".zst", ".7z")
+_NOT_TEXT += (".xls", ".xlsx", ".ods", ".feather", ".pkl")
 
 
-def load_file(path: Path, reading: Reading) -> Interactions:
-    """Reads a log; every complaint about its content starts with the path."""
+@contextmanager
+def citing(path: Path, encoding: str | None = None) -> Iterator[None]:
+    """Turns each complaint about a file's content into a ValueError that starts with its path."""
     try:
-        return from_table(_read_table(path, reading), reading)
+        yield
     except UnicodeError as error:
-        given = reading.form.encoding
-        encoding = "UTF-8" if given in (None, "utf-8-sig") else given
-        raise ValueError(f"{path}: not {encoding} text. {ENCODING_ADVICE}") from error
-    except (ValueError, OSError, *UNPACKING_ERRORS) as error:
-        # Damaged gzip and bz2 data raise an OSError too, but not the system's.
+        raise ValueError(
+            f"{path}: not {encoding or 'UTF-8'} text. Give its encoding (--encoding), such as "
+            "'cp1252', 'latin-1' or 'utf-16', or load a pandas DataFrame."
+        ) from error
+    except (ValueError, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        # Damaged gzip and bz2 data raise an OSError too, but one without the system's number.
         if isinstance(error, OSError) and error.errno is not None:
             raise
         raise ValueError(f"{path}: {str(error).strip()}") from error
 
 
-def _read_table(path: Path, reading: Reading) -> pd.DataFrame:
-    names, form = reading.names, reading.form
-    if path.suffix.lower() in _PARQUET:
-        form.refuse_all_but([], "Parquet")
-        return _read_parquet(path, names)
+def read_file(path: Path, options: LoadOptions) -> LogTable:
+    """Reads a log in the format that the file's name tells."""
+    if path.suffix.lower() in PARQUET:
+        options.refuse(TEXT_OPTIONS, "Parquet")
+        return _read_parquet(path, options)
+    name, text = open_text(path, options.codec)
+    with text:
+        if name.suffix.lower() in JSON_LINES:
+            options.refuse(LAYOUT_OPTIONS, "JSON lines")
+            return _read_json_lines(text, options)
+        if options.line_per_user:
+            return read_user_lines(text, options)
+        return read_csv(name, text, options)
+
+
+def open_text(path: Path, codec: str) -> tuple[Path, TextIO]:
+    """Returns the name that the file has once it is unpacked, and its text."""
+    expected = "expected a CSV, JSON lines or Parquet file, or GroupLens's u.data or ratings.dat"
     if path.is_dir():
-        raise ValueError(f"this is a folder; {_EXPECTED}.")
-    suffix = unpacked_name(path).suffix.lower()
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        form.refuse_all_but(["encoding"], "JSON lines")
-        return read_json_lines(path, names, form.encoding)
-    if suffix in _OTHER_FORMATS:
+        raise ValueError(f"this is a folder; {expected}.")
+    if compression := _COMPRESSIONS.get(path.suffix.lower()):
+        name, binary = path.with_suffix(""), compression.open(path)
+    elif path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:  # An open member outlives the archive.
+            # macOS adds hidden files to each archive.
+            files = [name for name in archive.namelist() if name.split("/")[-1][:1] not in "."]
+            if len(files) != 1:
+                raise ValueError(f"the archive holds {len(files)} files, {files[:10]}; expected 1.")
+            try:
+                name, binary = Path(files[0]), archive.open(files[0])
+            except RuntimeError as error:  # It has a password, or a method that Python lacks.
+                raise ValueError(f"{error}. Unpack it first.") from error
+    else:
+        name, binary = path, path.open("rb")
+    if name.suffix.lower() in _NOT_TEXT:
+        binary.close()
         raise ValueError(
-            f"cannot read {suffix} files; {_EXPECTED}. "
+            f"cannot read {name.suffix} files; {expected}. "
             "Unpack or export it first, or load a pandas DataFrame."
         )
-    if form.line_per_user:
-        return read_user_lines(path, form)
-    return read_csv(path, names, form)
+    return name, io.TextIOWrapper(binary, codec)
 
 
-def _read_parquet(path: Path, names: ColumnNames) -> pd.DataFrame:
+def json_records(text: TextIO) -> Iterator[tuple[int, dict[str, object]]]:
+    """Yields each line's number and object. pandas would round long integers beside a null."""
+    for number, line in enumerate(text, start=1):
+        if not line.strip():
+            continue
+        try:
+            # Joining files with `cat` leaves their byte-order marks inside.
+            record = json.loads(line.lstrip("\ufeff"))
+        except json.JSONDecodeError:
+            record = None
+        except RecursionError as error:
+            raise ValueError(
+                f"line {number} is nested too deep, past about 1,000 levels."
+            ) from error
+        if not isinstance(record, dict):
+            raise ValueError(
+                f"line {number}, {line.strip()[:60]!r}, is not one JSON object. "
+                "For JSON that is not one object to a line, load a pandas DataFrame."
+            )
+        yield number, record
+
+
+def _read_json_lines(text: TextIO, options: LoadOptions) -> LogTable:
+    has_role = cache(lambda key: any(matches([key], role, options) for role in ROLES))
+    records: dict[int, dict[str, object]] = {}
+    for number, record in json_records(text):
+        # The first records show which keys there are. Later ones drop what would fill the memory.
+        is_first = len(records) < FIRST_ROWS
+        records[number] = {key: record[key] for key in record if is_first or has_role(key)}
+    if not records:
+        return LogTable(pd.DataFrame())
+    rows, date = pick_columns(pd.DataFrame(list(records.values()), dtype=object), options)
+    return LogTable(rows.set_axis(list(records)), date)
+
+
+def _read_parquet(path: Path, options: LoadOptions) -> LogTable:
     require("pyarrow")
     import pyarrow.dataset
 
-    header = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive").schema.names
-    columns = {role: header[position] for role, position in find_columns(header, names).items()}
-    # Arrow types keep integers exact next to a null.
-    stored = pd.read_parquet(path, columns=list(columns.values()), dtype_backend="pyarrow")
-    # pandas restores a saved index as the index, even when it is asked for as a column.
-    stored = stored.reset_index(drop=set(columns.values()) <= set(stored.columns))
-    table = pd.DataFrame({role: stored[column] for role, column in columns.items()})
-    table.index += 1
-    return table
+    stored = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    header = stored.schema.names
+    positions = find_columns(header, options)
+    # Arrow's types keep integers exact beside a null.
+    rows = stored.to_table([header[at] for at in positions.values()]).to_pandas(
+        types_mapper=pd.ArrowDtype, ignore_metadata=True
+    )
+    rows.columns, rows.index = list(positions), rows.index + 1
+    date = find_unread_date(
+        header, positions, options, lambda at: stored.head(FIRST_ROWS, [header[at]])[0].drop_null()
+    )
+    return LogTable(rows, date)

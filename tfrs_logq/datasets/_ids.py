@@ -3,42 +3,93 @@
 import re
 import reprlib
 import uuid
-import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._options import option
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE
 
+_DAMAGED_IDS = {
+    r"\n": f"which spans lines. Look for an unclosed quote. {QUOTING_ADVICE}",
+    r"^-?\d(?:[.,]\d+)?[eE]\+\d{2,3}$": (
+        "which was rounded by a spreadsheet, so different ids may have become one. "
+        "Export the column again, as text."
+    ),
+}
+
 
 def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each value's row, and each row's id as `str`.
+    """Returns each value's number, and each number's id as `str`.
 
     Ids are sorted by length, then text. That puts plain integers in numeric order, and depends
     neither on the order of the log nor on the type a file stores them as.
     """
     text = _as_text(values, role)
-    is_missing = text.fillna("") == ""
-    if is_missing.any():
+    if (is_missing := text.fillna("") == "").any():
         raise ValueError(
             f"row {is_missing.idxmax()} has no {role} id; expected one in every row. "
             "Fill it in or remove the row."
         )
     codes, distinct = pd.factorize(text)
-    if distinct.str.contains("\n", regex=False).any():
-        row, id_ = next(text[text.str.contains("\n", regex=False)].items())
-        raise ValueError(
-            f"row {row} has the {role} id {id_[:60]!r}, which spans lines. "
-            f"Look for an unclosed quote. {QUOTING_ADVICE}"
-        )
-    _warn_of_damage(distinct, role)
+    for pattern, problem in _DAMAGED_IDS.items():
+        if len(damaged := distinct[distinct.str.contains(pattern)]):
+            row = (text == damaged[0]).idxmax()
+            raise ValueError(f"row {row} has the {role} id {damaged[0][:60]!r}, {problem}")
     order = pd.DataFrame({"length": distinct.str.len(), "id": distinct})
     order = order.sort_values(["length", "id"]).index.to_numpy()
-    row_of_code = np.empty(len(order), dtype=np.int64)
-    row_of_code[order] = np.arange(len(order))
-    # Objects, because a fixed-width array would pad every id to the longest.
-    return row_of_code[codes], distinct[order].to_numpy(dtype=object)
+    # The spellings of one id share a number, and the shortest names it.
+    spellings = _one_spelling(distinct[order])
+    number_of_code = np.empty(len(order), dtype=np.int64)
+    number_of_code[order] = pd.factorize(spellings)[0]
+    # A fixed-width array would pad every id to the longest.
+    return number_of_code[codes], distinct[order][~spellings.duplicated()].to_numpy(dtype=object)
+
+
+def extend_ids(known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Appends the new ones among `ids` to `known`. Returns the number of each, and the result."""
+    # A log that was built by hand may have integers for ids.
+    known = np.array(list(map(str, known)), dtype=object)
+    spellings = _one_spelling(pd.Index(known, dtype="string"))
+    if spellings.has_duplicates:
+        twice = spellings[spellings.duplicated()][0]
+        raise ValueError(f"the other log has the id {twice!r} twice; expected each id once.")
+    numbers = spellings.get_indexer(_one_spelling(pd.Index(ids, dtype="string"))).astype(np.int64)
+    is_new = numbers < 0
+    numbers[is_new] = len(known) + np.arange(is_new.sum())
+    return numbers, np.concatenate([known, ids[is_new]])
+
+
+def number_like(log: Interactions, other: Interactions) -> Interactions:
+    """Gives ids the numbers that they have in `other`. New ids follow."""
+    users, user_ids = extend_ids(other.user_ids, log.user_ids)
+    items, item_ids = extend_ids(other.item_ids, log.item_ids)
+
+    def per_item(known: np.ndarray | None, own: np.ndarray | None) -> np.ndarray | None:
+        if known is None and own is None:
+            return None
+        merged = np.full(len(item_ids), "", dtype=object)
+        if known is not None:
+            merged[: len(known)] = known
+        if own is not None:
+            merged[items] = own
+        return merged
+
+    return replace(
+        log,
+        pairs=np.stack([users[log.pairs[:, 0]], items[log.pairs[:, 1]]], axis=1),
+        user_ids=user_ids,
+        item_ids=item_ids,
+        titles=per_item(other.titles, log.titles),
+        genres=per_item(other.genres, log.genres),
+    )
+
+
+def _one_spelling(ids: pd.Index) -> pd.Index:
+    """Makes "12" and "12.0" equal, and the two ways in which Unicode writes an accent."""
+    return ids.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def _as_text(values: pd.Series, role: str) -> pd.Series:
@@ -113,21 +164,3 @@ def _spell_bytes(ids: set[bytes]) -> dict[bytes, str]:
     if all(len(id_) == 16 for id_ in ids):
         return {id_: str(uuid.UUID(bytes=id_)) for id_ in ids}
     return {id_: id_.hex() for id_ in ids}
-
-
-def _warn_of_damage(ids: pd.Index, role: str) -> None:
-    """Ids stay as typed, so what looks like a tool's doing is reported and not repaired."""
-    rounded = ids[ids.str.fullmatch(r"\d(?:\.\d+)?[eE]\+\d+")]
-    if len(rounded):
-        warnings.warn(
-            f"The {role} id {rounded[0]!r} looks rounded by a spreadsheet, which can merge "
-            f"different {role}s. Export the column as text.",
-            stacklevel=2,
-        )
-    plain = ids.str.normalize("NFC").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    if plain.has_duplicates:
-        spellings = ids[plain == plain[plain.duplicated()][0]].tolist()
-        warnings.warn(
-            f"The {role} ids {spellings!a} look like one id, but count as different {role}s.",
-            stacklevel=2,
-        )

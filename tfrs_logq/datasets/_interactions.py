@@ -1,23 +1,25 @@
 """The in-memory form of an interaction log."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tfrs_logq import _arguments
 
 
 # eq=False: a generated __eq__ would ask arrays for a single truth value.
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """A log of (user, item) events, with ids numbered as rows of embedding tables.
+    """A log of (user, item) events, in which users and items are numbered from 0.
 
     Attributes:
-        pairs: int64 `[N, 2]` of (user row, item row), in the order of the log.
-        user_ids: The id of each user row, as `str`.
-        item_ids: The id of each item row, as `str`.
-        timestamps: `[N]`, or None. Numbers are kept; dates become Unix seconds.
-        titles: The title of each item row, for the named MovieLens sets.
-        genres: The genres of each item row, joined by `|`, for the named MovieLens sets.
+        pairs: int64 `[N, 2]` of (user number, item number), in the order of the log.
+        user_ids: The id of each user number, as `str`.
+        item_ids: The id of each item number, as `str`.
+        timestamps: `[N]`, or None. Numbers are kept, and dates become Unix seconds.
+        titles: The title of each item, for the named MovieLens sets.
+        genres: The genres of each item, joined by `|`, for the named MovieLens sets.
         ratings: float64 `[N]` of ratings or weights, or None if none were read.
     """
 
@@ -28,6 +30,9 @@ class Interactions:
     titles: np.ndarray | None = None
     genres: np.ndarray | None = None
     ratings: np.ndarray | None = None
+    # What is known about the order of the rows. The parts of a log inherit it.
+    _unread_date_column: str | None = field(default=None, repr=False, kw_only=True)
+    _is_sorted_by_item: bool = field(default=False, repr=False, kw_only=True)
 
     @property
     def num_users(self) -> int:
@@ -41,31 +46,26 @@ class Interactions:
 
 
 def users_and_items(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """The two columns of an argument that may have been built by hand."""
-    if not isinstance(log, Interactions):
-        raise TypeError(f"{name} must be an Interactions, got {type(log).__name__}.")
+    """Checks the shapes of a log, which may have been built by hand, and returns its columns."""
+    _arguments.instance(name, log, Interactions, "an Interactions")
     pairs = np.asarray(log.pairs, dtype=np.int64)
     if pairs.shape[1:] != (2,):
         raise ValueError(f"{name}.pairs must have the shape [N, 2], got {list(pairs.shape)}.")
-    if log.timestamps is not None and len(log.timestamps) != len(pairs):
-        raise ValueError(
-            f"{name} has {len(pairs)} pairs and {len(log.timestamps)} timestamps; "
-            "expected one for each pair, or None."
-        )
+    for noun, values in ("timestamps", log.timestamps), ("ratings", log.ratings):
+        if values is not None and len(values) != len(pairs):
+            raise ValueError(
+                f"{name} has {len(pairs)} pairs and {len(values)} {noun}; "
+                "expected one for each pair, or None."
+            )
     return pairs[:, 0], pairs[:, 1]
 
 
-def select_rows(log: Interactions, keep: np.ndarray) -> Interactions:
-    """The events that `keep` lists, with the whole vocabularies."""
-    # A caller who replaced `pairs` may not know of `ratings`, which then belong to other rows.
-    has_ratings = log.ratings is not None and len(log.ratings) == len(log.pairs)
-    return replace(
-        log,
-        pairs=np.take(log.pairs, keep, axis=0),
-        timestamps=_select(log.timestamps, keep),
-        ratings=_select(log.ratings if has_ratings else None, keep),
-    )
-
-
-def _select(values: np.ndarray | None, keep: np.ndarray) -> np.ndarray | None:
-    return None if values is None else values[keep]
+def check_numbers(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    """Like `users_and_items`, but also refuses a number that is outside the vocabulary."""
+    users, items = users_and_items(name, log)
+    for role, numbers, size in ("user", users, log.num_users), ("item", items, log.num_items):
+        if len(outside := numbers[(numbers < 0) | (numbers >= size)]):
+            raise ValueError(
+                f"{name}.pairs has the {role} number {outside[0]}; expected 0 to {size - 1}."
+            )
+    return users, items

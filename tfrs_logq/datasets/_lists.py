@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from tfrs_logq.datasets._options import option
+from tfrs_logq.datasets._options import WHITESPACE, LoadOptions, option
 
 _WORD = re.compile(r"\S+")
 # A time of day and a zone belong to the date before them.
@@ -17,16 +17,17 @@ _TIME = re.compile(r"\S+(?: +\d\d?:\S+(?: [-+]\d\d:?\d\d)?)?")
 _PRINTED_VALUE = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
 
-def explode(table: pd.DataFrame, separator: str | None, time_format: str | None) -> pd.DataFrame:
-    """Times and ratings are lists beside the items, or one value for the whole row.
-
-    Text is split at `separator`, or else at spaces. The new rows keep the index of the old.
-    """
+def explode(table: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
+    """The new rows keep the index of the old. A time or a rating is a list too, or one value."""
+    separator = None if options.lists in (True, " ", WHITESPACE) else str(options.lists)
+    # A time has as many words as its format.
+    spaces = len((options.time_format or "").split()[1:])
+    time = re.compile(rf"\S+(?:\s+\S+){{0,{spaces}}}") if options.time_format else _TIME
     items = [_as_list(cell, separator, _WORD) for cell in table["item"]]
     sizes = np.array(list(map(len, items)), dtype=np.int64)
     rows = table.drop(columns="item").iloc[np.repeat(np.arange(len(table)), sizes)]
     columns = {"item": _joined(items)}
-    for role, value in ("time", _time_pattern(time_format)), ("rating", _WORD):
+    for role, value in ("time", time), ("rating", _WORD):
         if role not in table:
             continue
         lists = [_as_list(cell, separator, value) for cell in table[role]]
@@ -42,12 +43,6 @@ def explode(table: pd.DataFrame, separator: str | None, time_format: str | None)
             )
         columns[role] = _joined(lists)
     return rows.assign(**columns)
-
-
-def _time_pattern(time_format: str | None) -> re.Pattern[str]:
-    if not time_format:
-        return _TIME
-    return re.compile(rf"\S+(?:\s+\S+){{0,{len(time_format.strip().split()[1:])}}}")
 
 
 def _is_written_as_list(cell: object) -> bool:

@@ -1,37 +1,85 @@
-"""Puts the rows of a log in order."""
+"""Puts the rows of a log in the order in which they happened."""
 
-import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-_MAX_DIGIT_BITS = 20
+from tfrs_logq.datasets._interactions import Interactions
+
+# So many runs of equal times all ascend by accident about once in a million logs.
+_MIN_SORTED_RUNS = 20
+_ROWS_EXAMINED = 100_000
+# A program may have sorted the ids as integers, as text, or as text without its case.
+_ID_ORDERS: tuple[Callable, ...] = (lambda id_: (len(id_), id_), str, str.casefold)
 
 
-def stable_order(keys: np.ndarray) -> np.ndarray:
-    """`np.argsort(keys, kind="stable")`, by radix sort where NumPy would compare integers."""
-    if keys.dtype.kind != "i" or (keys[1:] >= keys[:-1]).all():
-        return np.argsort(keys, kind="stable")
-    # Unsigned, so that a difference that overflows is still right.
-    keys = np.subtract(keys, keys.min(), dtype=np.int64).view(np.uint64)
-    bits = int(keys.max()).bit_length()
-    digit_bits = math.ceil(bits / math.ceil(bits / _MAX_DIGIT_BITS))
-    order = np.arange(len(keys), dtype=np.int32 if len(keys) < 2**31 - 1 else np.int64)
-    for shift in range(0, bits, digit_bits):
-        digits = (keys >> shift).astype(np.int32) & (2**digit_bits - 1)
-        order = _counting_sort(order, digits[order] if shift else digits, 2**digit_bits)
+def sort_by(keys: list[np.ndarray], order: np.ndarray | None = None) -> np.ndarray:
+    """Like `np.lexsort`, but several times faster for most integers. `order` breaks the ties."""
+    for key in keys:
+        order = _stable_order(key) if order is None else order[_stable_order(key[order])]
+    assert order is not None
     return order
 
 
-def _counting_sort(values: np.ndarray, digits: np.ndarray, base: int) -> np.ndarray:
-    # SciPy's change of format is one: column j holds its one value in row `digits[j]`.
-    columns = np.arange(len(values) + 1, dtype=values.dtype)
-    return sparse.csc_array((values, digits, columns), shape=(base, len(values))).tocsr().data
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    if keys.dtype.kind == "i" and (keys[1:] < keys[:-1]).any():
+        lowest, row_bits = keys.min(), len(keys).bit_length()
+        if (int(keys.max()) - int(lowest)).bit_length() + row_bits < 64:
+            # With the row's number in the low bits, NumPy's quick, unstable sort will do.
+            packed = np.subtract(keys, lowest, dtype=np.int64)
+            packed <<= row_bits
+            packed |= np.arange(len(keys))
+            packed.sort()
+            packed &= 2**row_bits - 1
+            return packed
+    return np.argsort(keys, kind="stable")
 
 
-def by_user_and_time(users: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    """Row numbers, by user, then by time, then as in the log."""
-    if times is None:
-        return stable_order(users)
-    by_time = stable_order(times)
-    return by_time[stable_order(users[by_time])]
+def require_known_order(log: Interactions, purpose: str) -> None:
+    """Raises if `purpose` would have to guess which of two rows came first."""
+    if log.timestamps is None and (column := log._unread_date_column) is not None:
+        raise ValueError(
+            f"{purpose} depends on the order of the rows, but the column {column!r} was not read "
+            f"as their times. If it holds them, load the log with time_column={column!r} "
+            '(--time-column). If the rows are already oldest first, load it with time_column="".'
+        )
+    if log.timestamps is not None and np.isnan(log.timestamps).any():
+        raise ValueError(f"{purpose} needs a time for every row, but the timestamps hold a NaN.")
+
+
+def note_item_order(log: Interactions) -> Interactions:
+    """Marks a log in which each user's rows with equal times ascend by item."""
+    if log.timestamps is None or log._is_sorted_by_item:
+        return log
+    pairs = np.asarray(log.pairs, dtype=np.int64)
+    # In a large log, every second, fourth or eighth user is enough to tell.
+    stride = 1 << (len(pairs) // _ROWS_EXAMINED).bit_length()
+    rows = np.flatnonzero(pairs[:, 0] & (stride - 1) == 0)
+    rows = rows[sort_by([log.timestamps[rows], pairs[rows, 0]])]
+    (users, items), times = pairs[rows].T, log.timestamps[rows]
+    is_tie = (users[1:] == users[:-1]) & (times[1:] == times[:-1])
+    steps = np.flatnonzero(is_tie & (items[1:] != items[:-1]))
+    if len(np.unique(np.cumsum(~is_tie)[steps])) < _MIN_SORTED_RUNS:
+        return log
+    ids = np.asarray(log.item_ids)[items[steps[:, None] + [0, 1]]]
+    ascends = (items[steps] < items[steps + 1]).all() or any(
+        all(key(str(first)) <= key(str(second)) for first, second in ids) for key in _ID_ORDERS
+    )
+    return replace(log, _is_sorted_by_item=bool(ascends))
+
+
+def time_order(log: Interactions, *, per_user: bool) -> np.ndarray:
+    """Row numbers by time, or by user and then time.
+
+    Rows with equal times keep the order of the log. If `note_item_order` has marked the log they
+    are shuffled instead, because their order would give the next item away.
+    """
+    users, items = np.asarray(log.pairs, dtype=np.int64).T
+    keys = [] if log.timestamps is None else [log.timestamps]
+    if keys and log._is_sorted_by_item:
+        # The random key depends only on the row's pair, so all parts of a log are shuffled alike.
+        of_user = np.random.default_rng(0).integers(2**63, size=log.num_users) | 1
+        of_item = np.random.default_rng(1).integers(2**63, size=log.num_items)
+        keys.insert(0, (of_user[users] * of_item[items]) >> 32)
+    return sort_by([*keys, users] if per_user else keys)

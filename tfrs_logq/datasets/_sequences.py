@@ -7,10 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.datasets._interactions import Interactions, users_and_items
-from tfrs_logq.datasets._memory import largest_result
-from tfrs_logq.datasets._order import by_user_and_time
+from tfrs_logq.datasets._interactions import Interactions, check_numbers
+from tfrs_logq.datasets._order import note_item_order, require_known_order, time_order
 
+_MAX_LENGTH = 100_000
 _BLOCK_IDS = 2**16
 
 
@@ -19,7 +19,7 @@ def sequences(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """Cuts each user's items into windows for next-item training.
 
-    A user's rows go by time, then as in the log, and each but the first is a target exactly once.
+    Each of a user's rows but the first is a target exactly once, in the order of their times.
     A long history is cut from its end, so that the latest window is full.
 
     Args:
@@ -31,8 +31,9 @@ def sequences(
         `inputs` and `targets`, both `[S, length]`, where `targets[s, t]` is the item after
         `inputs[s, t]`; and `users`, `[S]`. Users and their windows come in order.
     """
-    users, items = _columns(train)
-    length = _arguments.integer("length", length)
+    users, items = check_numbers("train", train)
+    require_known_order(train, "`sequences`")
+    length = _length(length)
     padding_id = _padding(padding_id, train.num_items)
     counts = np.bincount(users, minlength=train.num_users)
     if counts.max(initial=0) < 2:
@@ -45,7 +46,7 @@ def sequences(
     user_ends = np.cumsum(counts)
     ends = user_ends[owners] - 1 - later_windows * length
     sizes = ends - (user_ends - counts)[owners]
-    items = items[by_user_and_time(users, train.timestamps)]
+    items = items[time_order(note_item_order(train), per_user=True)]
     inputs = _windows(items, ends, sizes, length, padding_id)
     return inputs, _windows(items, ends + 1, sizes, length, padding_id), owners
 
@@ -57,7 +58,7 @@ def histories(
     per: str = "user",
     padding_id: int | None = None,
 ) -> NDArray[np.int64]:
-    """Each user's latest items, earliest first: by time, then as in the log.
+    """Returns each user's latest items, with the earliest of them first.
 
     Args:
         train: The log.
@@ -67,21 +68,22 @@ def histories(
             since a user's whole history holds the target.
         padding_id: What fills the end of a short history. Defaults to `train.num_items`.
     """
-    users, items = _columns(train)
+    users, items = check_numbers("train", train)
     per_row = _arguments.one_of("per", per, ("user", "row")) == "row"
+    if per_row or length is not None:
+        require_known_order(train, "`histories` with a `length` or per='row'")
     padding_id = _padding(padding_id, train.num_items)
     counts = np.bincount(users, minlength=train.num_users)
     if length is None:
         length = max(int(counts.max(initial=0)) - per_row, 1)
         advice = "The longest history sets the width: give a `length`, to keep the latest items."
     else:
-        length = _arguments.integer("length", length)
-        advice = "Give a smaller `length`."
+        length, advice = _length(length), "Give a smaller `length`."
     if per_row:
         advice += " Or train on `sequences`, which holds each row only twice."
     _check_size((len(users) if per_row else train.num_users, length), advice)
 
-    order = by_user_and_time(users, train.timestamps)
+    order = time_order(note_item_order(train), per_user=True)
     ends, sizes = np.cumsum(counts), counts
     if per_row:
         starts = ends - counts
@@ -91,15 +93,10 @@ def histories(
     return _windows(items[order], ends, sizes, length, padding_id)
 
 
-def _columns(train: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """A number outside the vocabulary would pass for padding, or add a line."""
-    users, items = users_and_items("train", train)
-    for role, numbers, size in ("user", users, train.num_users), ("item", items, train.num_items):
-        if len(outside := numbers[(numbers < 0) | (numbers >= size)]):
-            raise ValueError(
-                f"train.pairs has the {role} number {outside[0]}; expected 0 to {size - 1}."
-            )
-    return users, items
+def _length(length: int) -> int:
+    if _arguments.integer("length", length) > _MAX_LENGTH:
+        raise ValueError(f"`length` is {length:,}, and the limit is {_MAX_LENGTH:,}.")
+    return int(length)
 
 
 def _padding(padding_id: int | None, num_items: int) -> int:
@@ -115,12 +112,11 @@ def _padding(padding_id: int | None, num_items: int) -> int:
 
 
 def _check_size(shape: tuple[int, ...], advice: str) -> None:
-    size, limit = 8 * math.prod(shape), largest_result()
-    if size > limit:
+    # Linux would grant the memory and kill the process later.
+    if (size := math.prod(shape)) > _arguments.LONGEST:
         raise ValueError(
             f"The result would be {' x '.join(f'{side:,}' for side in shape)} ids, or "
-            f"{size / 2**30:,.1f} GiB; the limit is half of the memory, {limit / 2**30:,.1f} GiB. "
-            + advice
+            f"{8 * size / 2**30:,.1f} GiB, and the limit is 16 GiB. {advice}"
         )
 
 

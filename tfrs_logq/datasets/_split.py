@@ -2,47 +2,19 @@
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
-from numbers import Integral, Real
-from typing import Literal, overload
+from numbers import Real
 
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq.datasets._interactions import Interactions, select_rows, users_and_items
-from tfrs_logq.datasets._order import stable_order
+from tfrs_logq.datasets._interactions import Interactions, check_numbers, users_and_items
+from tfrs_logq.datasets._order import note_item_order, require_known_order, sort_by, time_order
 
 _TEST_FRACTION = 0.2
-_TRAIN, _VALIDATION, _TEST = np.arange(3, dtype=np.int8)
-Moment = float | str | date | np.datetime64
-
-
-@overload
-def split(
-    interactions: Interactions,
-    *,
-    test_fraction: float = ...,
-    by: str = ...,
-    seed: int = ...,
-    validation: Literal[False] = ...,
-    unit: str = ...,
-    count: int = ...,
-    at: Moment | None = ...,
-) -> tuple[Interactions, Interactions]: ...
-
-
-@overload
-def split(
-    interactions: Interactions,
-    *,
-    test_fraction: float = ...,
-    by: str = ...,
-    seed: int = ...,
-    validation: float,
-    unit: str = ...,
-    count: int = ...,
-    at: Moment | None = ...,
-) -> tuple[Interactions, ...]: ...
+_TRAIN, _VALIDATION, _TEST, _NO_PART = np.arange(4, dtype=np.int8)
+_Moment = float | str | date | np.datetime64
 
 
 def split(
@@ -54,7 +26,7 @@ def split(
     validation: bool | float = False,
     unit: str = "pair",
     count: int = 1,
-    at: Moment | None = None,
+    at: _Moment | None = None,
 ) -> tuple[Interactions, ...]:
     """Splits a log into (train, test), or (train, validation, test).
 
@@ -62,129 +34,157 @@ def split(
 
     Args:
         interactions: The log.
-        test_fraction: The share of units to hold out; under "item", of the items that have rows.
-        by: "random"; "time" to hold out the latest units; "last" for each user's latest, in the
-            log's order if it has no times; or "item" for all rows of randomly chosen items.
+        test_fraction: The share of units to hold out. Under "item" it is a share of the items.
+        by: What to hold out: "random" units; the latest units, by "time"; each user's "last"
+            units; or all rows of each randomly chosen "item".
         seed: Fixes the random choice, and the choice among pairs with equal times.
         validation: True takes a validation part from train, by the rule that chose test. A number
             gives its share of all units. Either way, test stays as it was.
-        unit: "pair" sends all repeats of a (user, item) pair to one part, at the time of the
-            first, so no held-out pair is trained on. "row" splits rows, so that a repeat can be a
-            target; among equal times, the log's order decides.
+        unit: With "pair", a (user, item) pair goes to the part of its first row, so no held-out
+            pair is trained on. Under "time" and "last", its repeats from after the start of the
+            next part are in no part. With "row", each row is split alone, so a repeat can be held
+            out.
         count: How many units "last" holds out per user. A user always keeps one to train on.
-        at: Under "time", holds out all from this time on, in place of `test_fraction`: a number in
+        at: Under "time", the start of the test part, in place of `test_fraction`. It is a number in
             the log's unit, or a date (ISO 8601 if text, UTC if it has no zone).
     """
-    users, items = users_and_items("interactions", interactions)
-    times = interactions.timestamps
-    _check_values(test_fraction, by, seed, validation, unit, count)
-    _check_combination(test_fraction, by, validation, count, at, has_times=times is not None)
-    random = np.random.default_rng(seed)
-
-    # `order` lists the units, those to hold out last.
-    unit_of_row: np.ndarray | slice
-    if by == "item":
-        noun, has_rows = "items", np.bincount(items) > 0
-        unit_of_row = (np.cumsum(has_rows) - 1)[items]
-        order = random.permutation(np.count_nonzero(has_rows))
-    elif unit == "row":
-        noun, unit_of_row = "rows", slice(None)
-        order = random.permutation(len(users)) if by == "random" else np.arange(len(users))
-    else:
-        noun = "distinct pairs"
-        users, unit_of_row = _distinct_pairs(users, items, interactions.num_items)
-        order = random.permutation(len(users))
-        if by != "random" and len(users):
-            row_times = np.arange(len(items)) if times is None else times
-            times = np.full(len(users), row_times.max())
-            np.minimum.at(times, unit_of_row, row_times)
-    if by in ("time", "last") and times is not None:
-        order = order[stable_order(times[order])]
-
-    part_of_unit = np.empty(len(order), dtype=np.int8)
-    if by == "last":
-        order = order[stable_order(users[order])]
-        part_of_unit[order] = _last_of_each(np.bincount(users), count, validation, unit)
-    else:
-        num_test, asked = round(test_fraction * len(order)), f"test_fraction={test_fraction}"
-        if at is not None and times is not None:
-            num_test, asked = _count_from(at, times), f"at={at!r}"
-        part_of_unit[order] = _last_shares(len(order), num_test, validation, asked, noun)
-    part_of_row = part_of_unit[unit_of_row]
-    parts = (_TRAIN, _VALIDATION, _TEST) if validation else (_TRAIN, _TEST)
-    return tuple(select_rows(interactions, np.flatnonzero(part_of_row == part)) for part in parts)
-
-
-def _check_values(
-    test_fraction: float, by: str, seed: int, validation: float, unit: str, count: int
-) -> None:
-    if not _is_fraction(test_fraction):
-        raise ValueError(f"test_fraction must be above 0 and below 1, got {test_fraction!r}.")
-    if by not in ("random", "time", "last", "item"):
-        raise ValueError(f"by must be 'random', 'time', 'last' or 'item', got {by!r}.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ValueError(f"seed must be a non-negative integer, got {seed!r}.")
-    if not isinstance(validation, bool) and not _is_fraction(validation):
-        raise ValueError(
-            f"validation must be True, False, or above 0 and below 1, got {validation!r}."
-        )
-    _arguments.one_of("unit", unit, ("pair", "row"))
-    _arguments.integer("count", count)
-
-
-def _check_combination(
-    test_fraction: float, by: str, validation: float, count: int, at: Moment | None, has_times: bool
-) -> None:
-    if by == "last" and (test_fraction != _TEST_FRACTION or _is_fraction(validation)):
-        raise ValueError(
-            "by='last' holds out a count per user and takes no fraction, got "
-            f"test_fraction={test_fraction} and validation={validation}. "
-            "Leave out test_fraction, and set validation to True or False."
-        )
-    if count != 1 and by != "last":
-        raise ValueError(f"count={count} needs by='last' (--split last), got by={by!r}.")
-    if at is not None and by != "time":
-        raise ValueError(f"at={at!r} needs by='time' (--split time), got by={by!r}.")
-    if at is not None and test_fraction != _TEST_FRACTION:
-        raise ValueError(f"at={at!r} and test_fraction={test_fraction} both set the cut. Give one.")
-    if by == "time" and not has_times:
+    log, rule = interactions, _Rule(test_fraction, by, validation, unit, count, at)
+    random = np.random.default_rng(_arguments.integer("seed", seed, minimum=0))
+    users, items = users_and_items("interactions", log)
+    if rule.goes_by_time:
+        require_known_order(log, f"split(by={by!r})")
+    if by == "time" and log.timestamps is None:
         raise ValueError(
             "by='time' needs timestamps, and this log has none. Name their column with "
             "time_column (--time-column) when you load it. by='last' can go by the log's order."
         )
+    # Without timestamps, a row's position stands for its time.
+    times = np.arange(len(users)) if log.timestamps is None else log.timestamps
+
+    if by == "item":
+        has_rows = np.bincount(items) > 0
+        part_of_item = np.empty(len(has_rows), dtype=np.int8)
+        order = random.permutation(np.flatnonzero(has_rows))
+        part_of_item[order] = rule.last_shares(len(order), times, "items")
+        part_of_row = part_of_item[items]
+    elif unit == "pair":
+        part_of_row = _split_pairs(log, times, rule, random)
+    elif by == "random":
+        part_of_row = rule.assign(random.permutation(len(users)), users, times)
+    else:
+        log = note_item_order(log)
+        part_of_row = rule.assign(time_order(log, per_user=by == "last"), users, times)
+    return tuple(_select_rows(log, np.flatnonzero(part_of_row == part)) for part in rule.parts)
 
 
-def _is_fraction(value: object) -> bool:
-    return isinstance(value, Real) and 0 < float(value) < 1
+@dataclass
+class _Rule:
+    """The options of `split`, which say how many units each part gets."""
+
+    test_fraction: float
+    by: str
+    validation: float
+    unit: str
+    count: int
+    at: _Moment | None
+
+    def __post_init__(self) -> None:
+        by, at, test_fraction = self.by, self.at, self.test_fraction
+        _arguments.fraction("test_fraction", test_fraction)
+        _arguments.one_of("by", by, ("random", "time", "last", "item"))
+        _arguments.one_of("unit", self.unit, ("pair", "row"))
+        if validation_is_share := not isinstance(self.validation, bool):
+            _arguments.fraction("validation", self.validation)
+        if by == "last" and (test_fraction != _TEST_FRACTION or validation_is_share):
+            raise ValueError(
+                "by='last' holds out a count per user and takes no fraction. "
+                "Leave out test_fraction, and set validation to True or False."
+            )
+        if _arguments.integer("count", self.count) != 1 and by != "last":
+            raise ValueError(f"count={self.count} needs by='last' (--split last), got by={by!r}.")
+        if at is not None and by != "time":
+            raise ValueError(f"at={at!r} needs by='time' (--split time), got by={by!r}.")
+        if at is not None and test_fraction != _TEST_FRACTION:
+            raise ValueError(f"at={at!r} and test_fraction={test_fraction} both set the cut.")
+        self.cut = None if at is None else _as_time(at)
+        self.goes_by_time = by in ("time", "last")
+        self.parts = (_TRAIN, _VALIDATION, _TEST) if self.validation else (_TRAIN, _TEST)
+
+    def assign(self, order: np.ndarray, users: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The part of each unit. The end of `order` is held out, or under "last" each user's."""
+        parts = np.empty(len(order), dtype=np.int8)
+        if self.by == "last":
+            parts[order] = self.last_of_each(np.bincount(users))
+        else:
+            noun = "rows" if self.unit == "row" else "distinct pairs"
+            parts[order] = self.last_shares(len(order), times, noun)
+        return parts
+
+    def last_shares(self, total: int, times: np.ndarray, noun: str) -> np.ndarray:
+        """The parts of `total` units that stand in order."""
+        num_test, asked = round(self.test_fraction * total), f"test_fraction={self.test_fraction}"
+        advice = ""
+        if self.cut is not None and total:
+            num_test, asked = int(np.count_nonzero(times >= self.cut)), f"at={self.at!r}"
+            advice = (
+                f": the times run from {times.min()} to {times.max()}, and the cut is {self.cut}. "
+                "Dates count as Unix seconds; for times in another unit, give a number"
+            )
+        num_validation = num_test if self.validation is True else round(self.validation * total)
+        sizes = {"test": num_test, "train": total - num_validation - num_test}
+        if self.validation:
+            sizes["validation"] = num_validation
+            asked += f" with validation={self.validation}"
+        for side, size in sizes.items():
+            if size < 1:
+                raise ValueError(f"{asked} of {total} {noun} leaves the {side} side empty{advice}.")
+        return np.repeat([_TRAIN, _VALIDATION, _TEST], [sizes["train"], num_validation, num_test])
+
+    def last_of_each(self, totals: np.ndarray) -> np.ndarray:
+        """The parts of units that stand in order by user, given each user's number of units."""
+        needed = self.count + 2 if self.validation else 2
+        most = int(totals.max(initial=0))
+        if most < needed:
+            raise ValueError(
+                f"by='last' needs a user with at least {needed} "
+                f"{'rows' if self.unit == 'row' else 'distinct items'}, and this log has none. "
+                "Split it by 'random' or 'time'."
+            )
+        count = min(self.count, most)
+        num_test = np.clip(totals - 1, 0, count)
+        num_validation = np.clip(totals - 1 - num_test, 0, count if self.validation else 0)
+        sizes = np.stack([totals - num_validation - num_test, num_validation, num_test], axis=1)
+        return np.repeat(np.tile([_TRAIN, _VALIDATION, _TEST], len(totals)), sizes.ravel())
 
 
-def _distinct_pairs(
-    users: np.ndarray, items: np.ndarray, num_items: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The user of each distinct pair, in sorted order, and the pair of each row."""
-    # Not `np.unique`, whose inverse alone takes most of the time that a split may.
-    keys = users * num_items + items
-    order = stable_order(keys)
-    keys = keys[order]
-    is_new = np.diff(keys, prepend=-1) > 0
-    pair_of_row = np.empty_like(order)
-    pair_of_row[order] = np.cumsum(is_new) - 1
-    return keys[is_new] // num_items, pair_of_row
+def _split_pairs(
+    log: Interactions, times: np.ndarray, rule: _Rule, random: np.random.Generator
+) -> np.ndarray:
+    """The part of each row, when a pair goes where its first row belongs."""
+    users, items = check_numbers("interactions", log)
+    pair_users, pair_of_row = _distinct_pairs(users, items, log.num_items)
+    order = random.permutation(len(pair_users))
+    if not rule.goes_by_time or not len(order):
+        return rule.assign(order, pair_users, times)[pair_of_row]
+
+    end = times.max()
+    pair_times = np.full(len(order), end)
+    np.minimum.at(pair_times, pair_of_row, times)
+    order = sort_by([pair_times, pair_users] if rule.by == "last" else [pair_times], order)
+    part_of_row = rule.assign(order, pair_users, pair_times)[pair_of_row]
+
+    # A repeat from after the start of a later part would show the future to an earlier one.
+    groups = users if rule.by == "last" else np.zeros_like(users)
+    for part in rule.parts[1:]:
+        held_out, starts = np.flatnonzero(part_of_row == part), np.full(log.num_users, end)
+        np.minimum.at(starts, groups[held_out], times[held_out])
+        part_of_row[(part_of_row < part) & (times > starts[groups])] = _NO_PART
+    if rule.cut is not None:
+        part_of_row[(part_of_row < _TEST) & (times >= rule.cut)] = _NO_PART
+    return part_of_row
 
 
-def _count_from(at: Moment, times: np.ndarray) -> int:
-    cut = _as_time(at)
-    num_later = int(np.count_nonzero(times >= cut))
-    if len(times) and num_later in (0, len(times)):
-        raise ValueError(
-            f"at={at!r} is the time {cut}, which leaves the {'train' if num_later else 'test'} "
-            f"side empty: the times run from {times.min()} to {times.max()}. "
-            "Dates count as Unix seconds; for times in another unit, give a number."
-        )
-    return num_later
-
-
-def _as_time(at: Moment) -> float:
+def _as_time(at: _Moment) -> float:
     if isinstance(at, Real) and not isinstance(at, bool) and math.isfinite(at):
         return at
     if isinstance(at, str | date | np.datetime64):
@@ -195,34 +195,24 @@ def _as_time(at: Moment) -> float:
     raise ValueError(f"at must be a number or a date such as '2024-01-31', got {at!r}.")
 
 
-def _last_shares(total: int, num_test: int, validation: float, asked: str, noun: str) -> np.ndarray:
-    """The part of each unit, earliest first."""
-    num_validation = num_test if validation is True else round(validation * total)
-    sizes = {"train": total - num_validation - num_test, "test": num_test}
-    if validation:
-        sizes["validation"] = num_validation
-        asked += f" with validation={validation}"
-    for side in ("test", "validation", "train"):
-        if sizes.get(side, 1) < 1:
-            raise ValueError(
-                f"{asked} of {total} {noun} leaves the {side} side empty; "
-                "each side needs at least one."
-            )
-    return np.repeat([_TRAIN, _VALIDATION, _TEST], [sizes["train"], num_validation, num_test])
+def _distinct_pairs(
+    users: np.ndarray, items: np.ndarray, num_items: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The user of each distinct pair, in sorted order, and the pair of each row."""
+    # The inverse of `np.unique` alone would take longer than the whole split does.
+    keys = users * num_items + items
+    order = sort_by([keys])
+    keys = keys[order]
+    is_new = np.diff(keys, prepend=-1) > 0
+    pair_of_row = np.empty_like(order)
+    pair_of_row[order] = np.cumsum(is_new) - 1
+    return keys[is_new] // num_items, pair_of_row
 
 
-def _last_of_each(totals: np.ndarray, count: int, validation: float, unit: str) -> np.ndarray:
-    """The part of each unit, by user and earliest first, given each user's number of units."""
-    needed = count + 2 if validation else 2
-    most = int(totals.max(initial=0))
-    if most < needed:
-        raise ValueError(
-            f"by='last' needs a user with at least {needed} "
-            f"{'rows' if unit == 'row' else 'distinct items'}, and this log has none. "
-            "Split it by 'random' or 'time'."
-        )
-    count = min(count, most)
-    num_test = np.clip(totals - 1, 0, count)
-    num_validation = np.clip(totals - 1 - num_test, 0, count if validation else 0)
-    sizes = np.stack([totals - num_validation - num_test, num_validation, num_test], axis=1)
-    return np.repeat(np.tile([_TRAIN, _VALIDATION, _TEST], len(totals)), sizes.ravel())
+def _select_rows(log: Interactions, rows: np.ndarray) -> Interactions:
+    return replace(
+        log,
+        pairs=np.take(log.pairs, rows, axis=0),
+        timestamps=None if log.timestamps is None else log.timestamps[rows],
+        ratings=None if log.ratings is None else log.ratings[rows],
+    )

@@ -5,92 +5,62 @@ are lost between `"Boils` and `tall 9"`.
 """
 
 import re
-import warnings
 from collections.abc import Iterable
 
-from tfrs_logq.datasets._csv_header import WHITESPACE, Header, separator_regex
+from tfrs_logq.datasets._csv_header import Header, separator_regex
+from tfrs_logq.datasets._options import WHITESPACE
 
 QUOTING_ADVICE = "If quotes are plain text in this file, set quoting=False (--quoting none)."
 _BOTH_WAYS = f"{QUOTING_ADVICE} If they enclose values, set quoting=True (--quoting minimal)."
-_WARNING_SCORE, _ERROR_SCORE = 2, 3
 _IN_QUOTES = r'[^"]*(?:""[^"]*)*'
 _opens_quote = re.compile(f' *"{_IN_QUOTES}').fullmatch
 
 
-def check_quotes(lines: Iterable[str], header: Header, positions: dict[str, int]) -> None:
-    """Raises where quotes swallow rows of values, and warns once where they may."""
-    split = re.compile(separator_regex(header.separator)).split
+def check_quotes(lines: Iterable[str], header: Header, num_read: int) -> None:
+    """Raises where quotes seem to swallow rows, or to join the first `num_read` columns."""
+    split, width = re.compile(separator_regex(header.separator)).split, len(header.columns)
     sep = r" \t" if header.separator == WHITESPACE else re.escape(header.separator[0])
     # For each quoted value: its closing quote, if any, and the text from there to the separator.
     endings = re.compile(rf'(?<![^{sep}]) *"{_IN_QUOTES}("|\Z)([^{sep}]*)').findall
-    # For speed: most lines have no separator between quotes.
+    # Most lines have no separator between quotes, and this passes them quickly.
     simple_field = rf'(?:"[^"{sep}]*"|[^"{sep}]*)'
     is_simple = re.compile(rf"{simple_field}(?:[{sep}]{simple_field})*\n?").fullmatch
+    has_space = re.compile(f"[{sep}] ").search
 
-    def ends_in_quotes(line: str) -> bool:
-        return ("", "") in endings(line)
+    def is_row(text: str, is_padded: bool) -> bool:
+        """Prose has a space after each comma, which a row has only in a padded file."""
+        fields = split(text.rstrip("\n"))
+        is_as_wide = len(fields) >= width and not any(fields[width:])
+        return is_as_wide and (is_padded or not has_space(text))
 
-    num_read = max(positions.values()) + 1
-    warning = None
     numbered = enumerate(lines, start=header.line + 1)
-    for number, line in numbered:
-        if '"' not in line or is_simple(line):
+    for number, first in numbered:
+        if '"' not in first or is_simple(first):
             continue
-        first = split(line)
-        if not ends_in_quotes(line):
-            if len(first) == len(header.columns) and any(map(_opens_quote, first[:num_read])):
-                warning = warning or (
-                    f"line {number} has too few values, since a pair of quotes joins some"
+        is_padded = bool(has_space(first.partition('"')[0]))
+        if ("", "") not in endings(first):
+            if is_row(first, is_padded) and any(map(_opens_quote, split(first)[:num_read])):
+                raise ValueError(
+                    f"line {number} has too few values, as quotes join some. {_BOTH_WAYS}"
                 )
             continue
         later = []
-        for _, line in numbered:
-            later.append(split(line))
+        for _, last in numbered:
+            later.append(last)
             # With a quote in front, a line reads as it does inside the open value.
-            if '"' in line and not ends_in_quotes('"' + line):
+            if '"' in last and ("", "") not in endings('"' + last):
                 break
         else:
             raise ValueError(f"line {number} has an unclosed quote. {QUOTING_ADVICE}")
-        _, after_quote = endings('"' + line)[0]
-        score = _swallowed_row_score(first, later, after_quote, header, positions)
-        span = f"the quote opened in line {number} closes in line {number + len(later)}"
-        if score >= _ERROR_SCORE:
-            raise ValueError(f"{span}, which makes one row of several. {_BOTH_WAYS}")
-        if score >= _WARNING_SCORE:
-            warning = warning or f"{span}, so lines that look like rows count as one"
-    if warning:
-        warnings.warn(f"In this log, {warning}. {_BOTH_WAYS}", stacklevel=2)
-
-
-def _swallowed_row_score(
-    first: list[str],
-    later: list[list[str]],
-    after_quote: str,
-    header: Header,
-    positions: dict[str, int],
-) -> int:
-    """Counts what prose rarely has, for the line inside a quote that is most like a row."""
-    # No CSV writer puts text after a closing quote, and few people type tabs.
-    base = 2 * bool(after_quote.strip()) + (header.separator == "\t")
-    width = len(header.columns)
-    if not base and max(map(len, later)) < width:
-        return 0  # For speed: most prose ends here.
-    first_ids = _ids(first, positions)
-    # An id that opens the quote spans lines, which `number_ids` refuses.
-    if not all(first_ids) or any(map(_opens_quote, first_ids)):
-        return 0
-    score = 0
-    for row in later:
-        if all(ids := _ids(row, positions)):
-            has_every_column = min(len(first), len(row)) >= width
-            score = max(score, base + has_every_column + (_style(ids) == _style(first_ids)))
-    return score
-
-
-def _ids(fields: list[str], positions: dict[str, int]) -> list[str]:
-    ids = (fields[at] if at < len(fields) else "" for at in (positions["user"], positions["item"]))
-    return [re.sub(r'^ *"(.*)"$', r"\1", id_.rstrip()) for id_ in ids]
-
-
-def _style(ids: list[str]) -> list[tuple[bool, bool]]:
-    return [(bool(re.search(r"\d", id_)), bool(re.search(r'[\s"]', id_))) for id_ in ids]
+        inside = [*later[:-1], last.partition('"')[0]]
+        # No CSV writer puts text after a closing quote.
+        is_malformed = bool(endings('"' + last)[0][1].strip())
+        if (
+            any(is_row(line, is_padded) for line in inside)
+            or (is_row(first, is_padded) and is_row(last, is_padded))
+            or (is_malformed and len(split(last)) >= num_read)
+        ):
+            raise ValueError(
+                f"the quote opened in line {number} closes in line {number + len(later)}, which "
+                f"makes one row of lines that look like several. {_BOTH_WAYS}"
+            )

@@ -2,40 +2,40 @@
 
 import csv
 import re
-import warnings
-from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import count_id_columns
-from tfrs_logq.datasets._csv_header import WHITESPACE, separator_regex
-from tfrs_logq.datasets._options import ColumnNames, TextFormat
+from tfrs_logq.datasets._columns import LogTable, count_id_columns
+from tfrs_logq.datasets._csv_header import separator_regex
+from tfrs_logq.datasets._options import COLUMN_OPTIONS, WHITESPACE, LoadOptions
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE
-from tfrs_logq.datasets._text import open_text
 
 
-def read_user_lines(path: Path, form: TextFormat) -> pd.DataFrame:
+def read_user_lines(text: TextIO, options: LoadOptions) -> LogTable:
     """Returns a row for each item, indexed by line of the file."""
-    lines = {}
-    with open_text(path, form.encoding) as text:
-        for number, line in enumerate(text, start=1):
-            # Joining files with `cat` leaves their byte-order marks inside.
-            user, *items = _split(line.lstrip("\ufeff").rstrip(), number, form)
-            # A spreadsheet fills short lines with empty cells.
-            if items := list(filter(str.strip, items)):
-                lines[number] = user.strip(), items
+    names = [] if options.header is False else ["header"]
+    options.refuse([*COLUMN_OPTIONS, "min_rating", *names], "line_per_user=True")
+    lines: dict[int, tuple[str, list[str]]] = {}
+    for number, line in enumerate(text, start=1):
+        # Joining files with `cat` leaves their byte-order marks inside.
+        user, *items = _split(line.lstrip("\ufeff").rstrip(), number, options)
+        # A spreadsheet fills short lines with empty cells.
+        items = list(filter(str.strip, items))
+        if items and (lines or count_id_columns([user, items[0]], LoadOptions(lists=True)) < 2):
+            lines[number] = user.strip(), items
     if not lines:
         raise ValueError(
             "no line holds a user and an item. "
             "If they are split wrongly, give the separator (--separator)."
         )
     table = pd.DataFrame(list(lines.values()), index=list(lines), columns=["user", "item"])
-    _warn_of_titles(path, table)
-    return table.explode("item").astype("string")
+    _refuse_titles(table["user"])
+    return LogTable(table.explode("item").astype("string"))
 
 
-def _split(line: str, number: int, form: TextFormat) -> list[str]:
-    separator = form.separator
+def _split(line: str, number: int, options: LoadOptions) -> list[str]:
+    separator = options.separator
     if separator is None and (found := re.match(r"\s*\S*?\s*([,;|])", line)):
         raise ValueError(
             f"line {number} starts with {found[0][:60]!r}. Give the separator (--separator): "
@@ -47,7 +47,7 @@ def _split(line: str, number: int, form: TextFormat) -> list[str]:
         return re.split(separator_regex(separator), line.lstrip())
     # Strict, or a stray quote would make one id of the rest of its line.
     rows = csv.reader(
-        [line], delimiter=separator, quoting=form.csv_quoting, skipinitialspace=True, strict=True
+        [line], delimiter=separator, quoting=options.csv_quoting, skipinitialspace=True, strict=True
     )
     try:
         return next(rows) or [""]
@@ -55,16 +55,13 @@ def _split(line: str, number: int, form: TextFormat) -> list[str]:
         raise ValueError(f"line {number} does not split: {error}. {QUOTING_ADVICE}") from error
 
 
-def _warn_of_titles(path: Path, table: pd.DataFrame) -> None:
-    """This format has no header, so a title or a line of totals would pass for a user."""
-    is_number = table["user"].str.isdigit()
-    for number in table.index[[0, -1]]:
-        user, items = table.loc[number]
-        is_header = count_id_columns([user, *items[:1]], ColumnNames(has_lists=True)) == 2
-        if is_header or (not is_number[number] and is_number.mean() > 0.5):
-            warnings.warn(
-                f"{path}: line {number} counts as the user {user!r}, but looks like a header or "
-                "a note. If it is one, remove it.",
-                stacklevel=2,
-            )
-            return
+def _refuse_titles(users: pd.Series) -> None:
+    """Where one block of users are numbers, a line above or below it is a title or a total."""
+    is_number = users.str.isdigit().astype(bool)
+    is_outside = ~(is_number.cummax() & is_number[::-1].cummax()[::-1])
+    if is_outside.any() and is_number.mean() > 0.5 and (is_number | is_outside).all():
+        number = is_outside.idxmax()
+        raise ValueError(
+            f"line {number} starts with {users[number][:60]!r}, but the other users are numbers. "
+            "If it is a title or a total, remove it. If it is a user, move it between them."
+        )
