@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from tfrs_logq import losses as losses
     from tfrs_logq import metrics as metrics
     from tfrs_logq import models as models
+    from tfrs_logq import optimizers as optimizers
     from tfrs_logq import sampling as sampling
     from tfrs_logq import tasks as tasks
 
 __version__ = "0.1.0"
 
 _NUMPY_MODULES = ("datasets", "evaluation")
-_KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "sampling")
+_KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")
 
 
 def _register_with_keras() -> list[str]:

@@ -143,3 +143,29 @@ def replacing_calls(layers: list[Any], make: Callable[[Any], Callable[..., Any]]
     finally:
         for layer in plain:
             vars(layer).pop("call", None)
+
+
+def index_in(optimizer: Any, weight: Any) -> int:
+    """Its place among those that `optimizer` was built for, also for one replica's copy of it."""
+    if IS_KERAS_3:
+        return optimizer._get_variable_index(weight)
+    return optimizer._index_dict[optimizer._var_key(weight)]
+
+
+def adam_moments(adam: Any, index: int) -> tuple[Any, Any]:
+    return adam._momentums[index], adam._velocities[index]
+
+
+def is_decayed(optimizer: Any, weight: Any) -> bool:
+    return optimizer.weight_decay is not None and optimizer._use_weight_decay(weight)
+
+
+def check_finite_on(values_of: Callable[[Any], Array], optimizer: Any) -> None:
+    """For an optimizer that is being built: changes what a loss scaler round it checks.
+
+    Keras 3's makes a sparse gradient dense to see whether it is finite, or fails on it.
+    """
+    scaler = _callers.owner(keras.mixed_precision.LossScaleOptimizer) if IS_KERAS_3 else None
+    if scaler is not None and scaler.inner_optimizer is optimizer:
+        check = scaler.check_finite
+        scaler.check_finite = lambda given: check([values_of(x) for x in given if x is not None])

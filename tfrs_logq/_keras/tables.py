@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from tfrs_logq import _callers, _frameworks
@@ -13,11 +14,15 @@ framework: Tables = _frameworks.load("tables")
 value, read_frozen = framework.value, framework.take
 
 
+class Lazy:
+    """The base of an optimizer that takes a table's sparse gradient."""
+
+
 @dataclasses.dataclass
 class _Table:
     """Marks the weight of an `IdEmbedding`."""
 
-    lazy_optimizers: weakref.WeakSet[Any] = dataclasses.field(default_factory=weakref.WeakSet)
+    lazy_optimizers: weakref.WeakSet[Lazy] = dataclasses.field(default_factory=weakref.WeakSet)
 
 
 def declare(layer: Any) -> None:
@@ -32,15 +37,13 @@ def is_table(weight: Any) -> bool:
     return hasattr(weight, "_tfrs_logq_table")
 
 
-def claim(weight: Any, optimizer: Any) -> None:
-    """From now on the table's gradient is sparse, which this optimizer can take."""
-    weight._tfrs_logq_table.lazy_optimizers.add(optimizer)
-
-
-def is_trained_by(weight: Any, optimizer: Any) -> bool:
-    """Whether this is a table that `optimizer`, or the one that it wraps, updates row by row."""
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    return is_table(weight) and optimizer in weight._tfrs_logq_table.lazy_optimizers
+def claim(weights: list[Any], optimizer: Lazy) -> None:
+    """For an optimizer that is being built: its tables may give sparse gradients from now on."""
+    for weight in filter(is_table, weights):
+        weight._tfrs_logq_table.lazy_optimizers.add(optimizer)
+    # Keras 3 builds the optimizer just before it wraps the model in DDP.
+    if (model := _callers.owner(keras.Model, ("_symbolic_build",))) is not None:
+        prepare_for_ddp(model)
 
 
 def read(weight: Any, rows: Array) -> Array:
@@ -48,13 +51,31 @@ def read(weight: Any, rows: Array) -> Array:
     return framework.read(weight, rows, _wants_sparse_gradient(weight))
 
 
+def train_step(model: Any, default: Callable[..., Any], *arguments: Any) -> Any:
+    """`default(*arguments)`, Keras's step, with sparse gradients also where it would make none."""
+    return framework.train_step(model, _lazy_tables(model), default, *arguments)
+
+
+def prepare_for_ddp(model: Any) -> None:
+    """Before Keras wraps `model` in DDP. Then only the rows that a step read travel."""
+    framework.prepare_for_ddp(model, _lazy_tables(model))
+
+
+def _lazy_tables(model: Any) -> list[Any]:
+    is_lazy = _is_lazy(getattr(model, "optimizer", None))
+    return list(filter(is_table, model.trainable_variables)) if is_lazy else []
+
+
+def _is_lazy(optimizer: Any) -> bool:
+    return isinstance(getattr(optimizer, "inner_optimizer", optimizer), Lazy)
+
+
 def _wants_sparse_gradient(weight: Any) -> bool:
     """Keras 3's own optimizers square a sparse gradient before they add up repeats, or fail."""
     if not IS_KERAS_3:
         return True
-    if not weight._tfrs_logq_table.lazy_optimizers:
-        return False
-    # Nothing tells the table that its model was compiled again, with another optimizer.
+    # Nothing tells a layer which optimizer its model was last compiled with.
     model = _callers.owner(keras.Model, ("fit", "train_on_batch", "train_step"))
-    optimizer = getattr(model, "optimizer", None)
-    return optimizer is None or is_trained_by(weight, optimizer)
+    if (optimizer := getattr(model, "optimizer", None)) is not None:
+        return _is_lazy(optimizer)
+    return bool(weight._tfrs_logq_table.lazy_optimizers)

@@ -1,14 +1,46 @@
-"""JAX has no sparse gradients of its own."""
+"""A sparse gradient is a `BCOO` array.
 
+JAX makes none itself. So `train_step` reads a table's rows with no gradient, adds zeros to them,
+and differentiates by those zeros.
+"""
+
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import keras
+from jax._src.core import get_opaque_trace_state as current_trace
+from jax.experimental.sparse import BCOO
+from jax.sharding import NamedSharding, PartitionSpec
+
 from tfrs_logq._frameworks.jax import arrays as xp
-from tfrs_logq._frameworks.protocol.tables import Weight
+from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
+
+
+@dataclasses.dataclass
+class _Reads:
+    """What one pass through the model reads of one table."""
+
+    table: Array
+    zeros: Iterator[Array]
+    trace: object
+    rows: list[Array] = dataclasses.field(default_factory=list)
+
+
+# By the `id` of the table's weight.
+_READS: contextvars.ContextVar[dict[int, _Reads]] = contextvars.ContextVar("reads")
 
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """Keras's list is the only one."""
+
+
+def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
+    """There is no DDP."""
 
 
 def value(weight: Weight) -> Array:
@@ -20,4 +52,97 @@ def take(weight: Weight, rows: Array) -> Array:
 
 
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
-    return take(weight, rows)
+    reads = _READS.get({}).get(id(weight))
+    # The rows can't get out of an inner trace, such as that of `scan` or `remat`.
+    if reads is None or reads.trace != current_trace(None):
+        return take(weight, rows)
+    reads.rows.append(rows)
+    return xp.take(reads.table, rows) + next(reads.zeros, 0)
+
+
+def add(weight: Weight, rows: Array | None, values: Array) -> None:
+    weight.assign(weight.value + values if rows is None else weight.value.at[rows].add(values))
+
+
+def summed(gradient: Gradient) -> tuple[Array | None, Array]:
+    if not isinstance(gradient, BCOO):
+        return None, gradient
+    rows = gradient.indices[:, 0]
+    ordered = jnp.sort(rows)
+    return ordered, xp.segment_sum(gradient.data, xp.find(ordered, rows), len(rows))
+
+
+def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
+    return BCOO((values, rows[:, None]), shape=like.shape)
+
+
+def dense(gradient: Gradient) -> Array:
+    return gradient.todense() if isinstance(gradient, BCOO) else gradient
+
+
+def train_step(
+    model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
+) -> Any:
+    if not tables or model.run_eagerly or not model.jit_compile:
+        return default(*arguments)
+    (trainable, frozen, optimizer, metrics), data = arguments
+    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+
+    def loss(trainable: list[Array]) -> tuple[Array, Any]:
+        return model.compute_loss_and_updates(
+            trainable, frozen, metrics, x, y, sample_weight, True, optimizer
+        )
+
+    gradients, (_, y_pred, frozen, metrics) = _gradients(
+        loss, model.trainable_variables, trainable, tables
+    )
+    trainable, optimizer = model.optimizer.stateless_apply(optimizer, gradients, trainable)
+    with keras.StatelessScope(list(zip(model.metrics_variables, metrics, strict=True))):
+        logs = model.compute_metrics(x, y, y_pred, sample_weight)
+        metrics = [variable.value for variable in model.metrics_variables]
+    return logs, (trainable, frozen, optimizer, metrics)
+
+
+def _gradients(
+    loss: Callable[[list[Array]], tuple[Array, Any]],
+    weights: list[Weight],
+    values: list[Array],
+    tables: list[Weight],
+) -> tuple[list[Gradient], Any]:
+    """`jax.grad(loss, has_aux=True)(values)`, sparse for the tables that only `read` reaches."""
+
+    def run(given: list[Array], zeros: dict[int, list[Array]]) -> tuple[Array, Any]:
+        reads = {i: _Reads(values[i], iter(zeros[i]), current_trace(None)) for i in zeros}
+        token = _READS.set({id(weights[i]): reads[i] for i in reads})
+        try:
+            total, rest = loss(given)
+        finally:
+            _READS.reset(token)
+        return total, (rest, {i: reads[i].rows for i in reads})
+
+    # A first trace shows the shape of each read, and which tables are also used directly.
+    places = [i for i, weight in enumerate(weights) if id(weight) in map(id, tables)]
+    traced, (_, (_, shapes)) = jax.make_jaxpr(run, return_shape=True)(
+        values, {i: [] for i in places}
+    )
+    used = {id(x) for equation in traced.eqns for x in equation.invars}
+    zeros = {
+        i: [jnp.zeros((*rows.shape, values[i].shape[1]), values[i].dtype) for rows in shapes[i]]
+        for i in places
+        if id(traced.jaxpr.invars[i]) not in used
+    }
+    (gradients, by_zeros), (rest, rows) = jax.grad(run, (0, 1), has_aux=True)(values, zeros)
+    for i, parts in by_zeros.items():
+        # The empty start serves a table that this step does not read.
+        all_rows = jnp.concatenate([xp.arange(0), *map(jnp.ravel, rows[i])])
+        all_values = jnp.concatenate([values[i][:0], *(x.reshape(-1, x.shape[-1]) for x in parts)])
+        gradients[i] = sparse(*_on_every_device((all_rows, all_values)), values[i])
+    return gradients, rest
+
+
+def _on_every_device(arrays: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Otherwise each device might update its own copy of a table, and the copies be added up."""
+    if (distribution := keras.distribution.distribution()) is None:
+        return arrays
+    whole = NamedSharding(distribution.device_mesh.backend_mesh, PartitionSpec())
+    return jax.lax.with_sharding_constraint(arrays, whole)

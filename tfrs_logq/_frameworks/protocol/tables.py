@@ -1,10 +1,13 @@
 """Reading and writing a few rows of a large weight, at a cost that does not grow with it."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from tfrs_logq._frameworks.records import Array
 
 Weight: TypeAlias = Any
+# An array of a weight's shape, or the framework's sparse form of one.
+Gradient: TypeAlias = Any
 
 
 class Tables(Protocol):
@@ -19,3 +22,25 @@ class Tables(Protocol):
 
     def read(self, weight: Weight, rows: Array, sparse: bool) -> Array:
         """`weight[rows]`. Its gradient is dense unless `sparse` allows otherwise."""
+
+    def add(self, weight: Weight, rows: Array | None, values: Array) -> None:
+        """`weight[rows] += values`, in place. None stands for all rows."""
+
+    def summed(self, gradient: Gradient) -> tuple[Array | None, Array]:
+        """`rows` and `values`, or None and a dense gradient.
+
+        A row may be listed several times, but then one entry has its sum and the others have zeros.
+        """
+
+    def sparse(self, rows: Array, values: Array, like: Gradient) -> Gradient:
+        """The reverse of `summed`."""
+
+    def dense(self, gradient: Gradient) -> Array: ...
+
+    def train_step(
+        self, model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        """`default(*arguments)`, which is Keras's step, with sparse gradients for `tables`."""
+
+    def prepare_for_ddp(self, model: Any, tables: list[Weight]) -> None:
+        """Takes `tables` out of PyTorch's DDP, which would send them whole in each step."""

@@ -1,10 +1,11 @@
 """A sparse gradient is a `tf.IndexedSlices`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfrs_logq._frameworks.protocol.tables import Weight
+from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context
@@ -12,6 +13,10 @@ from tfrs_logq._frameworks.tensorflow import context
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """A checkpoint finds them as attributes."""
+
+
+def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
+    """There is no DDP, and a strategy sends sparse gradients as they are."""
 
 
 def value(weight: Weight) -> Array:
@@ -27,3 +32,36 @@ def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     if sparse or not weight.trainable or not context.may_be_training():
         return take(weight, rows)
     return xp.lookup(tf.convert_to_tensor(weight), rows)
+
+
+def add(weight: Weight, rows: Array | None, values: Array) -> None:
+    if rows is None:
+        value(weight).assign_add(values)
+    else:
+        value(weight).scatter_add(tf.IndexedSlices(values, rows))
+
+
+def summed(gradient: Gradient) -> tuple[Array | None, Array]:
+    if not isinstance(gradient, tf.IndexedSlices):
+        return None, tf.convert_to_tensor(gradient)
+    rows = gradient.indices
+    if context.shapes_are_fixed():
+        codes = xp.codes(rows)
+        places = xp.take(xp.segment_min(xp.arange(xp.size(rows)), codes, xp.size(rows)), codes)
+    else:
+        rows, places = tf.unique(rows)
+    return rows, xp.segment_sum(gradient.values, places, xp.size(rows))
+
+
+def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
+    return tf.IndexedSlices(values, rows, like.dense_shape)
+
+
+def dense(gradient: Gradient) -> Array:
+    return tf.convert_to_tensor(gradient)
+
+
+def train_step(
+    model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
+) -> Any:
+    return default(*arguments)

@@ -1,12 +1,15 @@
 """A sparse gradient is a sparse COO tensor."""
 
+from collections.abc import Callable
 from typing import Any
 
+import keras
 import torch
 
-from tfrs_logq._frameworks.protocol.tables import Weight
+from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import arrays as xp
+from tfrs_logq._frameworks.torch import replicas
 
 
 def value(weight: Weight) -> Array:
@@ -18,7 +21,71 @@ def take(weight: Weight, rows: Array) -> Array:
 
 
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
+    # DDP refuses a sparse gradient for a parameter that it looks after.
+    sparse = sparse and (replicas.count() == 1 or _is_outside_ddp(weight))
     return torch.nn.functional.embedding(rows.long(), weight.value, sparse=sparse)
+
+
+def add(weight: Weight, rows: Array | None, values: Array) -> None:
+    with torch.no_grad():
+        if rows is None:
+            weight.assign_add(values)
+        else:
+            weight.value.index_add_(0, rows, values)
+
+
+def summed(gradient: Gradient) -> tuple[Array | None, Array]:
+    if not gradient.is_sparse:
+        return None, gradient
+    gradient = gradient.coalesce()
+    return gradient.indices()[0], gradient.values()
+
+
+def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
+    return torch.sparse_coo_tensor(rows[None], values, like.shape, check_invariants=False)
+
+
+def dense(gradient: Gradient) -> Array:
+    return gradient.to_dense()
+
+
+def train_step(
+    model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
+) -> Any:
+    return default(*arguments)
+
+
+def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
+    # Keras wraps a model once, and never under `ModelParallel`.
+    is_split = isinstance(keras.distribution.distribution(), keras.distribution.ModelParallel)
+    is_due = replicas.count() > 1 and getattr(model, "ddp_model", model) is None and not is_split
+    if not is_due or not tables:
+        return
+    for weight in tables:
+        if not _is_outside_ddp(weight):
+            weight.value._tfrs_logq_averaging = weight.value.register_hook(_averaged)
+    taken = {id(weight.value) for weight in tables}
+    # DDP refuses a model that leaves it nothing to train.
+    if all(id(x) in taken or not x.requires_grad for x in model.parameters()):
+        _keep_unwrapped(model)
+        taken = set(map(id, model.parameters()))
+    for parameter in model.parameters():
+        if id(parameter) in taken:
+            torch.distributed.broadcast(parameter.detach(), 0)
+    named = model.named_parameters(remove_duplicate=False)
+    _hide_from_ddp(model, [name for name, parameter in named if id(parameter) in taken])
+
+
+def _is_outside_ddp(weight: Weight) -> bool:
+    return hasattr(weight.value, "_tfrs_logq_averaging")
+
+
+def _averaged(gradient: Gradient) -> Gradient:
+    """The mean over the processes, as DDP takes it. Its own sparse exchange needs `gloo`."""
+    rows, values = summed(gradient / replicas.count())
+    if rows is None:
+        return replicas.total(values)
+    return sparse(replicas.gather(rows), replicas.gather(values), gradient)
 
 
 # Private
@@ -27,3 +94,12 @@ def read(weight: Weight, rows: Array, sparse: bool) -> Array:
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """Keras's own keys in `state_dict` hold the layer's name, which differs for each new layer."""
     layer._torch_params = torch.nn.ParameterDict({k: w.value for k, w in weights.items()})
+
+
+def _hide_from_ddp(model: Any, names: list[str]) -> None:
+    hidden = {*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *names}
+    object.__setattr__(model, "_ddp_params_and_buffers_to_ignore", sorted(hidden))
+
+
+def _keep_unwrapped(model: Any) -> None:
+    object.__setattr__(model, "ddp_model", model)

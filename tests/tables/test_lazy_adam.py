@@ -1,0 +1,120 @@
+"""The optimizer by itself, and in Keras models other than `TwoTower`."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.frameworks import NAME, constant, embedding, keras
+from tests.tables import lazy
+from tests.tables.lazy import ITEMS, START, USERS, table, values
+from tfrs_logq.optimizers import LazyAdam
+
+pytestmark = pytest.mark.both_keras
+
+
+def linear(layer, optimizer):
+    """The loss is `sum(y * layer(x))`."""
+    model = keras.Sequential([keras.Input((None,), dtype="int32"), layer])
+    total = keras.ops.sum if hasattr(keras, "ops") else keras.backend.sum
+    model.compile(optimizer, lambda y, vectors: total(y * vectors))
+    return model
+
+
+def step(model, rows, g):
+    model.train_on_batch(np.array([rows]), np.array(g, "float32").reshape(1, len(rows), -1))
+
+
+def test_the_worked_case():
+    layer = table(np.zeros((4, 1)))
+    model = linear(layer, LazyAdam(0.1))
+    # Keras would leave the padding out of its mean.
+    layer.compute_mask = lambda *args, **kwargs: None
+    step(model, [0, 2, 0], [1, -1, 2])
+    assert_allclose(values(layer)[:, 0], [-0.1, 0, 0.1, 0], atol=1e-5)
+    step(model, [2, 1, 4], [1, 4, 9])
+    assert_allclose(values(layer)[:, 0], [-0.1, -0.07441, 0.09474, 0], atol=1e-5)
+    # A row whose gradients cancel is left alone too.
+    step(model, [2, 2, 4], [1, -1, 9])
+    assert_allclose(values(layer)[:, 0], [-0.1, -0.07441, 0.09474, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("is_decayed", [True, False])
+def test_any_other_weight_gets_adam_with_its_repeats_added_up(is_decayed):
+    layer, optimizer = embedding(np.ones((3, 1))), LazyAdam(0.1, weight_decay=0.5)
+    if not is_decayed:
+        optimizer.exclude_from_weight_decay(var_names=["embeddings"])
+    model, adam = linear(layer, optimizer), lazy.Adam(np.ones(3), 0.1, 0.5 * is_decayed, lazy=False)
+    for rows, g in ([0, 0], [3, -1]), ([1, 1], [1, 1]):
+        step(model, rows, g)
+        adam.step(np.bincount(rows, g, 3))
+    assert_allclose(values(layer)[:, 0], adam.weight, atol=1e-5)
+
+
+@pytest.mark.backends("tensorflow", "torch")
+def test_a_loop_of_ones_own_gets_sparse_gradients():
+    layer, optimizer, adam = table(START[0]), LazyAdam(0.1), lazy.Adam(START[0])
+    optimizer.build([layer.embeddings])
+    for rows in [0, 2, 0], [2, 1, 1]:
+        if NAME == "torch":
+            layer.zero_grad()
+            (layer(constant(rows)) ** 2).sum().backward()
+            gradient = layer.embeddings.value.grad
+            assert gradient.is_sparse
+        else:
+            import tensorflow as tf
+
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(layer(constant(rows)) ** 2)
+            gradient = tape.gradient(loss, layer.embeddings)
+            assert isinstance(gradient, tf.IndexedSlices)
+        optimizer.apply_gradients([(gradient, layer.embeddings)])
+        adam.step(2 * adam.weight * np.bincount(rows, minlength=lazy.NUM_ROWS)[:, None])
+    lazy.assert_close([layer], [adam.weight])
+
+
+@pytest.mark.keras2
+def test_in_a_tfrs_model():
+    import tensorflow as tf
+    import tensorflow_recommenders as tfrs
+
+    class Model(tfrs.Model):
+        def __init__(self):
+            super().__init__()
+            self.users, self.items = map(table, START)
+            self.task = tfrs.tasks.Retrieval(remove_accidental_hits=True)
+
+        def compute_loss(self, pair, training=False):
+            return self.task(self.users(pair[0]), self.items(pair[1]), candidate_ids=pair[1])
+
+    model = Model()
+    model.compile(LazyAdam(0.1))
+    model.fit(tf.data.Dataset.from_tensor_slices((USERS, ITEMS)).batch(lazy.BATCH), verbose=0)
+    lazy.assert_close([model.users, model.items], lazy.trained()[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"use_ema": True}, "`use_ema`, got True: it would touch every row"),
+        ({"gradient_accumulation_steps": 2}, "`gradient_accumulation_steps`"),
+        ({"amsgrad": True}, "`amsgrad`"),
+        ({"loss_scale_factor": 8.0}, "LossScaleOptimizer"),
+        ({"beta_1": 1.0}, "`beta_1`"),
+        ({"beta_2": -0.5}, "`beta_2`"),
+        ({"epsilon": 0}, "`epsilon`"),
+        ({"weight_decay": -1}, "`weight_decay`"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        LazyAdam(**options)
+
+
+def test_what_is_set_later_is_refused_at_the_first_step():
+    layer, optimizer = table(START[0]), LazyAdam()
+    optimizer.use_ema = True
+    with pytest.raises(ValueError, match="use_ema"):
+        optimizer.build([layer.embeddings])
+    layer.embeddings._constraint = keras.constraints.UnitNorm(1)
+    with pytest.raises(ValueError, match="no constraint"):
+        LazyAdam().build([layer.embeddings])

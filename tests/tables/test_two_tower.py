@@ -1,0 +1,134 @@
+"""`TwoTower.fit` with `IdEmbedding` towers, against float64 NumPy."""
+
+import numpy as np
+import pytest
+
+from tests.frameworks import keras
+from tests.tables import lazy
+from tests.tables.lazy import START, assert_close, fit, table, trained
+from tfrs_logq._frameworks import xp
+from tfrs_logq._keras.tables import framework
+from tfrs_logq.models import TwoTower
+from tfrs_logq.optimizers import LazyAdam
+
+pytestmark = pytest.mark.both_keras
+
+
+@pytest.fixture
+def is_sparse(monkeypatch):
+    """Of each gradient that LazyAdam has added to a weight."""
+    found, add = set(), framework.add
+
+    def noting(weight, rows, values):
+        found.add(rows is not None)
+        add(weight, rows, values)
+
+    monkeypatch.setattr(framework, "add", noting)
+    return found
+
+
+def compiled(optimizer, start=START, **options):
+    layers = [table(part) for part in start]
+    model = TwoTower(layers[0], layers[-1], None)
+    model.compile(optimizer, **options)
+    return model, layers
+
+
+@pytest.mark.parametrize("start", [START, START[:1]], ids=["two tables", "a shared table"])
+def test_with_a_schedule_decay_and_several_steps_in_each_execution(start, is_sparse):
+    schedule, rate = lazy.halving()
+    model, layers = compiled(LazyAdam(schedule, weight_decay=0.5), start, steps_per_execution=2)
+    expected, loss = trained(start, rate=rate, decay=0.5)
+    assert fit(model) == pytest.approx(loss, 1e-4)
+    assert_close(layers, expected)
+    assert is_sparse == {True}
+
+
+@pytest.mark.backends("tensorflow")
+def test_under_xla(is_sparse):
+    model, layers = compiled(LazyAdam(0.1), START[:1], jit_compile=True)
+    fit(model)
+    assert_close(layers, trained(START[:1])[0])
+    assert is_sparse == {True}
+
+
+def test_the_norm_that_is_clipped_is_that_of_the_summed_rows(is_sparse):
+    model, layers = compiled(LazyAdam(0.1, global_clipnorm=0.5), START[:1])
+    fit(model)
+    assert_close(layers, trained(START[:1], lambda g, _: g * 0.5 / np.linalg.norm(g))[0])
+    assert is_sparse == {True}
+
+
+def test_loss_scaling_skips_a_step_that_overflows_and_stays_sparse(is_sparse):
+    model, layers = compiled(keras.mixed_precision.LossScaleOptimizer(LazyAdam(0.1)))
+    fit(model, sample_weight=np.full(len(lazy.USERS), 1e36))
+    assert_close(layers, START)
+    fit(model, sample_weight=np.ones(len(lazy.USERS)))
+    # Keras 2 counts the skipped steps.
+    assert_close(layers, trained(skipped=0 if hasattr(keras, "ops") else 4)[0])
+    assert is_sparse == {True}
+
+
+def test_a_gradient_that_reaches_the_table_directly_is_counted():
+    class Penalised(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rows = table(START[0])
+
+        def call(self, users):
+            self.add_loss(xp.sum(xp.asarray(self.rows.embeddings)[:20] ** 2))
+            return self.rows(users)
+
+    def penalised(gradient, tables):
+        gradient[0, :20] += 2 * tables[0, :20]
+        return gradient
+
+    model = TwoTower(Penalised(), table(START[1]), None)
+    model.compile(LazyAdam(0.1))
+    fit(model)
+    assert_close([model.query_tower.rows, model.item_tower], trained(START, penalised)[0])
+
+
+@pytest.mark.backends("jax")
+def test_a_read_inside_another_transformation_is_counted():
+    import jax
+
+    class Recomputed(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rows = table(START[0])
+
+        def call(self, users):
+            return jax.checkpoint(lambda users: self.rows(users))(users)
+
+    model = TwoTower(Recomputed(), table(START[1]), None)
+    model.compile(LazyAdam(0.1))
+    fit(model)
+    assert_close([model.query_tower.rows, model.item_tower], trained()[0])
+
+
+def test_adam_is_right_on_a_table_that_lazy_adam_has_trained():
+    earlier = LazyAdam(0.1)
+    model, layers = compiled(earlier, START[:1])
+    earlier.build(model.trainable_variables)
+    model.compile(keras.optimizers.Adam(0.1))
+    fit(model)
+    assert_close(layers, trained(START[:1], lazy=False)[0])
+
+
+def test_training_goes_on_from_a_backup_and_from_a_file(tmp_path):
+    class Crash(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 1:
+                raise InterruptedError
+
+    def backup():
+        return keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
+
+    with pytest.raises(InterruptedError):
+        fit(compiled(LazyAdam(0.1))[0], epochs=2, callbacks=[backup(), Crash()])
+    model, _ = compiled(LazyAdam(0.1))
+    fit(model, epochs=2, callbacks=[backup()])
+    model.save(path := str(tmp_path / "model.keras"))
+    fit(model := keras.models.load_model(path))
+    assert_close([model.query_tower, model.item_tower], trained(epochs=3)[0])
