@@ -1,4 +1,5 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from tests.evaluation.problems import (
     with_ineligible_excluded,
 )
 from tests.workflows.processes import run_python
-from tfrs_logq.evaluation import top_k
+from tfrs_logq.evaluation import _search, top_k
 
 
 @pytest.mark.filterwarnings("ignore:.*index -1")
@@ -79,6 +80,21 @@ def test_needs_no_tensorflow():
 
 
 @pytest.mark.filterwarnings("error")
+def test_threads_search_one_read_only_file(tmp_path):
+    random = np.random.default_rng(0)
+    queries, candidates = (random.integers(-3, 4, (n, 6)).astype(np.float32) for n in (32, 9000))
+    bias, eligible = random.integers(3, size=9000).astype(np.float32), random.random(9000) < 0.8
+    np.save(tmp_path / "items.npy", candidates)
+    catalogue = _search.Catalogue(np.load(tmp_path / "items.npy", mmap_mode="r"), bias, eligible)
+    ranked = np.argsort(-np.where(eligible, queries @ candidates.T + bias, -np.inf), kind="stable")
+
+    def after_the_best_two(row):
+        return _search.search_one(queries[row], catalogue, ranked[row, :2], 10)[1]
+
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_equal(list(pool.map(after_the_best_two, range(32))), ranked[:, 2:12])
+
+
 def test_short_lists_warn_once():
     arguments = np.ones((3, 1)), [[2.0], [1.0]]
     top_k(*arguments, k=2)

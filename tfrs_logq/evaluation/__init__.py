@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from tfrs_logq import _optional
 from tfrs_logq.evaluation._comparison import compare
-from tfrs_logq.evaluation._metrics import evaluate, per_query
+from tfrs_logq.evaluation._evaluate import evaluate, per_query
 from tfrs_logq.evaluation._popularity import evaluate_by_popularity, popularity_curve
 from tfrs_logq.evaluation._top_k import top_k
 

@@ -1,39 +1,34 @@
 """The Keras callback that evaluates after every epoch."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from tfrs_logq import _arguments
+from tfrs_logq._keras import internals
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.evaluation._inputs import (
-    as_cutoffs,
-    as_embeddings,
-    as_labels,
-    as_selection,
-)
-from tfrs_logq.evaluation._measures import as_metrics, by_key, means
-from tfrs_logq.evaluation._neighbours import check_neighbours
+from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels, as_selection
+from tfrs_logq.evaluation._metrics import as_metrics, by_key, means
 from tfrs_logq.evaluation._ranking import Judgements, judge, rank
+
+_LOGGERS = tuple(
+    getattr(keras.callbacks, name)
+    for name in ("TensorBoard", "CSVLogger", "History", "ProgbarLogger")
+)
 
 
 class EvaluateRanking(keras.callbacks.Callback):
     """Adds the metrics of `evaluate` to each epoch's logs, as `val_ndcg@20` and so on.
 
-    List it before the callbacks that read them, and give those that monitor one `mode="max"`.
+    List it before the callbacks that read these metrics, and give `mode="max"` to any callback that
+    monitors one. The arguments that are not described here are those of `evaluate`.
 
     Args:
-        embeddings: Called without arguments after each epoch. Returns the current
-            `(query_embeddings, candidate_embeddings)`.
-        relevant: As in `evaluate`.
-        exclude: As in `evaluate`.
-        ks: As in `evaluate`.
-        prefix: Put before each metric's name.
-        metrics: As in `evaluate`.
-        grades: As in `evaluate`.
-        eligible: As in `evaluate`.
-        bias: As in `evaluate`.
+        embeddings: A function without arguments, which is called after each epoch and returns the
+            current `(query_embeddings, candidate_embeddings)`.
+        prefix: The text that is put before each metric's name.
     """
 
     def __init__(
@@ -64,7 +59,24 @@ class EvaluateRanking(keras.callbacks.Callback):
         self._log_names = [prefix + name for name in by_key(self._metrics, self._ks)]
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
-        check_neighbours(self, self._log_names)
+        """Catches the lists of callbacks in which Keras would ignore or misread the metrics."""
+        runs_earlier = True
+        for callback in internals.callbacks_running_with(self):
+            runs_earlier = runs_earlier and callback is not self
+            name = type(callback).__name__
+            reorder = f"List {type(self).__name__} before {name} in `callbacks`"
+            if runs_earlier and isinstance(callback, _LOGGERS):
+                warnings.warn(f"{reorder}, or {name} will miss the ranking metrics.", stacklevel=2)
+            monitor = getattr(callback, "monitor", None)
+            if monitor not in self._log_names or not getattr(callback, "save_best_only", True):
+                continue
+            if runs_earlier:
+                raise ValueError(f"{reorder}: {name} monitors {monitor!r} before it is logged.")
+            if not _maximises(callback):
+                raise ValueError(
+                    f"{name} monitors {monitor!r}, where higher is better, so it needs "
+                    '`mode="max"`. It has "min", or "auto", which does not know this metric.'
+                )
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if logs is None:
@@ -91,3 +103,11 @@ class EvaluateRanking(keras.callbacks.Callback):
         metrics = means(ranking, self._metrics, self._ks)
         # In place: both Keras versions hand this one dict to each callback in turn.
         logs.update({self._prefix + name: value for name, value in metrics.items()})
+
+
+def _maximises(callback: Any) -> bool:
+    # Keras 2 keeps only the comparison; Keras 3 keeps the mode, and picks the comparison later.
+    is_better = getattr(callback, "monitor_op", None)
+    if is_better is None:
+        return getattr(callback, "mode", "max") == "max"
+    return bool(is_better(float("inf"), 0.0))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation._measures import is_mean_over_queries
+from tfrs_logq.evaluation._metrics import is_mean_over_queries
 
 
 class Difference(NamedTuple):
@@ -32,11 +32,11 @@ def compare(
 
     Args:
         a: A result of `per_query`.
-        b: Another, for the same queries, `relevant`, `ks` and `metrics`.
+        b: Another result of it, for the same queries, `relevant`, `ks` and `metrics`.
         confidence: The level of each interval, between 0 and 1.
 
     Returns:
-        For each key, a named tuple `(mean, low, high)`. Coverage is no mean over queries, so its
+        For each key, a named tuple `(mean, low, high)`. Coverage is not a mean over queries, so its
         `low` and `high` are NaN.
     """
     # Importing it takes most of a second, which training should not pay.

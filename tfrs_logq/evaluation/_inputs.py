@@ -35,13 +35,11 @@ def as_embeddings(
         )
     is_narrow = np.result_type(queries, vectors, np.float32) == np.float32
     dtype = np.float32 if is_narrow else np.float64
-    return queries.astype(dtype, copy=False), Catalogue(
-        vectors.astype(dtype, copy=False),
-        None
-        if bias is None
-        else _arguments.one_each("bias", bias, len(vectors), "candidate", dtype),
-        None if eligible is None else _as_eligible(eligible, len(vectors)),
-    )
+    if bias is not None:
+        bias = _arguments.one_each("bias", bias, len(vectors), "candidate", dtype)
+    flags = None if eligible is None else _as_eligible(eligible, len(vectors))
+    catalogue = Catalogue(vectors.astype(dtype, copy=False), bias, flags)
+    return queries.astype(dtype, copy=False), catalogue
 
 
 def as_labels(relevant: ArrayLike, exclude: ArrayLike | None, grades: ArrayLike | None) -> Labels:

@@ -1,89 +1,90 @@
-"""Ranking metrics, as means and query by query."""
+"""The metrics' names and formulas. Each gives one value per query of a `Ranking`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels
-from tfrs_logq.evaluation._measures import as_metrics, by_key, means
-from tfrs_logq.evaluation._ranking import judge, rank
+from tfrs_logq.evaluation._ranking import Ranking
+from tfrs_logq.evaluation._search import EMPTY
 
-
-def evaluate(
-    query_embeddings: ArrayLike,
-    candidate_embeddings: ArrayLike,
-    relevant: ArrayLike,
-    exclude: ArrayLike | None = None,
-    ks: Iterable[int] = (20,),
-    *,
-    metrics: Iterable[str] | None = None,
-    grades: ArrayLike | None = None,
-    eligible: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-) -> dict[str, float]:
-    """Ranks every candidate for each query by dot product, and measures the top k exactly.
-
-    Queries without a relevant candidate are left out. A relevant candidate loses every tie, and
-    a candidate whose score is NaN or infinite is never retrieved.
-
-    >>> evaluate([[1.0]], [[3.0], [2.0], [1.0]], relevant=[[0, 2]], exclude=[[0, 0]])["mrr@20"]
-    0.5
-
-    Args:
-        query_embeddings: [queries, width] array, eager tensor or variable.
-        candidate_embeddings: [candidates, width], likewise.
-        relevant: [N, 2] held-out pairs of (query row, candidate row). Repeats count once. Or a
-            SciPy sparse matrix that is nonzero at the pairs, or a ragged tensor that lists each
-            query's candidate rows.
-        exclude: [M, 2] pairs that are never retrieved, usually the training set, in any of those
-            forms. One that is also relevant counts as a miss, with a warning.
-        ks: The cutoffs. They may exceed the number of candidates.
-        metrics: Names out of "recall", "ndcg", "hit_rate", "mrr", "coverage", "precision" and
-            "map". By default the first five.
-        grades: [N] numbers of at least 0, each pair's gain in NDCG. A pair of grade 0 is not
-            relevant, and a repeated one has its highest grade. By default all are 1.
-        eligible: The only candidates that may be retrieved: [candidates] booleans, or a list of
-            rows. A relevant candidate outside them counts as a miss.
-        bias: [candidates] finite numbers that are added to the dot products.
-
-    Returns:
-        For each k and metric, a key such as `recall@20`, with the mean over queries. `coverage@k`
-        is the share of the eligible candidates that are in some query's top k.
-    """
-    ks, metrics = as_cutoffs(ks), as_metrics(metrics)
-    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
-    judgements = judge(as_labels(relevant, exclude, grades), len(queries), candidates)
-    ranking = rank(queries, candidates, judgements, max(ks))
-    return means(ranking, metrics, ks)
+Formula = Callable[[Ranking, int], NDArray]
 
 
-def per_query(
-    query_embeddings: ArrayLike,
-    candidate_embeddings: ArrayLike,
-    relevant: ArrayLike,
-    exclude: ArrayLike | None = None,
-    ks: Iterable[int] = (20,),
-    *,
-    metrics: Iterable[str] | None = None,
-    grades: ArrayLike | None = None,
-    eligible: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-) -> dict[str, NDArray]:
-    """Takes the arguments of `evaluate`, and returns its keys with one value per query row.
+def _recall(ranking: Ranking, k: int) -> NDArray:
+    return ranking.is_hit(k).sum(axis=1) / ranking.num_relevant
 
-    A query without a relevant candidate has NaN, so `np.nanmean` gives the result of `evaluate`.
-    Coverage belongs to all the queries together, and each has the same value.
 
-    >>> per_query([[1.0], [1.0]], [[3.0], [2.0]], relevant=[[1, 1]])["mrr@20"].tolist()
-    [nan, 0.5]
-    """
-    ks, metrics = as_cutoffs(ks), as_metrics(metrics)
-    queries, candidates = as_embeddings(query_embeddings, candidate_embeddings, bias, eligible)
-    judgements = judge(as_labels(relevant, exclude, grades), len(queries), candidates)
-    ranking = rank(queries, candidates, judgements, max(ks))
-    results = {}
-    for key, (measure, k) in by_key(metrics, ks).items():
-        results[key] = np.full(len(queries), np.nan)
-        results[key][ranking.is_evaluated] = measure(ranking, k)
-    return results
+def _precision(ranking: Ranking, k: int) -> NDArray:
+    return ranking.is_hit(k).sum(axis=1) / k
+
+
+def _ndcg(ranking: Ranking, k: int) -> NDArray:
+    def dcg(gains: NDArray) -> NDArray:
+        # Summed in order, so that a perfect ranking gives exactly 1.
+        return np.cumsum(gains * (1 / np.log2(_ranks(gains) + 1)), axis=1)[:, -1]
+
+    return dcg(ranking.gains[:, :k]) / dcg(ranking.ideal_gains[:, :k])
+
+
+def _average_precision(ranking: Ranking, k: int) -> NDArray:
+    is_hit = ranking.is_hit(k)
+    precisions = np.cumsum(is_hit, axis=1) / _ranks(is_hit)
+    return (precisions * is_hit).sum(axis=1) / np.minimum(ranking.num_relevant, is_hit.shape[1])
+
+
+def _hit_rate(ranking: Ranking, k: int) -> NDArray:
+    return ranking.is_hit(k).max(axis=1).astype(np.float64)
+
+
+def _reciprocal_rank(ranking: Ranking, k: int) -> NDArray:
+    is_hit = ranking.is_hit(k)
+    return (is_hit / _ranks(is_hit)).max(axis=1)
+
+
+def _coverage(ranking: Ranking, k: int) -> NDArray:
+    """A scalar, since it belongs to all the queries together."""
+    served = ranking.served[:, :k]
+    return np.asarray(np.count_nonzero(np.bincount(served[served != EMPTY])) / ranking.num_eligible)
+
+
+def _ranks(lists: NDArray) -> NDArray:
+    return np.arange(1, lists.shape[1] + 1)
+
+
+FORMULAS: dict[str, Formula] = {
+    "recall": _recall,
+    "ndcg": _ndcg,
+    "hit_rate": _hit_rate,
+    "mrr": _reciprocal_rank,
+    "coverage": _coverage,
+    "precision": _precision,
+    "map": _average_precision,
+}
+DEFAULT_METRICS = ("recall", "ndcg", "hit_rate", "mrr", "coverage")
+
+
+def as_metrics(metrics: Iterable[str] | None) -> tuple[str, ...]:
+    if metrics is None:
+        return DEFAULT_METRICS
+    names = tuple(metrics) if np.iterable(metrics) else ()
+    if not names or not all(isinstance(name, str) and name in FORMULAS for name in names):
+        raise ValueError(
+            f"`metrics` must be a list of names out of {list(FORMULAS)}, whose cutoffs go in `ks`, "
+            f"got {metrics!r}."
+        )
+    return names
+
+
+def by_key(metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, tuple[Formula, int]]:
+    """The formula and the cutoff behind each key of a result."""
+    return {f"{name}@{k}": (FORMULAS[name], k) for k in ks for name in metrics}
+
+
+def means(ranking: Ranking, metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, float]:
+    formulas = by_key(metrics, ks)
+    return {key: float(formula(ranking, k).mean()) for key, (formula, k) in formulas.items()}
+
+
+def is_mean_over_queries(key: str) -> bool:
+    return "coverage@" not in str(key)

@@ -5,11 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
 from tfrs_logq.evaluation._dial import popularity_bias
-from tfrs_logq.evaluation._inputs import (
-    as_embeddings,
-    as_labels,
-)
-from tfrs_logq.evaluation._measures import DEFAULT_METRICS, means
+from tfrs_logq.evaluation._inputs import as_embeddings, as_labels
+from tfrs_logq.evaluation._metrics import DEFAULT_METRICS, means
 from tfrs_logq.evaluation._ranking import judge, rank
 from tfrs_logq.evaluation._search import EMPTY
 
@@ -28,17 +25,13 @@ def evaluate_by_popularity(
 ) -> dict[str, NDArray]:
     """Ranks as `evaluate` does, and splits the results by how popular each candidate is.
 
+    The arguments that are not described here are those of `evaluate`.
+
     Args:
-        query_embeddings: As in `evaluate`.
-        candidate_embeddings: As in `evaluate`.
-        relevant: As in `evaluate`.
         popularity: [candidates] counts, usually from the training set.
-        exclude: As in `evaluate`.
         k: The cutoff.
-        num_buckets: The candidates are sorted by count, then by row, and cut into this many
-            buckets, whose sizes differ by at most 1.
-        eligible: As in `evaluate`. The buckets still hold all the candidates.
-        bias: As in `evaluate`.
+        num_buckets: All the candidates, eligible or not, are sorted by count and then by row. They
+            are cut into this many buckets, whose sizes differ by at most 1.
 
     Returns:
         Arrays of shape [num_buckets], least popular first:
@@ -91,20 +84,19 @@ def popularity_curve(
 ) -> dict[str, NDArray]:
     """Evaluates at several settings of the popularity dial, without training again.
 
-    At each, `weight * temperature * log((p + 1 / N) / 2)` is added to the dot products, where p is
-    a candidate's share of `counts`. Below 0 that favours the long tail, and above 0 the hits.
+    Each weight adds `weight * temperature * log((p + 1 / N) / 2)` to the dot products, where p is a
+    candidate's share of `counts`. Weights above 0 favour popular items, and those below 0 rare.
 
     >>> vectors = [[1.0]], [[1.0], [0.9]]
     >>> curve = popularity_curve(*vectors, [[0, 1]], [9, 1], temperature=0.2, weights=[-1, 0])
     >>> curve["mrr@20"].tolist()
     [1.0, 0.5]
 
+    The arguments that are not described here are those of `evaluate`.
+
     Args:
-        query_embeddings: As in `evaluate`.
-        candidate_embeddings: As in `evaluate`.
-        relevant: As in `evaluate`. To choose a weight, use validation pairs.
-        counts: [candidates] each one's number of training rows.
-        exclude: As in `evaluate`.
+        relevant: The held-out pairs. To choose a weight, use validation pairs and not test pairs.
+        counts: [candidates] the number of training rows that each candidate has.
         k: The cutoff.
         temperature: The one that the model was trained with, or 1 if it had none. With any other,
             a weight would mean something else here than in `TwoTower.recommender`.
@@ -122,11 +114,8 @@ def popularity_curve(
     judgements = judge(as_labels(relevant, exclude, None), len(queries), candidates)
     points = []
     for weight in settings:
-        bias = _arguments.finite(
-            "weights", popularity_bias(counts, weight, temperature), queries.dtype
-        )
-        ranking = rank(queries, candidates._replace(bias=bias), judgements, k)
-        points.append(means(ranking, DEFAULT_METRICS, (k,)))
-    return {"popularity": settings} | {
-        key: np.array([point[key] for point in points]) for key in points[0]
-    }
+        bias = popularity_bias(counts, weight, temperature)
+        biased = candidates._replace(bias=_arguments.finite("weights", bias, queries.dtype))
+        points.append(means(rank(queries, biased, judgements, k), DEFAULT_METRICS, (k,)))
+    curves = {key: np.array([point[key] for point in points]) for key in points[0]}
+    return {"popularity": settings, **curves}

@@ -16,8 +16,8 @@ class Ranking(NamedTuple):
     Attributes:
         served: [queries, k] candidate rows, or `EMPTY`. Ties go to the lower row, as when serving,
             so that neither the labels nor chance spread a collapsed model over the catalogue.
-        hits: [queries, k] rows of the relevant candidates, `EMPTY` at all other ranks. Here they
-            lose every tie.
+        hits: [queries, k] the same lists, with `EMPTY` in place of all but the relevant candidates.
+            In these lists a relevant candidate loses every tie.
         gains: [queries, k] the grade of each hit, 0 at all other ranks.
         ideal_gains: [queries, at most k] each query's grades, highest first.
         relevant: [N] the candidate row of each distinct relevant pair.
@@ -56,7 +56,7 @@ class Judgements(NamedTuple):
 
 
 def judge(labels: Labels, num_queries: int, candidates: Catalogue) -> Judgements:
-    """All that does not depend on the scores. Its warnings point at its caller's caller."""
+    """Checks and sorts the pairs, which is the part of the work that needs no scores."""
     num_candidates = len(candidates.vectors)
     check_rows_exist(labels.relevant, "relevant", num_queries, num_candidates)
     check_rows_exist(labels.exclude, "exclude", num_queries, num_candidates)

@@ -6,11 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation._inputs import (
-    as_embeddings,
-    as_pairs,
-    check_rows_exist,
-)
+from tfrs_logq.evaluation._inputs import as_embeddings, as_pairs, check_rows_exist
 from tfrs_logq.evaluation._search import EMPTY, TopLists, search
 
 _NO_PAIRS = np.empty((0, 2), np.int64)
@@ -28,6 +24,7 @@ def top_k(
     """Finds each query's k best candidates by dot product, without holding all the scores.
 
     Ties go to the lower row. A candidate whose score is NaN or infinite is never returned.
+    `exclude`, `eligible` and `bias` are as in `evaluate`.
 
     >>> scores, indices = top_k([[1.0]], [[3.0], [1.0], [2.0]], k=2, exclude=[[0, 0]])
     >>> scores.tolist(), indices.tolist()
@@ -38,9 +35,6 @@ def top_k(
         candidates: [candidates, width], likewise.
         k: The length of each list. It may exceed the number of candidates, by at most 10**8 slots
             over all queries.
-        exclude: As in `evaluate`.
-        eligible: As in `evaluate`.
-        bias: As in `evaluate`.
 
     Returns:
         `(scores, indices)`, both [queries, k], best first. Indices are rows of `candidates`. Where
