@@ -71,6 +71,8 @@ def split(
         part_of_row = _split_pairs(log, times, rule, random)
     elif by == "random":
         part_of_row = rule.assign(random.permutation(len(users)), users, times)
+    elif rule.cut is not None and not validation:
+        part_of_row = rule.assign(sort_by([times >= rule.cut]), users, times)
     else:
         log = note_item_order(log)
         part_of_row = rule.assign(time_order(log, per_user=by == "last"), users, times)
