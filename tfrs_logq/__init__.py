@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from tfrs_logq import models as models
     from tfrs_logq import optimizers as optimizers
     from tfrs_logq import sampling as sampling
+    from tfrs_logq import serving as serving
     from tfrs_logq import tasks as tasks
 
 __version__ = "0.1.0"
 
-_NUMPY_MODULES = ("datasets", "evaluation")
+_NUMPY_MODULES = ("datasets", "evaluation", "serving")
 _KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")
 
 

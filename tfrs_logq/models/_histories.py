@@ -1,31 +1,25 @@
 """How the histories of the training data were laid out, so that a server can lay out its own."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tfrs_logq._frameworks import xp
-from tfrs_logq._keras.specs import Nest
+from tfrs_logq._keras import specs
+from tfrs_logq._keras.feeds import Feed
 
-# Where an input stands in `x`: the keys and positions that lead to it.
-Path = tuple[str | int, ...]
 # A log's padding shows in this many rows.
 _SAMPLE_ROWS = 4096
 
 
-def leaves(nest: Nest, path: Path = ()) -> dict[Path, Any]:
-    if not isinstance(nest, Mapping | list | tuple):
-        return {} if nest is None else {path: nest}
-    parts = nest.items() if isinstance(nest, Mapping) else enumerate(nest)
-    return {at: leaf for key, part in parts for at, leaf in leaves(part, (*path, key)).items()}
+def padding_of(feed: Feed, padding_id: object) -> int | None:
+    """The row number that fills a short list: the table's own, or else the model's."""
+    if feed.padding_id is None and isinstance(padding_id, int) and 0 <= padding_id < feed.num_rows:
+        return padding_id
+    return feed.padding_id
 
 
-def name_of(path: Path) -> str:
-    return "x" + "".join(f"[{key!r}]" for key in path)
-
-
-def observe(layouts: dict[str, Any], x: Nest, padding_id: object) -> None:
+def observe(layouts: dict[str, Any], x: specs.Nest, feeds: list[Feed], padding_id: object) -> None:
     """Adds what one batch, or all the rows, show to `layouts`, which stays fit for JSON.
 
     Each input with a second axis has an entry under its name, which holds:
@@ -35,18 +29,18 @@ def observe(layouts: dict[str, Any], x: Nest, padding_id: object) -> None:
             was padding, or None if it held several.
     """
     lists = {
-        name_of(path): _sample(leaf)
-        for path, leaf in leaves(x).items()
+        specs.name_of(path): _sample(leaf)
+        for path, leaf in specs.leaves(x).items()
         if len(getattr(leaf, "shape", ())) > 1 and not hasattr(leaf, "row_splits")
     }
+    paddings = {specs.name_of(feed.path): padding_of(feed, padding_id) for feed in feeds}
     for name, ids in lists.items():
         blank = {"length": 0, "padded_before": False, "padded_after": False, "fills": {}}
         layout = layouts.setdefault(name, blank)
         layout["length"] = max(layout["length"], ids.shape[1])
-        if ids.ndim != 2 or ids.dtype.kind not in "iuf":
+        if ids.ndim != 2 or paddings.get(name) is None:
             continue
-        # Without a padding id of the model's, a history can still be masked where it is 0.
-        is_padding = ids == (padding_id if isinstance(padding_id, int) else 0)
+        is_padding = ids == paddings[name]
         if not is_padding.any():
             continue
         layout["padded_before"] |= bool((is_padding[:, 0] & ~is_padding[:, -1]).any())
@@ -55,7 +49,8 @@ def observe(layouts: dict[str, Any], x: Nest, padding_id: object) -> None:
             if other != name and values.shape[:2] == ids.shape and values.dtype.kind in "biuf":
                 held = values[is_padding]
                 fill = layout["fills"].get(other, held.flat[0].item())
-                layout["fills"][other] = fill if (held == fill).all() else None
+                is_constant = fill is not None and np.isfinite(fill) and (held == fill).all()
+                layout["fills"][other] = fill if is_constant else None
 
 
 def _sample(batch: Any) -> np.ndarray:

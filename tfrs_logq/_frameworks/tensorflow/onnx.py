@@ -1,0 +1,52 @@
+"""tf2onnx converts a TensorFlow graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfrs_logq._frameworks.protocol.onnx import Converter
+from tfrs_logq._frameworks.records import Array
+
+
+def take(table: Array, rows: Array) -> Array:
+    return tf.gather(table, tf.cast(rows, tf.int32))
+
+
+def _convert(
+    function: Callable[..., Array],
+    layer: Any,
+    examples: list[NDArray],
+    names: list[str],
+    num_batched: int,
+) -> bytes:
+    import tf2onnx
+
+    signature = [
+        tf.TensorSpec((None, *x.shape[1:]) if i < num_batched else x.shape, x.dtype, names[i])
+        for i, x in enumerate(examples)
+    ]
+    model, _ = tf2onnx.convert.from_function(
+        tf.function(function, autograph=False),
+        signature,
+        opset=18,
+        custom_op_handlers={"Erfc": (_erfc, [])},
+    )
+    return model.SerializeToString()
+
+
+def _erfc(graph: Any, node: Any, name: str, _: object) -> None:
+    """GELU needs it, and ONNX has only `Erf`."""
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    dtype = tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
+    one = graph.make_const(f"{name}_one", np.ones((), dtype))
+    erf = graph.make_node("Erf", [node.input[0]])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+PACKAGES: tuple[str, ...] = ("tf2onnx",)
+CONVERTERS: tuple[Converter, ...] = (_convert,)

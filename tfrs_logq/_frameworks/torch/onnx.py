@@ -1,0 +1,73 @@
+"""PyTorch has two exporters of its own.
+
+The one on TorchScript is quicker, and keeps a recurrent layer's batch size free. The one on
+`torch.export` knows more operations.
+"""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import torch
+from numpy.typing import NDArray
+
+from tfrs_logq._frameworks.protocol.onnx import Converter
+from tfrs_logq._frameworks.records import Array
+
+
+def take(table: Array, rows: Array) -> Array:
+    return torch.nn.functional.embedding(rows.long(), table)
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, function: Callable[..., Array], layer: Any) -> None:
+        super().__init__()
+        # The exporters look for the weights among the submodules.
+        self.function, self.layer = function, layer
+        self.eval()
+
+    def forward(self, *arrays: Array) -> Array:
+        return self.function(*arrays)
+
+
+def _by_torchscript(
+    function: Callable[..., Array],
+    layer: Any,
+    examples: list[NDArray],
+    names: list[str],
+    num_batched: int,
+) -> bytes:
+    file = io.BytesIO()
+    torch.onnx.export(
+        _Module(function, layer),
+        tuple(map(keras.ops.convert_to_tensor, examples)),
+        file,
+        input_names=names,
+        dynamic_axes={name: {0: "batch"} for name in names[:num_batched]},
+        dynamo=False,
+    )
+    return file.getvalue()
+
+
+def _by_torch_export(
+    function: Callable[..., Array],
+    layer: Any,
+    examples: list[NDArray],
+    names: list[str],
+    num_batched: int,
+) -> bytes:
+    shapes = [{0: torch.export.Dim.DYNAMIC}] * num_batched + [None] * (len(names) - num_batched)
+    program = torch.onnx.export(
+        _Module(function, layer),
+        tuple(map(keras.ops.convert_to_tensor, examples)),
+        input_names=names,
+        dynamic_shapes=(tuple(shapes),),
+        dynamo=True,
+        verbose=False,
+    )
+    return program.model_proto.SerializeToString()
+
+
+PACKAGES: tuple[str, ...] = ("onnxscript",)
+CONVERTERS: tuple[Converter, ...] = (_by_torchscript, _by_torch_export)

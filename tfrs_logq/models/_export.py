@@ -1,0 +1,137 @@
+"""Writes a recommender as the folder that `serving.load` opens."""
+
+import dataclasses
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrs_logq._keras import specs
+from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq.models import _export_inputs, _export_tower
+from tfrs_logq.models._export_facts import Facts
+from tfrs_logq.serving import _folder
+from tfrs_logq.serving._folder import Files
+from tfrs_logq.serving._ids import UNKNOWN, Index, index_files
+from tfrs_logq.serving._queries import ITEMS, Input
+
+# The converters keep their state in globals.
+_CONVERTING = threading.Lock()
+
+
+def to_onnx(
+    path: Any, queries: Any, search: Any, facts: Facts | None, *, seen: Any, input_signature: Any
+) -> None:
+    """`queries` is the recommender's `QueryEncoder`, and `search` its `TopK`."""
+    if facts is None:
+        raise ValueError(
+            "This recommender was saved by version 0.1.0, which kept no counts for an ONNX export. "
+            "Load the TwoTower, and call `recommender` again."
+        )
+    if not facts.counts.any():
+        raise ValueError(
+            "An ONNX export gives strangers the most popular items, but no item of the catalogue "
+            "has a count. Pass `counts=` to `recommender`."
+        )
+    _folder.require_writable(path)
+    _export_tower.require_converter()
+    vectors, catalogue = search._candidates()
+    given = specs.mapped(specs.of, input_signature)
+    with _CONVERTING:
+        described = _export_inputs.describe(queries, given, facts, catalogue)
+        item_ids = _item_ids(catalogue, described.item_ids)
+        files = index_files(ITEMS, item_ids, gives_ids=True)
+        for number, ids in described.ids.items():
+            files |= _input_files(described.inputs[number], ids, item_ids)
+        if seen is not None:
+            files |= _seen_files(seen, described, catalogue, files)
+        graph, tables = _export_tower.convert(queries, described)
+    files |= {f"table_{number}.npy": table for number, table in enumerate(tables)}
+    files |= {
+        "query_tower.onnx": graph,
+        "item_vectors.npy": np.ascontiguousarray(vectors),
+        "item_norms.npy": np.sqrt(np.vecdot(vectors, vectors)),
+        "item_counts.npy": facts.counts,
+        # The bias at a `popularity` of 1.
+        "item_bias.npy": popularity_bias(facts.counts, 1, facts.temperature).astype(vectors.dtype),
+    }
+    settings = {
+        "inputs": [dataclasses.asdict(one) for one in described.inputs],
+        "num_tables": len(tables),
+        "popularity": facts.popularity,
+        "total_count": facts.total or float(facts.counts.sum()),
+    }
+    _folder.write(path, settings, files)
+
+
+def _item_ids(catalogue: NDArray, of_rows: NDArray | None) -> NDArray:
+    if catalogue.dtype == object:
+        return np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
+    return catalogue if of_rows is None else of_rows[catalogue]
+
+
+def _input_files(one: Input, ids: NDArray, item_ids: NDArray) -> Files:
+    rows = np.flatnonzero(np.arange(len(ids)) != (-1 if one.padding is None else one.padding))
+    if rows[-1] == len(rows) - 1 and np.array_equal(ids[: len(rows)], item_ids):
+        # Then one lookup finds both the row that the tower reads and the item that was seen.
+        one.index = ITEMS
+        return {}
+    return index_files(str(one.index), ids[rows], rows=rows)
+
+
+def _seen_files(
+    seen: Any, described: _export_inputs.Described, catalogue: NDArray, files: Files
+) -> Files:
+    """The items of the user in row u are `seen_items[seen_starts[u] : seen_starts[u + 1]]`."""
+    user, seen = _user_input(seen, described.inputs)
+    pairs = np.asarray(seen, None if hasattr(seen, "dtype") else object)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise ValueError(f"`seen` must be [M, 2] pairs of a user and an item, got {pairs.shape}.")
+    user.has_seen = True
+    num_users = len(described.ids[described.inputs.index(user)])
+    if any(isinstance(value, str | bytes) for value in pairs[:1].flat):
+        users = Index(str(user.index), files).rows("seen", pairs[:, 0].tolist())
+        items = Index(ITEMS, files).rows("seen", pairs[:, 1].tolist())
+    else:
+        count = None if described.item_ids is None else len(described.item_ids)
+        users, items = _numbers(pairs[:, 0], "user", num_users), _numbers(pairs[:, 1], "item", count)
+        items = Index("numbers", index_files("numbers", catalogue)).rows("seen", items.tolist())
+    is_kept = (users != UNKNOWN) & (items != UNKNOWN)
+    if len(pairs) and not is_kept.any():
+        raise ValueError("No pair of `seen` has both a known user and an item of the catalogue.")
+    users, items = users[is_kept], items[is_kept]
+    return {
+        "seen_starts.npy": np.r_[0, np.bincount(users, minlength=num_users).cumsum()],
+        "seen_items.npy": items[np.argsort(users, kind="stable")],
+    }
+
+
+def _user_input(seen: Any, inputs: list[Input]) -> tuple[Input, Any]:
+    """The input that `seen` is about, and the pairs."""
+    single = [one for one in inputs if one.index and not one.is_list and one.follows is None]
+    if not single:
+        raise ValueError("`seen` is for a query tower on a user's id, and this one takes none.")
+    keys = [one.path[-1] for one in single if one.path]
+    if isinstance(seen, Mapping) and len(seen) == 1 and keys.count(key := next(iter(seen))) == 1:
+        return single[keys.index(key)], seen[key]
+    if len(single) > 1:
+        raise ValueError(
+            f"The query tower takes several ids, {keys}, so `seen` must name the user's, as in "
+            f"`seen={{{keys[0]!r}: pairs}}`."
+        )
+    return single[0], seen
+
+
+def _numbers(column: NDArray, what: str, count: int | None) -> NDArray:
+    numbers = np.array(column.tolist()) if column.dtype == object else column
+    if len(numbers) and (
+        numbers.dtype.kind not in "iu" or (count and not 0 <= numbers.min() <= numbers.max() < count)
+    ):
+        raise ValueError(
+            f"`seen` must hold each {what}'s number as `fit` takes it, like `log.pairs`"
+            + (f", from 0 to {count - 1}" if count else "")
+            + f", got {numbers.dtype} from {numbers.min()} to {numbers.max()}."
+        )
+    return numbers.astype(np.int64)

@@ -1,0 +1,70 @@
+"""What a recommender remembers of its training, for the sake of an ONNX export."""
+
+import copy
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfrs_logq._keras import feeds
+from tfrs_logq.layers import _id_words
+
+_ARRAYS = ("id_words", "counts")
+
+
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """The names of the fields are a saved format."""
+
+    id_words: np.ndarray  # the ids of the item table; empty if it has none of its own
+    counts: np.ndarray  # for each item of the catalogue; empty if nothing was counted
+    total: float | None  # of all training rows, also those of items outside the catalogue
+    num_rows: int | None  # of the item table, if there is one
+    temperature: float
+    popularity: float
+    layouts: dict[str, Any]  # from `_histories.observe`
+
+    @property
+    def item_ids(self) -> np.ndarray | None:
+        """The id of each row of the item table."""
+        if self.num_rows is None or not self.id_words.size:
+            return None
+        return _id_words.decoded(self.id_words, self.num_rows)
+
+    def save(self, store: Any) -> None:
+        plain = {name: value for name, value in vars(self).items() if name not in _ARRAYS}
+        store["facts"] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
+        for name in _ARRAYS:
+            store[name] = getattr(self, name)
+
+
+def gather(
+    item_table: Any,
+    counts: Any,
+    total: float | None,
+    temperature: float,
+    popularity: float,
+    layouts: dict[str, Any],
+) -> Facts:
+    """`item_table` is the table that the item tower starts with, or None."""
+    knows_ids = item_table is not None and feeds.is_id_embedding(item_table)
+    has_ids = knows_ids and item_table._has_own_ids
+    return Facts(
+        item_table._held_words() if has_ids else np.zeros(0, np.int32),
+        np.array([] if counts is None else counts, np.float64),
+        None if total is None else float(total),
+        None if item_table is None else int(item_table.embeddings.shape[0]),
+        float(temperature),
+        float(popularity),
+        copy.deepcopy(layouts),
+    )
+
+
+def load(store: Mapping[str, Any]) -> Facts | None:
+    """None for a file of version 0.1.0."""
+    if "facts" not in list(store.keys()):
+        return None
+    plain = json.loads(np.asarray(store["facts"]).tobytes())
+    return Facts(**plain, **{name: np.asarray(store[name]) for name in _ARRAYS})

@@ -1,0 +1,145 @@
+"""Turns one query in the user's own ids into the arrays that the tower was trained on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrs_logq import _arguments
+from tfrs_logq.serving._folder import Files
+from tfrs_logq.serving._ids import UNKNOWN, Index, is_list, listed, shown
+
+ITEMS = "items"
+
+
+@dataclasses.dataclass
+class Input:
+    """One input of the query tower. The manifest holds these fields, so they are a saved format."""
+
+    path: list[str | int]  # the keys and positions that lead to it in `x`
+    name: str
+    dtype: str
+    shape: list[int]  # for one query
+    index: str | None = None  # the name of the index of its ids, or None for plain numbers
+    padding: int | None = None  # the row of its table that is no id's
+    is_list: bool = False  # It is a list of ids of any length.
+    is_history: bool = False  # It is a list of items.
+    pads_before: bool = False
+    follows: int | None = None  # It has a value for each position of the input with this number.
+    fill: float = 0  # what it then holds where that input is padding
+    has_seen: bool = False  # It is the user whose items the files `seen_*` list.
+
+
+class Query(NamedTuple):
+    arrays: list[NDArray] | None  # each input as a batch of one, or None for a stranger
+    seen: list[NDArray]  # rows of the catalogue, some of which may be `UNKNOWN`
+
+
+class Reader:
+    def __init__(self, inputs: list[Input], files: Files) -> None:
+        self._inputs = inputs
+        self.items = Index(ITEMS, files)
+        self._indexes = {one.index: Index(one.index, files) for one in inputs if one.index}
+        self._seen_starts = files.get("seen_starts.npy")
+        self._seen_items = files.get("seen_items.npy")
+        self.knows_seen = any(one.is_history or one.has_seen for one in inputs)
+        # Without a known id in one of these lists, a query says nothing about its user.
+        self._telling = [i for i, one in enumerate(inputs) if one.is_history]
+        if all(one.is_list or one.follows is not None for one in inputs) and not self._telling:
+            self._telling = [i for i, one in enumerate(inputs) if one.is_list]
+        self._keys: dict[tuple[str | int, ...], set[str | int]] = {}
+        for one in inputs:
+            for depth, key in enumerate(one.path):
+                self._keys.setdefault(tuple(one.path[:depth]), set()).add(key)
+
+    def read(self, x: Any) -> Query:
+        arrays: list[Any] = [None] * len(self._inputs)
+        # For each list: how many ids came, and the positions of those that the tower reads.
+        kept: dict[int, tuple[int, NDArray]] = {}
+        seen, is_known = [], True
+        for number, one in enumerate(self._inputs):
+            if one.follows is not None:
+                continue
+            value = self._part(x, one)
+            if one.is_list:
+                ids = listed(one.name, value)
+                rows = self._indexes[one.index].rows(one.name, ids)
+                if one.is_history:
+                    seen.append(rows if one.index == ITEMS else self.items.rows(one.name, ids))
+                positions = (rows != UNKNOWN).nonzero()[0][-one.shape[0] :]
+                kept[number] = len(ids), positions
+                arrays[number] = _padded(one, rows[positions], one.padding, one.pads_before)
+            elif one.index is not None:
+                row = self._row(one, value)
+                is_known = is_known and row != UNKNOWN
+                if one.has_seen and row != UNKNOWN:
+                    start, end = self._seen_starts[row : row + 2]
+                    seen.append(self._seen_items[start:end])
+                arrays[number] = np.full([1, *one.shape], max(row, 0), one.dtype)
+            else:
+                arrays[number] = _numbers(one, value, one.shape)[None]
+        for number, one in enumerate(self._inputs):
+            if one.follows is not None:
+                arrays[number] = self._alongside(one, self._part(x, one), *kept[one.follows])
+        if self._telling and not any(len(kept[number][1]) for number in self._telling):
+            is_known = False
+        return Query(arrays if is_known else None, seen)
+
+    def _part(self, x: Any, one: Input) -> Any:
+        for depth, key in enumerate(one.path):
+            keys = self._keys[tuple(one.path[:depth])]
+            given = range(len(x)) if isinstance(x, list | tuple) else x
+            if not isinstance(given, Mapping | range) or set(given) != keys:
+                names = ", ".join(each.name for each in self._inputs)
+                raise ValueError(f"`x` must hold {names} and nothing else, got {shown(x)}.")
+            x = x[key]
+        return x
+
+    def _row(self, one: Input, value: Any) -> int:
+        ids = listed(one.name, value) if one.shape and is_list(value) else [value]
+        if len(ids) != 1 or is_list(ids[0]):
+            raise ValueError(
+                f"`{one.name}` must be one id, got {shown(value)}. For several queries, call "
+                "`recommend_batch`."
+            )
+        return int(self._indexes[one.index].rows(one.name, ids)[0])
+
+    def _alongside(self, one: Input, value: Any, count: int, positions: NDArray) -> NDArray:
+        leader = self._inputs[one.follows]
+        if not is_list(value) or len(value := list(value)) != count:
+            raise ValueError(
+                f"`{one.name}` must have an entry for each of the {count} ids of `{leader.name}`, "
+                f"got {shown(value)}."
+            )
+        read = [value[position] for position in positions.tolist()]
+        if one.index is None:
+            values = _numbers(one, read, [len(read), *one.shape[1:]])
+            return _padded(one, values, one.fill, leader.pads_before)
+        rows = self._indexes[one.index].rows(one.name, read)
+        if (is_unknown := rows == UNKNOWN).any():
+            if one.padding is None:
+                raise ValueError(f"`{one.name}` has the unknown id {read[is_unknown.argmax()]!r}.")
+            rows[is_unknown] = one.padding
+        return _padded(one, rows, one.fill, leader.pads_before)
+
+
+def _padded(one: Input, values: NDArray, fill: Any, pads_before: bool) -> NDArray:
+    array = np.empty([1, *one.shape], one.dtype)
+    array.fill(fill)
+    start = one.shape[0] - len(values) if pads_before else 0
+    array[0, start : start + len(values)] = values
+    return array
+
+
+def _numbers(one: Input, value: Any, shape: list[int]) -> NDArray:
+    given = _arguments.array(one.name, value, "biuf")
+    # A last axis of size 1 may be left out, and an empty list has no further axes.
+    if shape not in ([*given.shape], [*given.shape, 1]) and (given.size or 0 not in shape):
+        raise ValueError(f"`{one.name}` must have shape {shape}, got {list(given.shape)}.")
+    with np.errstate(all="ignore"):
+        cast = given.astype(one.dtype).reshape(shape)
+    if not (np.isfinite(cast) if cast.dtype.kind == "f" else cast == given.reshape(shape)).all():
+        raise ValueError(f"`{one.name}` must hold finite {one.dtype} values, got {shown(value)}.")
+    return cast

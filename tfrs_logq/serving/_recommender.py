@@ -1,0 +1,196 @@
+"""An export that answers requests."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrs_logq import _arguments
+from tfrs_logq.evaluation import _search
+from tfrs_logq.serving import _folder
+from tfrs_logq.serving._ids import UNKNOWN, is_list, listed, shown
+from tfrs_logq.serving._queries import Input, Query, Reader
+from tfrs_logq.serving._tower import Tower
+
+# A longer batch is answered in parts, so that memory does not grow with it.
+_BATCH_SIZE = 256
+_NO_ROWS = np.zeros(0, np.int32)
+
+
+class Recommendations(NamedTuple):
+    """Plain Python values, best first. A list is shorter than k if fewer items remain."""
+
+    ids: list[Any]
+    scores: list[float]
+    is_fallback: bool  # These are the most popular items, scored by their share of training rows.
+
+
+class _Request(NamedTuple):
+    """What all the queries of a call share."""
+
+    k: int
+    excluded: NDArray
+    among: NDArray | None  # the ascending rows of `only`
+    catalogue: _search.Catalogue  # of those rows
+
+
+def load(path: str | os.PathLike[str]) -> "Recommender":
+    """Opens a folder that `recommender.export(path, format="onnx")` wrote.
+
+    The result keeps answering from this export after a newer one has replaced it.
+    """
+    return Recommender(*_folder.read(path))
+
+
+class Recommender:
+    """What `load` returns. Requests change nothing in it, so any number of threads can share it."""
+
+    def __init__(self, settings: dict[str, Any], files: _folder.Files) -> None:
+        inputs = [Input(**fields) for fields in settings["inputs"]]
+        tables = [files[f"table_{number}.npy"] for number in range(settings["num_tables"])]
+        self._reader = Reader(inputs, files)
+        self._tower = Tower(files["query_tower.onnx"], len(inputs), tables)
+        self._items, self._vectors = self._reader.items, files["item_vectors.npy"]
+        self._norms, self._unit_bias = files["item_norms.npy"], files["item_bias.npy"]
+        self._counts, self._total = files["item_counts.npy"], settings["total_count"]
+        self._popularity = settings["popularity"]
+
+    def recommend(
+        self,
+        x: Any,
+        k: int = 10,
+        *,
+        exclude: Any = None,
+        only: Any = None,
+        exclude_seen: bool = True,
+        popularity: float | None = None,
+    ) -> Recommendations:
+        """The k best items for one query. An unknown user or history gets the most popular ones.
+
+        Args:
+            x: A user's id, a list of item ids with the oldest first, or a dict with such entries
+                and other features, as the query tower takes them.
+            k: The length of the list.
+            exclude: Ids of items that are never given. Unknown ids do nothing.
+            only: Ids of the items that may be given. By default all may be.
+            exclude_seen: Whether to leave out the items of the history, and the user's items in
+                the export's `seen`.
+            popularity: Above 0 it leans toward the hits, and below 0 toward the long tail. By
+                default it is that of the exported recommender.
+        """
+        request = self._request(k, exclude, only, exclude_seen, popularity)
+        query = self._reader.read(x)
+        barred = [request.excluded, *query.seen] if exclude_seen else [request.excluded]
+        if query.arrays is None:
+            return self._most_popular(request, barred)
+        vector = self._embedded([query])[0]
+        places = _places(barred, request.among)
+        scores, found, _ = _search.search_one(vector, request.catalogue, places, request.k)
+        return self._listed(scores, found, request.among)
+
+    def recommend_batch(
+        self,
+        xs: Any,
+        k: int = 10,
+        *,
+        exclude: Any = None,
+        only: Any = None,
+        exclude_seen: bool = True,
+        popularity: float | None = None,
+    ) -> list[Recommendations]:
+        """`recommend` for each query of `xs`. `exclude` is one list of ids, or one for each query."""
+        if not is_list(xs) or isinstance(xs, set | frozenset) or hasattr(xs, "columns"):
+            raise ValueError(f"`xs` must be a list with one entry for each query, got {shown(xs)}.")
+        xs = list(xs)
+        own: list[Any] = [[]] * len(xs)
+        exclude = None if exclude is None else listed("exclude", exclude, is_ordered=False)
+        if exclude and is_list(exclude[0]):
+            exclude, own = [], exclude
+            if len(own) != len(xs):
+                raise ValueError(f"`exclude` has {len(own)} lists for {len(xs)} queries.")
+        request = self._request(k, exclude, only, exclude_seen, popularity)
+        answers: list[Recommendations] = []
+        for start in range(0, len(xs), _BATCH_SIZE):
+            part = slice(start, start + _BATCH_SIZE)
+            queries = [self._reader.read(x) for x in xs[part]]
+            barred = [
+                [request.excluded, self._items.known_rows("exclude", ids)]
+                + (query.seen if exclude_seen else [])
+                for query, ids in zip(queries, own[part], strict=True)
+            ]
+            answers += self._answers(request, queries, barred)
+        return answers
+
+    def similar(self, item_id: Any, k: int = 10, *, only: Any = None) -> Recommendations:
+        """The k other items with the highest cosine. An unknown item gets the most popular ones."""
+        request = self._request(k, None, only, False, 0)
+        rows = self._items.rows("item_id", [item_id])
+        if rows[0] == UNKNOWN or not self._norms[rows[0]]:
+            return self._most_popular(request, [rows])
+        norms, direction = _at(self._norms, request.among), self._vectors[rows[0]]
+        products = np.vecdot(request.catalogue.vectors, direction / self._norms[rows[0]])
+        return self._best(products / np.where(norms, norms, 1), request, [rows])
+
+    def _request(
+        self, k: int, exclude: Any, only: Any, exclude_seen: bool, popularity: float | None
+    ) -> _Request:
+        k, exclude_seen = _arguments.integer("k", k), _arguments.flag("exclude_seen", exclude_seen)
+        if exclude_seen and exclude is None and not self._reader.knows_seen:
+            raise ValueError(
+                "This export cannot tell which items a user has seen. Pass them as `exclude`, "
+                "export with `seen=`, or pass `exclude_seen=False` to allow them."
+            )
+        if popularity is None:
+            popularity = self._popularity
+        elif abs(_arguments.finite_number("popularity", popularity)) > 1e30:
+            raise ValueError(f"`popularity` must be between -1e30 and 1e30, got {popularity!r}.")
+        excluded = _NO_ROWS if exclude is None else self._items.known_rows("exclude", exclude)
+        among = None if only is None else np.unique(self._items.known_rows("only", only))
+        bias = float(popularity) * _at(self._unit_bias, among) if popularity else None
+        catalogue = _search.Catalogue(_at(self._vectors, among), bias, None)
+        return _Request(min(k, len(self._vectors)), excluded, among, catalogue)
+
+    def _embedded(self, queries: list[Query]) -> NDArray:
+        vectors = self._tower([query.arrays for query in queries if query.arrays is not None])
+        if not np.isfinite(vectors).all():
+            raise ValueError("The query tower gives NaN or infinity for `x`. Check its features.")
+        return vectors.astype(self._vectors.dtype, copy=False)
+
+    def _answers(
+        self, request: _Request, queries: list[Query], barred: list[list[NDArray]]
+    ) -> list[Recommendations]:
+        known = [number for number, query in enumerate(queries) if query.arrays is not None]
+        answers = {}
+        if known:
+            places = [_places(barred[number], request.among) for number in known]
+            owners = np.repeat(range(len(known)), [len(own) for own in places])
+            pairs = np.column_stack([owners, np.concatenate(places)])
+            lists, _ = _search.search(self._embedded(queries), request.catalogue, pairs, request.k)
+            for number, scores, found in zip(known, *lists, strict=True):
+                is_filled = found != _search.EMPTY
+                answers[number] = self._listed(scores[is_filled], found[is_filled], request.among)
+        return [answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)]
+
+    def _most_popular(self, request: _Request, barred: list[NDArray]) -> Recommendations:
+        shares = _at(self._counts, request.among) / self._total
+        return self._best(shares, request, barred)._replace(is_fallback=True)
+
+    def _best(self, scores: NDArray, request: _Request, barred: list[NDArray]) -> Recommendations:
+        scores[_places(barred, request.among)] = -np.inf
+        found = _search.best_rows(scores, request.k)
+        return self._listed(scores[found], found, request.among)
+
+    def _listed(self, scores: NDArray, found: NDArray, among: NDArray | None) -> Recommendations:
+        rows = found if among is None else among[found]
+        return Recommendations(self._items.ids(rows), scores.tolist(), False)
+
+
+def _at(values: NDArray, among: NDArray | None) -> NDArray:
+    return values if among is None else values[among]
+
+
+def _places(barred: list[NDArray], among: NDArray | None) -> NDArray:
+    """Where these rows of the catalogue stand among those that are searched."""
+    rows = np.concatenate(barred)
+    return rows[rows != UNKNOWN] if among is None else np.isin(among, rows).nonzero()[0]
