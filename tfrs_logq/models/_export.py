@@ -96,7 +96,10 @@ def _seen_files(
         items = Index(ITEMS, files).rows("seen", pairs[:, 1].tolist())
     else:
         count = None if described.item_ids is None else len(described.item_ids)
-        users, items = _numbers(pairs[:, 0], "user", num_users), _numbers(pairs[:, 1], "item", count)
+        users, items = (
+            _numbers(pairs[:, 0], "user", num_users),
+            _numbers(pairs[:, 1], "item", count),
+        )
         items = Index("numbers", index_files("numbers", catalogue)).rows("seen", items.tolist())
     is_kept = (users != UNKNOWN) & (items != UNKNOWN)
     if len(pairs) and not is_kept.any():
@@ -127,7 +130,8 @@ def _user_input(seen: Any, inputs: list[Input]) -> tuple[Input, Any]:
 def _numbers(column: NDArray, what: str, count: int | None) -> NDArray:
     numbers = np.array(column.tolist()) if column.dtype == object else column
     if len(numbers) and (
-        numbers.dtype.kind not in "iu" or (count and not 0 <= numbers.min() <= numbers.max() < count)
+        numbers.dtype.kind not in "iu"
+        or (count and not 0 <= numbers.min() <= numbers.max() < count)
     ):
         raise ValueError(
             f"`seen` must hold each {what}'s number as `fit` takes it, like `log.pairs`"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfrs_logq._frameworks import xp
 from tfrs_logq._keras import feeds, internals, specs
+from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, Path
 from tfrs_logq.models import _histories
 from tfrs_logq.models._export_facts import Facts
@@ -97,7 +98,9 @@ def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
                 f"`{specs.name_of(feed.path)}` goes into the tables {first.table.name!r} and "
                 f"{feed.table.name!r}, which have different ids, so the export cannot look it up."
             )
-    for layer in filter(feeds.is_table, internals.layers_of(tower)):
+    for layer in internals.layers_of(tower):
+        if not (feeds.is_id_embedding(layer) or isinstance(layer, keras.layers.Embedding)):
+            continue
         is_fed = any(feed.table is layer for feed in found)
         if not is_fed and (not found or getattr(layer, "_has_own_ids", False)):
             raise ValueError(
@@ -123,16 +126,17 @@ def _item_lists(
 ) -> list[int]:
     """Those whose table is most like the item tower's: by its ids, or else by its size."""
 
-    def likeness(ids: NDArray | None, num_rows: int) -> float:
+    def likeness(ids: NDArray | None, feed: feeds.Feed) -> float:
         if ids is None or item_ids is None:
-            # One of the two tables may have a row more, for padding.
-            return float(num_items is not None and abs(num_rows - num_items) <= 1)
+            # Either table may have one more row, for padding. If that is row 0, the numbers differ.
+            extra = 0 if feed.padding_id == 0 else 1
+            return float(num_items is not None and abs(feed.num_rows - num_items) <= extra)
         if np.array_equal(ids, item_ids):
             return 1.0
         shared = set(map(str, ids.tolist())).intersection(map(str, item_ids.tolist()))
         return len(shared) / max(len(ids), len(item_ids))
 
-    scores = {number: likeness(own_ids[number], feed.num_rows) for number, feed in lists.items()}
+    scores = {number: likeness(own_ids[number], feed) for number, feed in lists.items()}
     return [number for number, score in scores.items() if score >= max(0.5, *scores.values())]
 
 

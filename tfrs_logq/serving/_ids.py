@@ -82,7 +82,9 @@ class Index:
         if not self._is_text:
             return self._ids[rows].tolist()
         text, starts = self._text.data, self._starts.data
-        return [str(text[starts[i] : starts[i + 1]], "utf-8", "surrogatepass") for i in rows.tolist()]
+        return [
+            str(text[starts[i] : starts[i + 1]], "utf-8", "surrogatepass") for i in rows.tolist()
+        ]
 
 
 def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
@@ -97,7 +99,9 @@ def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
     else:
         is_id = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_id:
-        raise ValueError(f"An id in `{name}` must be a text or an exact integer, got {shown(value)}.")
+        raise ValueError(
+            f"An id in `{name}` must be a text or an exact integer, got {shown(value)}."
+        )
     return str(int(value)) if as_text else int(value)
 
 

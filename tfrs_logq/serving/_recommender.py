@@ -170,7 +170,9 @@ class Recommender:
             for number, scores, found in zip(known, *lists, strict=True):
                 is_filled = found != _search.EMPTY
                 answers[number] = self._listed(scores[is_filled], found[is_filled], request.among)
-        return [answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)]
+        return [
+            answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)
+        ]
 
     def _most_popular(self, request: _Request, barred: list[NDArray]) -> Recommendations:
         shares = _at(self._counts, request.among) / self._total
