@@ -99,7 +99,7 @@ class Recommender:
         exclude_seen: bool = True,
         popularity: float | None = None,
     ) -> list[Recommendations]:
-        """`recommend` for each query of `xs`. `exclude` is one list of ids, or one for each query."""
+        """`recommend` for each of `xs`. `exclude` is one list of ids, or one for each query."""
         if not is_list(xs) or isinstance(xs, set | frozenset) or hasattr(xs, "columns"):
             raise ValueError(f"`xs` must be a list with one entry for each query, got {shown(xs)}.")
         xs = list(xs)
