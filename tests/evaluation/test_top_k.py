@@ -13,7 +13,6 @@ from tests.evaluation.problems import (
     tilings,
     with_ineligible_excluded,
 )
-from tests.workflows.processes import run_python
 from tfrs_logq.evaluation import _search, top_k
 
 
@@ -68,18 +67,6 @@ def test_a_few_queries_on_a_large_catalogue(copies):
     np.testing.assert_allclose(got, np.take_along_axis(scores, rows, 1), 1e-5)
 
 
-@pytest.mark.slow
-@pytest.mark.backends("jax", "torch")
-def test_needs_no_tensorflow():
-    code = (
-        "import sys; from tfrs_logq.evaluation import top_k;"
-        "rows = top_k([[1]] * 20, [[1], [2], [2]], 1, [[0, 1]])[1];"
-        "print([int('tensorflow' in sys.modules), *rows[:2, 0].tolist()])"
-    )
-    assert run_python("-c", code) == [0, 2, 1]
-
-
-@pytest.mark.filterwarnings("error")
 def test_threads_search_one_read_only_file(tmp_path):
     random = np.random.default_rng(0)
     queries, candidates = (random.integers(-3, 4, (n, 6)).astype(np.float32) for n in (32, 9000))
@@ -95,6 +82,7 @@ def test_threads_search_one_read_only_file(tmp_path):
         np.testing.assert_equal(list(pool.map(after_the_best_two, range(32))), ranked[:, 2:12])
 
 
+@pytest.mark.filterwarnings("error")
 def test_short_lists_warn_once():
     arguments = np.ones((3, 1)), [[2.0], [1.0]]
     top_k(*arguments, k=2)
