@@ -1,149 +1,134 @@
-"""What a request costs, and what an approximate index gives up: python benchmarks/serving.py PART
+"""Start-up, requests and memory of an ONNX export: python benchmarks/serving.py --python PYTHON
 
-request      One query through `TopK` and TFRS's `BruteForce`, each in a `tf.function`.
-numpy        One query through `evaluation.top_k`, and through NumPy's product and partition.
-memory       The rise of a fresh process's peak, for many queries in one call of `TopK`.
-approximate  Recall of a Faiss index against `TopK`, on the vectors of a split in `--folder`.
+It needs Keras 3 on TensorFlow. PYTHON is the interpreter of a venv with only NumPy, ONNX Runtime
+and this package, in which `serving_worker.py` takes the measurements.
+
+With `--large-table`, on any back end, it exports and serves a user table above 2 GB instead.
 """
 
-import os
-
-os.environ["TF_USE_LEGACY_KERAS"] = "1"
-
 import argparse
-from collections.abc import Callable
-from functools import partial
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
-import tensorflow_recommenders as tfrs
-from numpy.typing import NDArray
-from process_memory import in_fresh_process, peak_rise
-from scipy import sparse
-from scipy.sparse.linalg import svds
-from splits import read_split
-from timing import race, ratio, seconds
+from process_memory import peak_rise
 
-from tfrs_logq.evaluation import top_k
-from tfrs_logq.evaluation._dial import popularity_bias
-from tfrs_logq.layers import TopK
+from tfrs_logq import layers, models, serving
 
-K = 10
-WIDTH = 64
-NUM_EXCLUDED = 200
-TEMPERATURE = 0.2
-NUM_RECALL_QUERIES = 2000
+WIDTH, LENGTH = 64, 30
+LARGE_USERS = 9_000_000
 
-Step = Callable[[], object]
-
-
-def vectors(count: int) -> NDArray:
-    return np.random.default_rng(count).standard_normal((count, WIDTH), np.float32)
+# Each prints its first answer, and then its process's status.
+_STATUS = "; print(answer, flush=True); print(open('/proc/self/status').read())"
+START_ONNX = (
+    "import sys; from tfrs_logq import serving; "
+    "answer = serving.load(sys.argv[1]).recommend(['B000000001', 'B000000002']).ids" + _STATUS
+)
+START_SAVED_MODEL = (
+    "import json, sys; import tensorflow as tf; model = tf.saved_model.load(sys.argv[1]); "
+    "ids = json.load(open(sys.argv[1] + '.json')); "
+    f"x = tf.constant([[1, 2] + [len(ids)] * {LENGTH - 2}], tf.int32); "
+    "answer = [ids[row] for row in model.serve(x, x)['ids'].numpy()[0]]" + _STATUS
+)
 
 
-def compiled(layer: Callable, *arguments: NDArray, jit_compile: bool = False) -> Step:
-    """With a signature for any batch, as in an export."""
-    specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in arguments]
-    function = tf.function(lambda *x: layer(*x), input_signature=specs, jit_compile=jit_compile)
-    tensors = list(map(tf.constant, arguments))
-    return lambda: function(*tensors)[1].numpy()
+def skus(count: int) -> list[str]:
+    return [f"B{number:09}" for number in range(count)]
 
 
-def report(num_items: int, steps: dict[str, Step], rounds: int) -> None:
-    """The first step is the yardstick."""
-    for step in steps.values():
-        step()
-    times = race(steps, rounds)
-    for name, own in times.items():
-        relative = ratio(own, next(iter(times.values())))
+def recommender(num_items: int, tower: str) -> Any:
+    """Barely trained, since speed does not depend on the weights."""
+    items = layers.IdEmbedding(skus(num_items), WIDTH, normalize=True)
+    history = keras.Input([LENGTH], dtype="int32")
+    vectors = items(history)
+    if tower == "attention":
+        attention = keras.layers.MultiHeadAttention(2, WIDTH // 2)
+        vectors = vectors + attention(vectors, vectors, use_causal_mask=True)
+        hidden = keras.layers.Dense(4 * WIDTH, "gelu")(keras.layers.LayerNormalization()(vectors))
+        query = vectors + keras.layers.Dense(WIDTH)(hidden)
+    else:
+        query = keras.layers.GlobalAveragePooling1D()(vectors)
+    model = models.TwoTower(keras.Model(history, query), items)
+    model.compile("sgd")
+    rows = np.random.default_rng(0).integers(num_items, size=(32, LENGTH + 1), dtype=np.int32)
+    model.fit(rows[:, :-1], rows[:, -1], verbose=0)
+    return model.recommender(np.arange(num_items, dtype=np.int32))
+
+
+def first_answer(python: str, code: str, folder: Path) -> tuple[float, float, str]:
+    """Seconds from the start of the process, its peak memory in MiB, and the answer."""
+    start = time.perf_counter()
+    command = [python, "-c", code, folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout is not None
+        answer, seconds = process.stdout.readline().decode(), time.perf_counter() - start
+        status = process.stdout.read().decode()
+    return seconds, int(status.split("VmHWM:")[1].split()[0]) / 2**10, answer
+
+
+def compare_starts(python: str, built: Any, folder: Path, num_items: int) -> None:
+    saved = folder.with_name("saved_model")
+    built.export(saved, verbose=False)
+    saved.with_suffix(".json").write_text(json.dumps(skus(num_items)))
+    contenders = (python, START_ONNX, folder), (sys.executable, START_SAVED_MODEL, saved)
+    ours, theirs = zip(*([first_answer(*one) for one in contenders] for _ in range(3)), strict=True)
+    assert ours[0][2] == theirs[0][2], (ours, theirs)
+    for column, (what, unit) in enumerate([("time to", "s"), ("memory at", "MiB")]):
+        own, other = (statistics.median(run[column] for run in runs) for runs in (ours, theirs))
         print(
-            f"| {num_items:,} | {name} | {1e3 * np.median(own):.3g} ms | {relative} |", flush=True
+            f"| {num_items:,} items, attention | {what} the first answer | {own:.3g} {unit} | "
+            f"{own / other:.3f} of the SavedModel's {other:.3g} {unit} |",
+            flush=True,
         )
 
 
-def time_request(num_items: int, rounds: int) -> None:
-    query, items, random = vectors(1), vectors(num_items), np.random.default_rng(0)
-    ids = random.permutation(num_items)
-    seen = random.choice(ids, (1, NUM_EXCLUDED), replace=False)
-    ours = TopK(items, ids, K)
-    stock = tfrs.layers.factorized_top_k.BruteForce(k=K).index(tf.constant(items), tf.constant(ids))
-    steps = {
-        "BruteForce": compiled(stock, query),
-        "TopK": compiled(ours, query),
-        "TopK, exclusions": compiled(ours, query, seen),
-        "TopK, XLA": compiled(ours, query, jit_compile=True),
-        "TopK, XLA, exclusions": compiled(ours, query, seen, jit_compile=True),
-    }
-    np.testing.assert_array_equal(steps["TopK"](), steps["BruteForce"]())
-    report(num_items, steps, rounds)
-
-
-def time_numpy(num_items: int, rounds: int) -> None:
-    query, items = vectors(1), vectors(num_items)
-
-    def by_hand() -> tuple[NDArray, NDArray]:
-        scores = items @ query[0]
-        best = np.argpartition(-scores, K)[:K]
-        best = best[np.argsort(-scores[best])]
-        return scores[best], best
-
-    np.testing.assert_array_equal(top_k(query, items, K)[1][0], by_hand()[1])
-    report(num_items, {"NumPy": by_hand, "top_k": partial(top_k, query, items, K)}, rounds)
-
-
-def memory_row(num_queries: int, num_items: int) -> str:
-    step = compiled(TopK(vectors(num_items), k=K), vectors(num_queries))
-    rise = peak_rise()
-    step()
-    whole = num_queries * num_items * 4 / 2**20
-    return f"| {num_queries:,} | {num_items:,} | {rise():,.0f} MiB | all scores: {whole:,.0f} MiB |"
-
-
-def measure_recall(folder: str) -> None:
-    import faiss
-
-    split = read_split(folder)
-    shape = split.num_users, split.num_items
-    log = sparse.csr_array((np.ones(len(split.train), np.float32), tuple(split.train.T)), shape)
-    left, strengths, right = svds(log, WIDTH, random_state=0)
-    users, items = (np.ascontiguousarray(x * np.sqrt(strengths)) for x in (left, right.T))
-    for side in users, items:
-        faiss.normalize_L2(side)
-    users = np.random.default_rng(0).permutation(users)[:NUM_RECALL_QUERIES]
-    queries = np.c_[users, np.ones(len(users))]
-    for popularity in -0.5, 0.0, 0.5:
-        bias = popularity_bias(log.sum(axis=0), popularity, TEMPERATURE)
-        exact = TopK(items, k=K, bias=bias)(users)[1].numpy()
-        index = faiss.IndexHNSWFlat(WIDTH + 1, 32, faiss.METRIC_INNER_PRODUCT)
-        index.add(np.c_[items, bias - bias.mean()])
-        for index.hnsw.efSearch in 16, 64, 256:
-            found = index.search(queries, K)[1]
-            recall = (exact[:, :, None] == found[:, None]).any(axis=2).mean()
-            each = 1e3 * seconds(partial(index.search, queries, K)) / len(queries)
-            print(f"| {popularity} | {index.hnsw.efSearch} | {recall:.3f} | {each:.3f} ms |")
+def large_table(folder: Path) -> None:
+    users = layers.IdEmbedding(np.arange(LARGE_USERS) * 7, WIDTH)
+    model = models.TwoTower(users, layers.IdEmbedding(skus(1000), WIDTH))
+    users.trainable = False  # The step is not what is measured.
+    model.compile("sgd")
+    rows = np.int32([0, LARGE_USERS // 2, LARGE_USERS - 1])
+    model.fit(rows, np.int32([1, 2, 3]), verbose=0)
+    built = model.recommender(range(1000))
+    rise, start = peak_rise(), time.perf_counter()
+    built.export(folder, format="onnx")
+    exported = time.perf_counter()
+    answers = serving.load(folder).recommend_batch(rows * 7, exclude_seen=False)
+    print(
+        f"A table of {LARGE_USERS * WIDTH * 4 / 2**30:.2f} GiB: {exported - start:.1f} s and "
+        f"{rise() / 2**10:.2f} GiB more to export, {time.perf_counter() - exported:.2f} s to serve"
+    )
+    expected = keras.ops.convert_to_numpy(built(rows)[1])
+    np.testing.assert_array_equal([one.ids for one in answers], np.array(skus(1000))[expected])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["request", "numpy", "memory", "approximate"])
-    parser.add_argument("--folder", help="holds train.txt and test.txt")
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--large-table", action="store_true")
     args = parser.parse_args()
-    if args.part == "request":
-        for num_items in 100_000, 1_000_000:
-            time_request(num_items, args.rounds)
-    elif args.part == "numpy":
-        for num_items in 1_200, 10_000, 100_000, 1_000_000:
-            time_numpy(num_items, args.rounds)
-    elif args.part == "memory":
-        for sizes in (1_024, 100_000), (16_384, 100_000), (1_024, 1_000_000):
-            print(in_fresh_process(memory_row, *sizes), flush=True)
-    elif args.folder is None:
-        parser.error("approximate needs --folder")
-    else:
-        measure_recall(args.folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "shop")
+        if args.large_table:
+            return large_table(folder)
+        for num_items, tower in (12_000, "attention"), (12_000, "pooling"), (10**6, "attention"):
+            built = recommender(num_items, tower)
+            built.export(folder, format="onnx")
+            if (num_items, tower) == (12_000, "attention"):
+                compare_starts(args.python, built, folder, num_items)
+            worker = Path(__file__).with_name("serving_worker.py")
+            subprocess.run(
+                [args.python, worker, folder, f"{num_items:,} items, {tower}"], check=True
+            )
 
 
 if __name__ == "__main__":

@@ -165,10 +165,9 @@ def check_sequences(_, page, pooling, served, several):
     assert_allclose(to_numpy(got), expected, 1e-4)
 
 
-def check_serving(trained, _, searched, approximate):
+def check_saved_model(trained, served):
     assert trained.catalogue.tolist() == ["3-C", "5-D", "7-A", "7-B", "9-E"]
-    ann, vectors = trained.towers[0](searched.ann)[0], table(trained.towers[1].layers[-1])[1:]
+    ann, vectors = trained.towers[0](served.ann)[0], table(trained.towers[1].layers[-1])[1:]
     scores = vectors @ ann.numpy() - 0.5 * np.log((np.array([1, 1, 2, 1, 1]) / 6 + 1 / 5) / 2)
-    best = np.argsort(-scores)[:2]
-    assert_allclose(searched.scores[0], scores[best], atol=1e-5)
-    assert approximate.rows.tolist() == [best.tolist()]
+    unseen = scores[[0, 1, 4]]
+    assert_allclose(served.answer["scores"][0], -np.sort(-unseen)[:2], atol=1e-5)
