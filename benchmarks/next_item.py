@@ -35,7 +35,8 @@ class Settings:
 
 
 def hold_out_last(log: Interactions) -> tuple[Interactions, Interactions]:
-    return datasets.split(log, by="last", unit="row")
+    rest, last = datasets.split(log, by="last", unit="row")
+    return rest, last
 
 
 def before_windows(inputs: np.ndarray, users: np.ndarray, count: int, padding: int) -> np.ndarray:

@@ -109,7 +109,8 @@ def search_one(
         rows = _shortlist(query, products, catalogue, barred, k)
     if rows is not None:
         rows, barred = np.concatenate([rows, barred]), np.arange(len(rows), len(rows) + len(barred))
-        vectors, bias, eligible = (x if x is None else x[rows] for x in catalogue)
+        vectors = vectors[rows]
+        bias, eligible = (x if x is None else x[rows] for x in (bias, eligible))
     scores = _finished(np.vecdot(vectors, query), bias, eligible)
     barred_scores = scores[barred]
     scores[barred] = -np.inf
