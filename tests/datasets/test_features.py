@@ -36,6 +36,9 @@ def test_a_dataframe_is_matched_by_id(table):
 WRITERS = {
     "numbered.csv": TABLE.to_csv,
     "excel.csv.gz": lambda path: TABLE.to_csv(path, sep=";", index=False, encoding="utf-8-sig"),
+    "report.csv": lambda path: path.write_text(
+        "Items\n\na,id,b,\n.5,new,1,\n,,,\n2,007,0,\n3,7,1,\n5.5,Total,2,\n"
+    ),
     "items.jsonl": lambda path: VECTORS.to_json(path, orient="records", lines=True),
     "items.parquet": VECTORS.set_index("code").to_parquet,
 }
@@ -68,3 +71,13 @@ def test_numbers_match_the_same_ids_as_text():
 def test_bad_tables_are_explained(table, message):
     with pytest.raises(ValueError, match=message):
         with_features(LOG, table)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("7,0.5\n12,1.5\n007,2.5\n", "line 1 holds values"), ("id,a\n7,0,5\n12,1\n", "more values")],
+)
+def test_a_file_loses_no_value_in_silence(tmp_path, content, message):
+    (tmp_path / "items.csv").write_text(content)
+    with pytest.raises(ValueError, match=f"items.csv: .*{message}"):
+        with_features(LOG, tmp_path / "items.csv")

@@ -1,6 +1,7 @@
 """Joins parts of a log."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def concat(first: Interactions, *others: Interactions) -> Interactions:
                     "The parts number their users or items differently. "
                     "Load each file after the first with like= the one before."
                 )
-    rows = {}
+    rows: dict[str, Any] = {}
     for field in "pairs", "timestamps", "ratings":
         values = [getattr(part, field) for part in parts]
         if len({value is None for value in values}) > 1:

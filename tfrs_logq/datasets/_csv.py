@@ -39,21 +39,21 @@ _WIDTH_ADVICE = (
 
 def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
     """Reads the values below the header, without blank rows, totals and repeated headers."""
-    header = find_header(name, list(islice(text, FIRST_ROWS)), options)
+    header = find_header(name, text, options)
     positions = find_columns(
         header.columns,
         by_position(options) if options.header is False else options,
         _HEADER_ADVICE if options.header is True else _NAMING_ADVICE,
     )
-    first_lines = islice(_below(header, text), FIRST_ROWS)
+    first_lines = islice(header.skip(text), FIRST_ROWS)
     first_rows = [split_line(line, header.separator, options) for line in first_lines]
     date = find_unread_date(
         header.columns, positions, options, lambda at: (row[at] for row in first_rows if row[at:])
     )
     if options.quoting is None and _fits_c_parser(header):
-        check_quotes(_below(header, text), header, num_read=max(positions.values()) + 1)
+        check_quotes(header.skip(text), header, num_read=max(positions.values()) + 1)
     try:
-        table = pd.concat(_read_chunks(_below(header, text), header, positions, options))
+        table = pd.concat(_read_chunks(header.skip(text), header, positions, options))
     except pd.errors.ParserError as error:
         raise ValueError(
             f"a row has an unclosed quote, or more values than the columns {header.columns}. "
@@ -90,14 +90,6 @@ def _is_footer(table: pd.DataFrame) -> pd.Series:
         is_id = labels.str.isdigit() | labels.isin(table[role][is_whole].unique())
         is_footer[labels.index[is_id]] = False
     return is_footer
-
-
-def _below(header: Header, text: TextIO) -> TextIO:
-    # Not `skiprows`, for which a quote in a title would run on into the values.
-    text.seek(0)
-    for _ in range(header.line):
-        text.readline()
-    return text
 
 
 def _fits_c_parser(header: Header) -> bool:

@@ -6,10 +6,11 @@ two fit. Here the header is the row that names the id columns.
 
 import csv
 import re
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
-from tfrs_logq.datasets._columns import count_id_columns
+from tfrs_logq.datasets._columns import FIRST_ROWS, count_id_columns
 from tfrs_logq.datasets._options import WHITESPACE, LoadOptions
 
 LINES_ADVICE = " If a line is a user and then items, set line_per_user=True (--line-per-user)."
@@ -27,17 +28,25 @@ class Header(NamedTuple):
     line: int = 0
     is_grouplens: bool = False
 
+    def skip(self, text: TextIO) -> TextIO:
+        """Moves to the line below the header. pandas would let a quote in a title run on."""
+        text.seek(0)
+        for _ in range(self.line):
+            text.readline()
+        return text
+
 
 def separator_regex(separator: str) -> str:
     """The regular expression that splits a line, were there no quotes."""
     return {WHITESPACE: r"[ \t]+", " ": " +"}.get(separator, re.escape(separator))
 
 
-def find_header(name: Path, lines: list[str], options: LoadOptions) -> Header:
+def find_header(name: Path, text: TextIO, options: LoadOptions) -> Header:
     """Works out from a file's first lines whatever the options leave open."""
-    filled = {number: line for number, line in enumerate(lines, start=1) if line.strip()}
+    lines = enumerate(islice(text, FIRST_ROWS), start=1)
+    filled = {number: line for number, line in lines if line.strip()}
     if not filled:
-        raise ValueError("the file is empty; expected a header row and interactions.")
+        raise ValueError("the file is empty; expected a header row and values.")
     first_line = filled[min(filled)]
     if re.search(r"(\w\0){3}", first_line):
         raise UnicodeError("UTF-16 decodes as UTF-8, with a NUL after each letter.")

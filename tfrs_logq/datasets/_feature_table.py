@@ -1,5 +1,6 @@
 """Reads a table of item ids and numbers."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,13 @@ import pandas as pd
 
 from tfrs_logq import _arguments
 from tfrs_logq.datasets._columns import matches
+from tfrs_logq.datasets._csv_header import find_header
 from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._files import JSON_LINES, PARQUET, json_records, open_text
 from tfrs_logq.datasets._ids import number_ids
 from tfrs_logq.datasets._options import LoadOptions
 
-_TRUTHS = {"True": 1, "False": 0, "TRUE": 1, "FALSE": 0, "true": 1, "false": 0}
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -24,12 +26,38 @@ def read(path: Path) -> pd.DataFrame:
     with text:
         if name.suffix.lower() in JSON_LINES:
             return pd.DataFrame([record for _, record in json_records(text)], dtype=object)
-        separator = max(",;\t|", key=text.readline().count)
-        text.seek(0)
-        frame = pd.read_csv(text, sep=separator, dtype=str, na_filter=False)
-    # `to_csv` writes the row numbers as a column with no name, and they are no feature.
-    has_named_ids = matches(list(frame), "item", LoadOptions())
-    return frame.drop(columns="Unnamed: 0", errors="ignore") if has_named_ids else frame
+        header = find_header(name, text, LoadOptions())
+        names = [cell.strip() for cell in header.columns]
+        if any(re.fullmatch(r"-?\d*\.\d+", cell) for cell in names):
+            raise ValueError(f"line {header.line} holds values; expected the columns' names.")
+        id_position = _id_position(names)
+        frame = pd.read_csv(
+            header.skip(text),
+            sep=header.separator,
+            names=range(len(names) + 1),  # pandas would cut a row that is too long.
+            index_col=False,
+            dtype={id_position: str},
+            keep_default_na=False,
+            na_values=[""],
+        ).dropna(how="all")
+    if frame[len(names)].notna().any():
+        raise ValueError(f"a row has more values than the {len(names)} that the header names.")
+    if len(frame) and str(frame.iloc[-1, id_position]).strip().lower() in _TOTALS:
+        frame = frame.iloc[:-1]
+    # A column with no name is empty, or holds the row numbers that `to_csv` writes.
+    kept = [at for at, cell in enumerate(names) if cell or at == id_position]
+    return frame[kept].set_axis([names[at] for at in kept], axis=1)
+
+
+def _id_position(names: list[str]) -> int:
+    found = matches(names, "item", LoadOptions()) or matches(
+        names, "item", LoadOptions(item_column="id")
+    )
+    if len(found) > 1:
+        raise ValueError(
+            f"the ids could be any of {[names[at] for at in found]}. Drop all but one."
+        )
+    return found[0] if found else 0
 
 
 def ids_and_values(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -39,11 +67,8 @@ def ids_and_values(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     if len(frame) < 1 or frame.shape[1] < 2:
         raise ValueError(f"expected rows of an item id and numbers, got the shape {frame.shape}.")
     frame.index += 1
-    id_position, *others = matches(list(map(str, frame)), "item", LoadOptions()) or [0]
-    if others:
-        raise ValueError(f"the ids could be any of {list(frame.columns[[id_position, *others]])}.")
     columns = [column for _, column in frame.items()]
-    numbers, ids = number_ids(columns.pop(id_position), "item")
+    numbers, ids = number_ids(columns.pop(_id_position(list(map(str, frame)))), "item")
     if len(ids) < len(numbers):
         twice = ids[np.bincount(numbers).argmax()]
         raise ValueError(f"the item {twice!r} has several rows; expected one for each item.")
@@ -51,9 +76,8 @@ def ids_and_values(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_numbers(column: pd.Series) -> np.ndarray:
-    cells = [_TRUTHS.get(cell, cell) if isinstance(cell, str) else cell for cell in column.tolist()]
     try:
-        values = np.array(cells, dtype=np.float64)
+        values = np.array(column.tolist(), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"the column {column.name!r} must hold a number, or an equally long list of numbers, "

@@ -28,8 +28,8 @@ def with_features(
     Args:
         log: The log.
         table: A pandas DataFrame, or the path of a CSV, JSON lines or Parquet file, with one row
-            for each item. The ids are in a column with a usual name for items, or else in the
-            first. Each other column holds a number, or a list of numbers, in every row.
+            for each item. The ids are in a column with a usual name for items or the name
+            "id", or else in the first. Each other column holds a number or a list of numbers.
 
     Returns:
         The log with all of the items, and their features as float32 `[num_items, F]`.

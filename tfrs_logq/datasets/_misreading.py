@@ -9,7 +9,7 @@ import pandas as pd
 from tfrs_logq.datasets._interactions import Interactions
 
 _PLACEHOLDERS = ["na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nan", r"\n", "nil"]
-_PLACEHOLDERS += ["undefined", "unknown", "(not set)", "anonymous", "guest"]
+_PLACEHOLDERS += ["undefined", "unknown", "(not set)", "anonymous", "guest", "#ref!", "#value!"]
 # A smaller log says too little about its ids.
 _MIN_ROWS, _MIN_IDS = 20, 10
 _OWN_ITEM_SHARE = 0.9
