@@ -1,24 +1,20 @@
 """`TwoTower` and its recommender: answers, files and exports."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 from tests import frameworks
 from tests.frameworks import embedding, keras, to_numpy
 from tests.models import towers
-from tests.models.towers import INPUTS, ITEM_TABLE, ITEMS, TARGETS, USERS
+from tests.models.towers import INPUTS, ITEM_TABLE, ITEMS, TARGETS, USERS, trained
 from tests.workflows.processes import run_python
 from tfrs_logq.frequency import ItemFrequency
+from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models import TwoTower
 
 pytestmark = pytest.mark.both_keras
-
-
-def trained(model, x, y):
-    model.compile(keras.optimizers.Adam(0.1))
-    model.fit(x, y, verbose=0, shuffle=False)
-    return model
 
 
 def test_the_worked_recommender_and_its_dial():
@@ -92,19 +88,116 @@ def test_weights_load_into_a_model_that_has_seen_no_data(tmp_path):
     assert_equal(*(to_numpy(each.recommender(range(7))([3])[1]) for each in (model, fresh)))
 
 
-def test_a_tower_of_an_unregistered_class_is_copied():
-    class Doubled(keras.Model):
-        def __init__(self, **kwargs):
-            super().__init__(**kwargs)
-            self.table = keras.layers.Embedding(7, 3)
+def test_dwell_times_beside_a_masked_history():
+    """Keras's Concatenate gives this tower's output a mask that is all true."""
+    x = {"ids": keras.Input((3,), dtype="int32", name="ids")}
+    x["dwell"] = keras.Input((3, 1), name="dwell")
+    table = embedding(np.float32([[0], [1], [-1]]), mask_zero=True)
+    tower = keras.Model(x, keras.layers.Concatenate()([table(x["ids"]), x["dwell"]]))
+    given = {"ids": np.array([[1, 2, 0]]), "dwell": np.float32([[[5], [7], [0]]])}
+    model = TwoTower(tower, embedding(ITEM_TABLE[:, :2]), None, padding_id=0)
+    assert_equal(model.embed_queries(given), [[-1, 7]])
 
-        def call(self, x):
-            return 2 * self.table(x["user"])
 
-    x = {"user": USERS}
-    model = trained(TwoTower(Doubled(), keras.layers.Embedding(7, 3), None), x, ITEMS)
-    expected = np.argsort(-model.embed_queries(x) @ model.embed_items(range(7)).T)
-    assert_equal(to_numpy(model.recommender(range(7), k=7)(x)[1]), expected)
+@pytest.mark.parametrize("kind", ["positions", "pooled"])
+def test_nothing_but_padding_gets_an_empty_list(kind):
+    items = IdEmbedding(6, 3)
+    last = [keras.layers.Dense(3)] + [keras.layers.GlobalMaxPooling1D()] * (kind == "pooled")
+    tower = towers.functional([keras.layers.Embedding(7, 3), *last], (None,))
+    model = trained(TwoTower(tower, items), np.array([[1, 2, 6], [3, 6, 6]]), np.array([3, 4]))
+    recommender = model.recommender(range(6), k=2)
+    scores, ids = map(to_numpy, recommender([[6, 6, 6], [6, 0, 6]]))
+    assert_equal((ids[0], scores[0]), ([-1, -1], [-np.inf, -np.inf]))
+    assert (ids[1] >= 0).all()
+    with pytest.raises(ValueError, match="length 0"):
+        recommender([[]])
+
+
+def test_a_data_frame_of_exclusions_and_a_range_that_is_too_long():
+    model = towers.plain()
+    model.fit(USERS.astype("uint64"), ITEMS.astype("uint64"), verbose=0)
+    best = np.argsort(-towers.USER_TABLE[:2] @ ITEM_TABLE.T)
+    recommender = model.recommender(range(7), k=1)
+    assert_equal(
+        to_numpy(recommender([0, 1], exclude_ids=pd.DataFrame(best[:, :2]))[1]), best[:, 2:3]
+    )
+    assert_equal(recommender.predict(USERS[:2], batch_size=1, verbose=0)[1], best[:, :1])
+    with pytest.raises(ValueError, match="`catalogue` may list at most 500,000,000"):
+        model.recommender(range(10**11))
+
+
+@pytest.mark.backends("jax")
+@pytest.mark.parametrize("is_masked", [True, False])
+def test_many_lengths_take_few_compilations_and_change_no_answer(is_masked):
+    traces = []
+
+    class Mean(keras.layers.Layer):
+        def call(self, vectors):
+            traces.append(vectors.shape)
+            return keras.ops.sum(vectors, 1) / (1 if is_masked else vectors.shape[1])
+
+    table = ITEM_TABLE * (np.arange(7) > 0)[:, None]
+    tower = keras.Sequential([embedding(table), Mean()])
+    model = TwoTower(tower, embedding(ITEM_TABLE), None, padding_id=0)
+    model.compile(keras.optimizers.SGD(0.0))
+    model.evaluate(np.ones((2, 8), int), np.array([1, 2]), verbose=0)
+    recommender, random = model.recommender(range(1, 7), k=1), np.random.default_rng(0)
+    traces.clear()
+    for length in range(1, 16) if is_masked else (2, 3):
+        for count in (1, 2, 3, 4):
+            x = random.integers(1, 7, (count, length))
+            scores = table[x].sum(1) / (1 if is_masked else length) @ ITEM_TABLE[1:].T
+            assert_allclose(recommender(x)[0][:, 0], scores.max(1), atol=1e-5)
+    assert len(traces) <= 6
+
+
+@pytest.mark.backends("jax")
+def test_an_odd_catalogue_under_data_parallel():
+    with keras.distribution.DataParallel().scope():
+        model = towers.plain()
+        model.fit(USERS, ITEMS, batch_size=8, verbose=0)
+        ids = model.recommender(range(7), k=7).predict(range(3), verbose=0)[1]
+    assert_equal(ids, np.argsort(-towers.USER_TABLE[:3] @ ITEM_TABLE.T))
+
+
+@pytest.mark.backends("tensorflow")
+def test_an_export_names_its_inputs_and_takes_the_ids_of_training(tmp_path):
+    import tensorflow as tf
+
+    x = {name: keras.Input((), dtype="int64", name=name) for name in ("user", "day")}
+    tower = keras.Model(x, embedding(ITEM_TABLE)(x["user"]) + embedding(ITEM_TABLE)(x["day"]))
+    model = trained(TwoTower(tower, embedding(ITEM_TABLE)), dict.fromkeys(x, USERS), ITEMS)
+    signature = dict.fromkeys(x, tf.TensorSpec([None], tf.int64))
+    model.recommender(range(7)).export(tmp_path, verbose=False, input_signature=signature)
+    serve = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
+    inputs = serve.structured_input_signature[1]
+    assert {name: spec.dtype for name, spec in inputs.items()} == dict.fromkeys(
+        ["user", "day", "exclude_ids"], tf.int64
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="whole numbers from 0 to 6"):
+        serve(**{name: -tf.ones([1] * spec.shape.rank, tf.int64) for name, spec in inputs.items()})
+
+
+@pytest.mark.backends("tensorflow")
+def test_an_export_on_ragged_histories(tmp_path):
+    import tensorflow as tf
+
+    class Sum(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table = self.add_weight(name="table", shape=(7, 3))
+
+        def call(self, lists):
+            return tf.reduce_sum(tf.gather(tf.convert_to_tensor(self.table), lists), 1)
+
+    x = tf.ragged.constant([[1, 2], [3], []], tf.int64)
+    model = trained(TwoTower(Sum(), embedding(ITEM_TABLE)), x, ITEMS[1:4])
+    model.recommender(range(7), k=1).export(tmp_path, verbose=False)
+    best = np.argmax(model.embed_queries(x) @ model.embed_items(range(7)).T, 1)
+    answer = tf.saved_model.load(str(tmp_path)).serve(x, tf.zeros((3, 0), tf.int64))
+    assert_equal(answer["ids"].numpy()[:, 0], [*best[:2], -1])
+    with pytest.raises(ValueError, match="`negative_ids` must be a dense"):
+        model.fit(x, {"item_ids": ITEMS[1:4], "negative_ids": x})
 
 
 RELOAD = """

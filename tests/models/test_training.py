@@ -8,6 +8,7 @@ from tests import frameworks, reference
 from tests.frameworks import embedding, keras
 from tests.models import towers
 from tests.models.towers import INPUTS, ITEM_TABLE, ITEMS, TARGETS, USER_TABLE, USERS, rows
+from tests.workflows.processes import run_python
 from tfrs_logq import evaluation, losses, metrics
 from tfrs_logq.frequency import StreamingFrequency
 from tfrs_logq.models import TwoTower
@@ -210,3 +211,60 @@ def test_a_schedule_needs_no_config_to_train():
     for model in (plain, scheduled):
         model.fit(USERS, ITEMS, shuffle=False, verbose=0)
     assert_allclose(scheduled.item_tower.get_weights(), plain.item_tower.get_weights(), 1e-6)
+
+
+def test_class_weights_go_by_item():
+    x, y = INPUTS[[0, 2]], TARGETS[[0, 2]]
+    each = rows(USER_TABLE[x[x > 0]], y[x > 0])
+    logs = make(padding_id=0).fit(x, y, class_weight={2: 4.0}, sample_weight=[1, 3], verbose=0)
+    assert_allclose(logs.history["loss"], np.average(each, weights=[4, 1, 3, 3, 12]), rtol=1e-5)
+
+
+def test_half_precision_scales_the_loss_also_after_loading(tmp_path):
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        model = TwoTower(keras.layers.Embedding(7, 3), keras.layers.Embedding(7, 3))
+        model.compile("adam")
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    model.fit(USERS, ITEMS, verbose=0)
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.models.load_model(tmp_path / "model.keras")):
+        assert isinstance(each.optimizer, keras.mixed_precision.LossScaleOptimizer)
+        assert type(each.optimizer.inner_optimizer).__name__ == "Adam"
+    scores = model.embed_queries([1]) @ model.embed_items(range(7)).T
+    assert_allclose(model.recommender(range(7), 1).predict([1], verbose=0)[0], scores.max(), 1e-5)
+
+
+def test_a_tower_cannot_be_replaced():
+    model = make()
+    with pytest.raises(AttributeError, match="`item_tower` can't be replaced"):
+        model.item_tower = embedding(USER_TABLE)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("torch")
+def test_jit_compile_compiles_both_towers(monkeypatch):
+    import torch
+
+    shapes, real = set(), torch.compile
+
+    def backend(graph, inputs):
+        shapes.update(tuple(x.shape) for x in inputs if torch.is_tensor(x))
+        return graph
+
+    def compile_towers_only(function):
+        return real(function, backend=backend) if function.__name__ == "call" else function
+
+    monkeypatch.setattr(torch, "compile", compile_towers_only)
+    model = make(embedding(np.r_[USER_TABLE, USER_TABLE]))
+    model.jit_compile = True
+    loss = model.fit(USERS, ITEMS, verbose=0).history["loss"]
+    assert {(14, 3), (7, 3)} <= shapes
+    assert_allclose(loss, rows(USER_TABLE[USERS], ITEMS).mean(), rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("torch")
+def test_two_processes_under_ddp(tmp_path):
+    assert run_python("-m", "tests.models.ddp", tmp_path) == "agreed"

@@ -5,6 +5,7 @@ import numpy as np
 from tests import reference
 from tests.frameworks import embedding, keras
 from tfrs_logq.frequency import ItemFrequency
+from tfrs_logq.models import TwoTower
 
 _random = np.random.default_rng(0)
 USER_TABLE, ITEM_TABLE = _random.normal(size=(2, 7, 3)).astype("float32")
@@ -17,6 +18,19 @@ TARGETS = np.array([[2, 3, 0], [0, 3, 1], [1, 5, 2]])
 
 def frequency():
     return ItemFrequency.from_counts(range(1, 6), COUNTS[1:6])
+
+
+def trained(model, x, y, **options):
+    model.compile(keras.optimizers.Adam(0.1))
+    model.fit(x, y, verbose=0, shuffle=False, **options)
+    return model
+
+
+def plain(*arguments, **options):
+    """Two tables that training leaves as they are."""
+    model = TwoTower(embedding(USER_TABLE), embedding(ITEM_TABLE), *arguments, **options)
+    model.compile(keras.optimizers.SGD(0.0))
+    return model
 
 
 def rows(queries, items, table=ITEM_TABLE, **options):

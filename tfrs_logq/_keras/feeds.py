@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfrs_logq._keras import internals, specs, tables
-from tfrs_logq._keras.platform import keras
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq._keras.specs import Nest, Path
 
 _WATCHING = threading.RLock()
@@ -63,9 +63,11 @@ def _feeds(layer: Any, x: Nest) -> Iterator[Feed]:
             yield Feed(x.path, layer, x.spec.dtype)
         return
     if type(layer).call is keras.Sequential.call:
-        declared = getattr(layer, "inputs", None) or []
-        is_cast = isinstance(x, _Input) and len(declared) == 1
-        calls = [(layer.layers[0], _cast(x, declared[0]) if is_cast else x)]
+        first, declared = layer.layers[0], getattr(layer, "inputs", None)
+        if isinstance(x, _Input) and (declared or IS_KERAS_3):
+            # Without an `Input`, Keras 3 casts to the floats that the first layer computes in.
+            x = _cast(x, specs.of(declared[0]).dtype if declared else first.compute_dtype)
+        calls = [(first, x)]
     elif internals.is_functional(layer):
         calls = _calls_in_graph(layer, x)
     else:
@@ -74,8 +76,8 @@ def _feeds(layer: Any, x: Nest) -> Iterator[Feed]:
         yield from _feeds(part, argument)
 
 
-def _cast(given: _Input, declared: Any) -> _Input:
-    return _Input(dataclasses.replace(given.spec, dtype=specs.of(declared).dtype), given.path)
+def _cast(given: _Input, dtype: str) -> _Input:
+    return _Input(dataclasses.replace(given.spec, dtype=dtype), given.path)
 
 
 def _calls_in_graph(model: Any, x: Nest) -> list[tuple[Any, Nest]]:
@@ -86,7 +88,7 @@ def _calls_in_graph(model: Any, x: Nest) -> list[tuple[Any, Nest]]:
         pairs = [(given[path], t) for path, t in specs.leaves(named).items() if path in given]
     else:
         pairs = list(zip(specs.leaves(x).values(), model.inputs, strict=False))
-    known = {id(tensor): _cast(leaf, tensor) for leaf, tensor in pairs}
+    known = {id(tensor): _cast(leaf, specs.of(tensor).dtype) for leaf, tensor in pairs}
     return [
         (layer, _labelled(argument, known))
         for layer, argument in internals.calls_on_inputs(model)

@@ -169,3 +169,72 @@ def check_finite_on(values_of: Callable[[Any], Array], optimizer: Any) -> None:
     if scaler is not None and scaler.inner_optimizer is optimizer:
         check = scaler.check_finite
         scaler.check_finite = lambda given: check([values_of(x) for x in given if x is not None])
+
+
+def is_graph(layer: Any) -> bool:
+    """Whether it is a `Sequential` or a functional model, or a subclass of one."""
+    return any(kind.__name__ in ("Functional", "Sequential") for kind in type(layer).__mro__)
+
+
+def own_weights(layer: keras.layers.Layer) -> list[Any]:
+    """Those that belong to no layer inside it, in the order in which they are saved."""
+    if IS_KERAS_3:
+        return [*layer._trainable_variables, *layer._non_trainable_variables]
+    weights = [*layer._trainable_weights, *layer._non_trainable_weights]
+    # An adapted lookup also lists a handle of its vocabulary.
+    return [weight for weight in weights if hasattr(weight, "assign")]
+
+
+def own_attributes(layer: keras.layers.Layer) -> dict[str, Any]:
+    """Its settings, parts and weights, without the lists in which Keras keeps track of them."""
+    held = {**vars(layer), **vars(layer).get("_modules", {})}
+    tracking = _tracking_attributes(_base_of(layer))
+    return {k: v for k, v in held.items() if k not in tracking and not k.startswith("_self_")}
+
+
+def _base_of(layer: keras.layers.Layer) -> Any:
+    return keras.Model if isinstance(layer, keras.Model) else keras.layers.Layer
+
+
+@functools.cache
+def _tracking_attributes(base: Any) -> set[str]:
+    held = vars(base(name="blank"))
+    names = {name for name, value in held.items() if not isinstance(value, int | str | None)}
+    return names - {"_auto_config", "_call_spec"} | {"_obj_reference_counts_dict", "_torch_params"}
+
+
+def blank_like(layer: keras.layers.Layer) -> Any:
+    """An instance of its class, for which only Keras's own constructor has run."""
+    blank = object.__new__(type(layer))
+    _base_of(layer).__init__(blank, name=layer.name, dtype=layer.dtype_policy)
+    return blank
+
+
+def unconnected_copy(operation: Any) -> Any:
+    """Of a Keras 3 operation, for another graph."""
+    twin = object.__new__(type(operation))
+    vars(twin).update(vars(operation), _inbound_nodes=[], _outbound_nodes=[])
+    return twin
+
+
+def add_frozen_like(layer: keras.layers.Layer, weight: Any, value_of: Callable[[Any], Any]) -> Any:
+    """A new weight of `layer`, which mixed precision treats as it does `weight`."""
+    if IS_KERAS_3:
+        cast = {"autocast": weight._autocast}
+    else:
+        cast = {"experimental_autocast": type(weight).__name__.startswith("AutoCast")}
+    return layer.add_weight(
+        name=weight.name.split(":")[0],
+        shape=weight.shape,
+        dtype=weight.dtype,
+        initializer=lambda shape, dtype=None: value_of(weight),
+        trainable=False,
+        **cast,
+    )
+
+
+def declare_vocabulary(lookup: Any, words: list[str] | None) -> None:
+    """Makes an adapted lookup save `words` in its config, or with None in a file again."""
+    has_weights = words is not None and lookup.output_mode == "tf_idf"
+    weights = lookup.idf_weights_const.numpy().tolist() if has_weights else None
+    vars(lookup).update(input_vocabulary=words, input_idf_weights=weights)

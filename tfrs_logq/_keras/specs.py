@@ -1,13 +1,16 @@
 """The shapes and dtypes of a tower's inputs, from which it is built and exported without data."""
 
 import dataclasses
-import importlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from tfrs_logq._frameworks import Array, xp
+from tfrs_logq import _frameworks
+from tfrs_logq._frameworks import Array
+from tfrs_logq._frameworks.protocol.training import Training
 from tfrs_logq._keras.platform import keras
+
+training: Training = _frameworks.load("training")
 
 # A leaf, or dicts, lists and tuples of such.
 Nest: TypeAlias = Any
@@ -21,11 +24,8 @@ class Spec:
     dtype: str
     is_ragged: bool = False
 
-    def for_tensorflow(self, name: str | None = None) -> Any:
-        tf, shape = importlib.import_module("tensorflow"), (None, *self.shape)
-        if self.is_ragged:
-            return tf.RaggedTensorSpec(shape, self.dtype, ragged_rank=1)
-        return tf.TensorSpec(shape, self.dtype, name)
+    def placeholder(self) -> Any:
+        return training.placeholder(self.shape, self.dtype, self.is_ragged)
 
 
 def mapped(function: Callable[[Any], Any], nest: Nest) -> Nest:
@@ -75,23 +75,4 @@ def from_json(text: str) -> Nest:
 
 def dry_run(function: Callable[[Nest], object], specs: Nest) -> None:
     """Builds the layers that `function` calls. A call on `keras.Input`s would add graph nodes."""
-    if xp.NAME == "tensorflow":
-        tf = importlib.import_module("tensorflow")
-
-        # `tf.function` cannot initialise a mirrored variable that Keras 3 makes in its graph.
-        def create_eagerly(create: Callable[..., object], **arguments: Any) -> object:
-            with tf.init_scope():
-                return create(**arguments)
-
-        def run(x: Nest) -> None:
-            with tf.variable_creator_scope(create_eagerly):
-                function(x)
-
-        tf.function(run).get_concrete_function(mapped(Spec.for_tensorflow, specs))
-        return
-
-    class Run(keras.Operation):
-        def call(self, x: Nest) -> object:
-            return function(x)
-
-    Run().compute_output_spec(mapped(lambda s: keras.KerasTensor((2, *s.shape), s.dtype), specs))
+    training.trace(function, mapped(Spec.placeholder, specs))

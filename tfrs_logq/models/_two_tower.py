@@ -1,40 +1,38 @@
 """Any two towers under `compile` and `fit`."""
 
 import contextlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+import inspect
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
-from tfrs_logq import layers, losses, metrics
-from tfrs_logq._frameworks import Array, ids, xp
-from tfrs_logq._keras import base, internals, sharing, specs, towers
+from tfrs_logq import _arguments, layers, losses
+from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._keras import base, copying, internals, sharing, specs
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._keras.specs import Nest
+from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._sampled import arguments_of
-from tfrs_logq.models import _data
+from tfrs_logq.models import _batches, _counts, _data
 from tfrs_logq.models._positions import Padding
-from tfrs_logq.models._recommender import ItemEncoder, QueryEncoder, Recommender
+from tfrs_logq.models._recommender import QueryEncoder, Recommender
+from tfrs_logq.models._seen import Seen, describe
+from tfrs_logq.models._sides import ItemSide, QuerySide
+from tfrs_logq.models._trainer import Step, Trainer
 
 _TOWERS = ("query_tower", "item_tower")
-_ROW_LOSS, _PENALTY = "two_tower_row_loss", "two_tower_penalty"
-
-
-class _Step(NamedTuple):
-    """A whole batch, as the input of `call`.
-
-    Only there does every Keras pass `training` on, and collect both towers' activity losses.
-    """
-
-    x: Nest
-    y: _data.Targets
-    sample_weight: Array | None
+_SAMPLE_SIZE = 1024
 
 
 @base.registered
-class TwoTower(base.Model):
+class TwoTower(Trainer):
     """Trains two towers with `layers.SampledSoftmax`. Calling it runs the query tower.
 
     In `fit(x, y)`, `x` is whatever the query tower takes. `y` is the item ids in any of that
@@ -44,14 +42,15 @@ class TwoTower(base.Model):
     Args:
         query_tower: A layer or a model that gives [B, D], or [B, T, D] for a sequence.
         item_tower: As in `SampledSoftmax`. It may share layers with the query tower.
-        frequency: As in `SampledSoftmax`.
+        frequency: With "auto", each `fit` first counts the items of its own training rows. A table
+            or None is as in `SampledSoftmax`.
         loss: As in `SampledSoftmax`.
         sequence_key: Where `x` has the ids of the sequence, if it is a dict and the query tower
             gives a vector for each position, but no Keras mask.
         **options: Those of `SampledSoftmax`. Dense ids of rank 2 need a `padding_id`, unless the
             item tower masks 0. Pass None if they have no padding.
 
-    >>> model = TwoTower(keras.layers.Embedding(2, 8), keras.layers.Embedding(3, 8), None)
+    >>> model = TwoTower(keras.layers.Embedding(2, 8), keras.layers.Embedding(3, 8))
     >>> model.compile(keras.optimizers.Adam(0.1))
     >>> _ = model.fit([0, 1], [2, 0], epochs=20, verbose=0)
     >>> model.recommender([0, 2], k=1).predict([0, 1], verbose=0)[1].tolist()
@@ -62,7 +61,7 @@ class TwoTower(base.Model):
         self,
         query_tower: keras.layers.Layer,
         item_tower: keras.layers.Layer,
-        frequency: Frequency | None,
+        frequency: Frequency | Literal["auto"] | None = "auto",
         loss: losses.RowLoss | None = None,
         *,
         sequence_key: str | int | None = None,
@@ -76,150 +75,187 @@ class TwoTower(base.Model):
         if getattr(loss, "reduction", None) == "none":
             raise ValueError("`loss` must reduce to one number, got `reduction='none'`.")
         self.query_tower, self.item_tower = query_tower, item_tower
-        row_loss = metrics.MeanLoss(_ROW_LOSS)
+        self._counts_itself = isinstance(frequency, str)
+        if isinstance(frequency, str):
+            _arguments.one_of("frequency", frequency, ("auto",))
+            frequency = _counts.empty_table()
         options["loss_metrics"] = [
             *base.metric_list("loss_metrics", options.get("loss_metrics")),
-            row_loss,
+            self._make_row_loss(getattr(loss, "reduction", "sum") == "sum"),
         ]
         self._head = layers.SampledSoftmax(
             self.item_tower, frequency, loss, dtype=self.dtype, **options
         )
-        self._is_summed = loss is None or loss.reduction == "sum"
-        self._penalty = (keras.metrics.Sum if self._is_summed else keras.metrics.Mean)(_PENALTY)
         padding_id = self._head._padding_id
         is_settled = "padding_id" in options or padding_id is not None
-        self._padding = base.Hidden(Padding(padding_id, is_settled, sequence_key))
-        self._row_loss = base.Hidden(row_loss)
-        self._encoders = base.Hidden(dict[str, keras.Model]())
-        # The specs of `x` and of the item ids, once they have been seen.
-        self._inputs_json: str | None = None
+        self._seen = Seen(Padding(padding_id, is_settled, sequence_key), self.dtype)
+
+    @property
+    def frequency(self) -> Frequency | None:
+        """The table that corrects the loss, whoever made it."""
+        return self._head._frequency
+
+    def __dir__(self) -> list[str]:
+        # Keras would find the table here first, and look for it under a new path in saved files.
+        return [name for name in super().__dir__() if name != "frequency"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _TOWERS and getattr(self, name, value) is not value:
+            raise AttributeError(
+                f"`{name}` can't be replaced, since the loss and the optimizer hold the old one. "
+                "Make a new TwoTower, which may share the other tower."
+            )
+        super().__setattr__(name, value)
 
     @xp.plain_python
     def call(self, inputs: Nest, training: bool | None = None) -> Array:
-        x = inputs.x if isinstance(inputs, _Step) else inputs
-        queries, padding = self.query_tower(x, training=training), self._padding.value
-        if not isinstance(inputs, _Step):
-            return queries
-        item_ids = inputs.y.item_ids
-        self._inputs_json = self._inputs_json or _described(x, item_ids)
-        with xp.beside(queries):
-            if len(item_ids.shape) == 2 and not ids.is_ragged(item_ids):
-                padding.require_settled(f"`y` has shape {tuple(item_ids.shape)}")
-                if xp.rank(queries) == 3:
-                    internals.set_keras_mask(queries, padding.real(x, queries))
-            elif len(item_ids.shape) == 1 and padding.are_positions(x, queries):
-                queries = padding.served(x, queries)
-        arguments = {**inputs.y._asdict(), "sample_weight": inputs.sample_weight}
-        return self._head(queries, **arguments, training=training)
+        checks, seen = Checks(), self._seen
+        if not isinstance(inputs, Step):
+            output = self.query_tower(seen.checked(checks, inputs), training=training)
+            return output if checks.verdict is None else specs.mapped(checks.or_nan, output)
+        x, y = inputs.x, inputs.y
+        seen.note(x, y.item_ids)
+        x, y = seen.checked(checks, x), seen.checked_targets(checks, y)
+        with self._compiled_towers():
+            queries = seen.positions.for_loss(x, self.query_tower(x, training=training), y.item_ids)
+            arguments = {**y._asdict(), "sample_weight": inputs.sample_weight}
+            loss = self._head(queries, **arguments, training=training)
+        # Where no check can raise, this also keeps a wrong batch's gradient from the weights.
+        return checks.or_nan(loss)
 
-    def train_step(self, *arguments: Any) -> Any:
-        # On JAX, the state comes first.
-        return super().train_step(*arguments[:-1], (_step(arguments[-1]),))
+    def _compiled_towers(self) -> contextlib.AbstractContextManager[None]:
+        compile_tower = training.compile_tower
+        if compile_tower is None or not self.jit_compile or self.run_eagerly:
+            return contextlib.nullcontext()
+        both = [self.query_tower, self.item_tower]
+        return internals.replacing_calls(
+            [tower for tower in both if isinstance(tower, keras.layers.Layer)],
+            lambda tower: functools.partial(compile_tower(tower.call)),
+        )
 
-    def test_step(self, *arguments: Any) -> Any:
-        return super().test_step(*arguments[:-1], (_step(arguments[-1]),))
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, once the ids have been checked and, with `frequency="auto"`, counted."""
+        with self._door(super().fit, args, kwargs) as call:
+            given = call.arguments
+            if given.get("validation_data") is not None:
+                given["validation_data"] = held_out = _data.validation(given["validation_data"])
+                if isinstance(held_out, tuple):
+                    self._seen.require_valid(*held_out[:2], "validation_data")
+            self._read_training_rows(given)
+            return super().fit(*call.args, **call.kwargs)
 
-    def compute_loss(
-        self,
-        x: Nest = None,
-        y: Any = None,
-        y_pred: Array | None = None,
-        sample_weight: Array | None = None,
-        training: bool = True,
-    ) -> Array:
-        if not isinstance(x, _Step):
-            y_pred = self(_step(_data.as_tensors("x", (x, y, sample_weight))), training=training)
-        # The replicas' gradients are added, and each has the whole penalty.
-        replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
-        with xp.beside(y_pred):
-            parts = (xp.sum(xp.cast(part, xp.dtype(y_pred))) for part in self.losses)
-            penalty = sum(parts, xp.full([], 0, xp.dtype(y_pred)))
-        self._penalty.update_state(xp.stop_gradient(penalty / (replicas if self._is_summed else 1)))
-        return y_pred + penalty / replicas
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        # Within `fit`, which has checked this data already.
+        if kwargs.get("_use_cached_eval_dataset"):
+            return super().evaluate(*args, **kwargs)
+        return self._run(super().evaluate, args, kwargs)
 
-    def get_metrics_result(self) -> dict[str, Array]:
-        results = super().get_metrics_result()
-        del results[_ROW_LOSS], results[_PENALTY]
-        # Asked directly, because an older Keras 3 has turned those into Python numbers.
-        mean, penalty = self._row_loss.value.result(), self._penalty.result()
-        if self._is_summed:
-            count = xp.asarray(self._row_loss.value.count)
-            penalty = xp.divide_or_zero(penalty, xp.cast(count, xp.dtype(penalty)))
-        results.pop("loss", None)
-        return {"loss": mean + xp.cast(penalty, xp.dtype(mean)), **results}
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(super().train_on_batch, args, kwargs)
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if (held_out := kwargs.get("validation_data")) is not None:
-            kwargs["validation_data"] = _data.validation(held_out)
-        if "sample_weight" in kwargs:
-            kwargs["sample_weight"] = _data.weights_like(y, kwargs["sample_weight"])
-        return super().fit(*self._ready(x, y), *args, **kwargs)
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(super().test_on_batch, args, kwargs)
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        as_dict = kwargs.pop("return_dict", False)
-        if "sample_weight" in kwargs:
-            kwargs["sample_weight"] = _data.weights_like(y, kwargs["sample_weight"])
-        logs = super().evaluate(*self._ready(x, y), *args, return_dict=True, **kwargs)
+    def _run(self, method: Any, args: Any, kwargs: Any) -> Any:
+        with self._door(method, args, kwargs) as call:
+            if self._counts_itself and _counts.is_empty(self.frequency):
+                raise ValueError(
+                    'With `frequency="auto"`, this TwoTower has no counts until `fit` has run. '
+                    "Call `fit` first, or give it a `frequency.ItemFrequency`."
+                )
+            as_dict, call.arguments["return_dict"] = call.arguments.get("return_dict"), True
+            logs = method(*call.args, **call.kwargs)
         values = [logs["loss"], *(value for name, value in logs.items() if name != "loss")]
         return logs if as_dict else values if len(values) > 1 else values[0]
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(_data.prepared("x", x), *args, **kwargs)
+    @contextlib.contextmanager
+    def _door(self, method: Any, args: Any, kwargs: Any) -> Iterator[inspect.BoundArguments]:
+        """The arguments of a Keras method, as checked arrays, with the towers built for them."""
+        call = inspect.signature(method).bind(*args, **kwargs)
+        given = call.arguments
+        x, y = (_data.prepared(name, given.get(name)) for name in "xy")
+        weights = _data.weights(y, given.get("sample_weight"), given.pop("class_weight", None))
+        with self._undone_on_failure(counts=method.__name__ == "fit"):
+            if self._seen.queries is None:
+                x, batch = _batches.peeked(x, y)
+                # Callbacks such as `BackupAndRestore` need all variables before the first step.
+                self._build(self._seen.inputs or (batch and describe(*batch)))
+            if _batches.are_arrays(x):
+                self._seen.require_valid(x, y)
+            given.update(x=x, y=y, sample_weight=weights)
+            yield call
 
-    def _ready(self, x: Any, y: Any) -> tuple[Any, Any]:
-        """Callbacks such as `BackupAndRestore` need all the variables before the first step."""
-        # Keras would not load the optimizer of a model that overrides `compile` to say this.
-        compiled = internals.compile_arguments(self)
-        if any(compiled.get(name) for name in ("loss", "metrics", "weighted_metrics")):
-            raise ValueError(
-                "`compile` takes no `loss` or `metrics` here. Give `loss=` and `loss_metrics=` to "
-                "TwoTower, and rank with the callback `evaluation.EvaluateRanking`."
-            )
-        x, y = _data.prepared("x", x), _data.prepared("y", y)
-        if self._inputs_json is None and (batch := _data.first_batch(x, y)) is not None:
-            self._build_towers(_described(batch[0], _data.targets(batch[1]).item_ids))
-        return x, y
+    @contextlib.contextmanager
+    def _undone_on_failure(self, counts: bool) -> Iterator[None]:
+        """Data that fails before the first step leaves neither its counts nor its shapes."""
+        seen, steps = self._seen.copy(), self._num_steps()
+        table: Any = self.frequency if counts and self._counts_itself else None
+        state = table and table._state()
+        try:
+            yield
+        except BaseException:
+            if self._num_steps() == steps:
+                self._seen = seen
+                if table is not None:
+                    table.load_own_variables(state)
+            raise
 
-    def _build_towers(self, inputs_json: str | None) -> None:
-        if inputs_json is not None and self._inputs_json is None:
-            x, item_ids = specs.from_json(inputs_json)
-            with (
-                self.distribute_strategy.scope()
-                if xp.NAME == "tensorflow"
-                else contextlib.nullcontext()
-            ):
-                towers.build_for(self.query_tower, x)
-                towers.build(self.item_tower, (item_ids.dtype,))
-            self._inputs_json = inputs_json
+    def _num_steps(self) -> int:
+        optimizer = getattr(self, "optimizer", None)
+        return 0 if optimizer is None else int(xp.to_numpy(xp.asarray(optimizer.iterations)))
+
+    def _read_training_rows(self, given: dict[str, Any]) -> None:
+        x, y, table = given["x"], given["y"], self.frequency
+        if _batches.are_arrays(x):
+            held_out = given.get("validation_data") is None and given.get("validation_split")
+            count = math.floor(_batches.num_rows((x, y)) * (1.0 - (held_out or 0)))
+            item_ids = self._seen.read(*_batches.rows((x, y), 0, count))
+            if self._counts_itself:
+                _counts.count_into(table, [item_ids])
+            elif isinstance(table, ItemFrequency) and self.jit_compile and len(item_ids):
+                # For the table's errors, which compiled code can't raise.
+                sample = item_ids[:: max(len(item_ids) // _SAMPLE_SIZE, 1)]
+                table(_data.as_tensors("y", sample), training=True)
+        elif self._counts_itself:
+            _counts.require_readable(x)
+            steps = given.get("steps_per_epoch")
+            batches = _counts.one_pass(x, steps and steps * given.get("epochs", 1))
+            _counts.count_into(table, (self._seen.read(*pair, check=True) for pair in batches))
+
+    def _build(self, inputs: Nest) -> None:
+        if inputs is not None and self._seen.queries is None:
+            with training.variable_scope(self):
+                self._seen.build(self.query_tower, self.item_tower, inputs)
+
+    def _query_side(self, x: Nest) -> QuerySide:
+        self._build(self._seen.inputs)
+        if self._seen.queries is not None:
+            return self._seen.queries
+        with training.variable_scope(self):
+            inputs = specs.mapped(specs.of, x)
+            return QuerySide(self.query_tower, self._seen.padding, inputs, self.dtype)
+
+    def _predicted(self, x: Nest) -> Nest:
+        side = self._query_side(x := _data.prepared("x", x))
+        return side.run(side.output, x)
 
     def embed_queries(self, x: Any, batch_size: int = 1024) -> np.ndarray:
         """[B, D]: the vectors that are served, which for a sequence is its last real position's."""
-        return self._encoder("queries").predict(_data.prepared("x", x), batch_size, verbose=0)
+        side, vectors = None, []
+        for batch in _batches.inputs(x, batch_size):
+            side = side or self._query_side(batch)
+            vectors.append(xp.to_numpy(side.run(side.served, batch)))
+        return _batches.joined(vectors)
 
     def embed_items(self, catalogue: Any, batch_size: int = 8192) -> np.ndarray:
         """[N, D] for [N] ids."""
         catalogue = _data.prepared("catalogue", catalogue)
-        _, trained = specs.from_json(self._inputs_json or "[null, null]")
-        if trained and hasattr(catalogue, "dtype"):
-            given = specs.of(catalogue).dtype
-            if (given == "string") != (trained.dtype == "string"):
-                raise ValueError(
-                    f"`catalogue` must hold ids like those of training, {trained.dtype}, "
-                    f"got {given}."
-                )
-        return self._encoder("items").predict(catalogue, batch_size, verbose=0)
-
-    def _encoder(self, side: str) -> Any:
-        """Kept, so that its `predict` is compiled once."""
-        if not self._encoders.value:
-            self._encoders.value.update(
-                queries=self._query_encoder(), items=ItemEncoder(self.item_tower)
-            )
-        return self._encoders.value[side]
-
-    def _query_encoder(self) -> QueryEncoder:
-        x, _ = specs.from_json(self._inputs_json or "[null, null]")
-        return QueryEncoder(self.query_tower, self._padding.value, specs.to_json(x))
+        self._build(self._seen.inputs)
+        if (side := self._seen.items) is None:
+            kind = specs.of(getattr(catalogue, "element_spec", catalogue)).dtype
+            with training.variable_scope(self):
+                side = ItemSide(self.item_tower, self._seen.padding.id, kind, self.dtype)
+        return side.embed(catalogue, batch_size)
 
     def recommender(
         self, catalogue: Any, k: int = 10, popularity: float = 0.0, counts: Any = None
@@ -232,32 +268,47 @@ class TwoTower(base.Model):
             popularity: Above 0 it leans toward the hits, and below 0 toward the long tail.
             counts: Each id's number of training rows, in place of those of `frequency`.
         """
-        if self._inputs_json is None:
+        if (seen := self._seen).inputs is None:
             raise ValueError(
                 "This TwoTower has seen no data. Call `fit` first, or load its weights."
             )
-        catalogue, counts = _data.listed(catalogue, counts, self._padding.value.id)
+        catalogue, counts = _data.listed(catalogue, counts, seen.padding.id)
         bias = None
         if popularity != 0:
             counts = self._head._counts(catalogue) if counts is None else counts
             bias = popularity_bias(counts, popularity, self._head._temperature_now())
         search = layers.TopK(self.embed_items(catalogue), catalogue, k, bias=bias)
-        return Recommender(self._query_encoder().copy(), search, specs.of(catalogue).dtype)
+        x, item_ids = seen.inputs
+        queries = QueryEncoder(
+            copying.frozen_copy(self.query_tower), seen.padding, specs.to_json(x), dtype=self.dtype
+        )
+        return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype))
 
     def save_own_variables(self, store: Any) -> None:
-        store["inputs"] = np.frombuffer((self._inputs_json or "null").encode(), np.uint8)
+        texts = {
+            "inputs": specs.to_json(self._seen.inputs),
+            "layouts": json.dumps(self._seen.layouts),
+        }
+        for name, text in texts.items():
+            store[name] = np.frombuffer(text.encode(), np.uint8)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Keras calls this before it loads the towers, which need their variables by then."""
-        stored = np.asarray(store["inputs"]).tobytes().decode()
-        self._build_towers(None if stored == "null" else stored)
+        texts = {name: np.asarray(store[name]).tobytes().decode() for name in list(store.keys())}
+        self._seen.forget_compiled()
+        self._build(self._seen.inputs or specs.from_json(texts["inputs"]))
+        self._seen.layouts = json.loads(texts.get("layouts", "{}"))
 
     def get_config(self) -> dict[str, Any]:
         query_tower, head = base.serialize(self.query_tower), self._head.get_config()
         del head["name"], head["loss_metrics"][-1]
-        if not self._padding.value.is_settled:
+        seen = self._seen
+        if not seen.padding.is_settled:
             del head["padding_id"]
-        own = {"sequence_key": self._padding.value.sequence_key, "inputs": self._inputs_json}
+        if self._counts_itself:
+            head["frequency"] = "auto"
+        inputs = seen.inputs and specs.to_json(seen.inputs)
+        own = {"sequence_key": seen.padding.sequence_key, "inputs": inputs}
         return {**head, **super().get_config(), "query_tower": query_tower, **own}
 
     @classmethod
@@ -265,16 +316,5 @@ class TwoTower(base.Model):
         config = {**config, **{name: sharing.deserialize(config[name]) for name in _TOWERS}}
         inputs = config.pop("inputs")
         model = cls(**arguments_of(config))
-        model._build_towers(inputs)
+        model._build(inputs and specs.from_json(inputs))
         return model
-
-
-def _step(data: Any) -> _Step:
-    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-    if isinstance(sample_weight, Mapping):
-        sample_weight = sample_weight["item_ids"]
-    return _Step(x, _data.targets(y), sample_weight)
-
-
-def _described(x: Nest, item_ids: Array) -> str:
-    return specs.to_json(specs.mapped(specs.of, [x, item_ids]))

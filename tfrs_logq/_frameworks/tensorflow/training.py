@@ -1,0 +1,61 @@
+"""On TensorFlow, a tower runs eagerly on any shape, and `fit` leaves the variables in place."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrs_logq._frameworks.records import Array
+
+COMPILES_EACH_SHAPE = False
+compile_tower = None
+
+
+class Trainer:
+    pass
+
+
+def placeholder(shape: tuple[int | None, ...], dtype: str, is_ragged: bool) -> Any:
+    if is_ragged:
+        return tf.RaggedTensorSpec((None, *shape), dtype, ragged_rank=1)
+    return tf.TensorSpec((None, *shape), dtype)
+
+
+def trace(function: Callable[[Any], object], placeholders: Any) -> None:
+    # `tf.function` cannot initialise a mirrored variable that Keras 3 makes in its graph.
+    def create_eagerly(create: Callable[..., object], **arguments: Any) -> object:
+        with tf.init_scope():
+            return create(**arguments)
+
+    def run(x: Any) -> None:
+        with tf.variable_creator_scope(create_eagerly):
+            function(x)
+
+    tf.function(run).get_concrete_function(placeholders)
+
+
+def variable_scope(model: Any) -> contextlib.AbstractContextManager[object]:
+    return model.distribute_strategy.scope()
+
+
+def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any]:
+    return function
+
+
+def with_known_dtype(array: np.ndarray) -> np.ndarray:
+    return array
+
+
+def from_host(array: np.ndarray) -> Array:
+    return tf.convert_to_tensor(array)
+
+
+def copy_of(weight: Any) -> Array:
+    return tf.convert_to_tensor(weight)
+
+
+def from_all_processes(value: Any) -> list[Any]:
+    """Each worker is given the whole dataset, which `tf.distribute` then shards."""
+    return [value]

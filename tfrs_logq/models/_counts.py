@@ -1,0 +1,92 @@
+"""The item ids of the training rows, counted for `frequency="auto"`."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfrs_logq._frameworks import variables
+from tfrs_logq._keras.platform import keras
+from tfrs_logq._keras.specs import Nest, training
+from tfrs_logq.frequency import ItemFrequency, _counting, _exact
+from tfrs_logq.models import _batches
+
+_CHUNK = 2**20
+_INFINITE_CARDINALITY = -1
+
+
+def empty_table() -> ItemFrequency:
+    table = ItemFrequency(name="item_counts")
+    # These are the training rows' own counts, so equal ones are no slip.
+    table._may_be_flat = True
+    return table
+
+
+def is_empty(table: ItemFrequency) -> bool:
+    return not variables.to_numpy(table._total)
+
+
+def fill(table: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None:
+    table.load_own_variables(_exact._table("y", _counting.from_counts(item_ids, counts)))
+
+
+def count_into(table: ItemFrequency, batches: Iterable[np.ndarray]) -> None:
+    counted: list[Any] = []
+    pending, size = [], 0
+    for item_ids in batches:
+        pending.append(item_ids)
+        # Merging only when the new ids outnumber the old keeps the work linear.
+        if (size := size + len(item_ids)) > max(_CHUNK, *(len(part[0]) for part in counted), 0):
+            counted = [_counting.from_counts(*_joined([*counted, _count(pending)]))]
+            pending, size = [], 0
+    counted += [_count(pending)] if pending else []
+    parts = [part for each in training.from_all_processes(counted) for part in each]
+    if not any(len(part[0]) for part in parts):
+        raise ValueError("`y` must hold at least one item id that is not padding, got none.")
+    fill(table, *_joined(parts))
+
+
+def _count(batches: list[np.ndarray]) -> Any:
+    return _counting.count(np.concatenate(batches), "y")
+
+
+def _joined(parts: list[Any]) -> list[np.ndarray]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def require_readable(dataset: Any) -> None:
+    """Before anything is read, since that may use the data up."""
+    if isinstance(dataset, Iterator):
+        raise _uncountable("a generator, which can be read only once")
+    if hasattr(dataset, "element_spec") and not hasattr(dataset, "map"):
+        raise _uncountable("a dataset that is already distributed")
+    if not isinstance(dataset, Iterable | keras.utils.Sequence):
+        raise _uncountable(f"a {type(dataset).__name__}")
+    is_endless = hasattr(dataset, "map") and hasattr(dataset, "cardinality")
+    is_endless = is_endless and dataset.cardinality() == _INFINITE_CARDINALITY
+    if is_endless or getattr(dataset, "num_batches", 0) is None:
+        raise _uncountable("a dataset that has no end")
+
+
+def one_pass(dataset: Any, num_steps: int | None) -> Iterator[tuple[Nest, Any]]:
+    """Its batches. One of unknown length may be endless, so it stops where `fit` will."""
+    is_sized = dataset.cardinality() >= 0 if hasattr(dataset, "cardinality") else _has_len(dataset)
+    yield from itertools.islice(_batches.pairs(dataset), None if is_sized else num_steps)
+    if not is_sized and next(_batches.pairs(dataset), None) is None:
+        raise _uncountable("a dataset that is empty, or can be read only once")
+
+
+def _has_len(dataset: Any) -> bool:
+    try:
+        return len(dataset) >= 0
+    except TypeError:
+        return False
+
+
+def _uncountable(what: str) -> ValueError:
+    return ValueError(
+        f'`frequency="auto"` counts the items before the first step, but `x` is {what}. Give '
+        "TwoTower a `frequency.ItemFrequency` of your training rows, or a "
+        "`frequency.StreamingFrequency`, which counts as it trains."
+    )

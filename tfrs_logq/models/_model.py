@@ -1,0 +1,60 @@
+"""What `TwoTower` and its recommender both do: predict and save."""
+
+import itertools
+from typing import Any
+
+from tfrs_logq._keras import base, vocabularies
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
+from tfrs_logq._keras.specs import Nest, training
+from tfrs_logq.models import _batches, _files
+
+
+class Model(training.Trainer, base.Model):  # type: ignore[name-defined]
+    def _predicted(self, x: Nest) -> Nest:
+        raise NotImplementedError
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> Nest:
+        """As in Keras, whose own empties the variables on JAX and waits for other processes."""
+        batches = _batches.inputs(x, 1024 if batch_size is None else batch_size)
+        shown = {"add_progbar": verbose != 0, "verbose": 1 if verbose == "auto" else verbose}
+        hooks = keras.callbacks.CallbackList(callbacks, model=self, epochs=1, steps=steps, **shown)
+        outputs = []
+        hooks.on_predict_begin()
+        for number, batch in enumerate(itertools.islice(batches, steps)):
+            hooks.on_predict_batch_begin(number)
+            outputs.append(_batches.on_host(self._predicted(batch)))
+            hooks.on_predict_batch_end(number, {"outputs": outputs[-1]})
+        hooks.on_predict_end()
+        return _batches.joined(outputs)
+
+    def predict_on_batch(self, x: Any) -> Nest:
+        return _batches.on_host(self._predicted(x))
+
+    def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
+        """As in Keras. If it fails, an older file at `filepath` stays whole."""
+        with vocabularies.saved_exactly(self):
+            if not (overwrite and _files.is_local(filepath)):
+                return super().save(filepath, overwrite, *args, **kwargs)
+            with _files.replacing(filepath) as draft:
+                if not IS_KERAS_3 or draft.suffix != ".keras" or args or kwargs:
+                    return super().save(str(draft), True, *args, **kwargs)
+                # Keras 3 would put the whole archive together in memory.
+                super().save(draft.with_suffix(".parts"), zipped=False)
+                _files.zip_folder(draft.with_suffix(".parts"), draft)
+
+    def save_weights(
+        self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
+        """As in Keras. If it fails, an older `.h5` file at `filepath` stays whole."""
+        is_one_file = str(filepath).endswith(".h5") and not args and not any(kwargs.values())
+        if not (overwrite and is_one_file and _files.is_local(filepath)):
+            return super().save_weights(filepath, overwrite, *args, **kwargs)
+        with _files.replacing(filepath) as draft:
+            return super().save_weights(str(draft))

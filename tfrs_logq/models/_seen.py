@@ -1,0 +1,82 @@
+"""What a `TwoTower` has learnt of its data's form, and the checks of new data against it."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, context
+from tfrs_logq._keras import specs
+from tfrs_logq._keras.specs import Nest
+from tfrs_logq.models import _data, _histories
+from tfrs_logq.models._positions import Padding, Positions
+from tfrs_logq.models._sides import ItemSide, QuerySide, require_length
+
+
+def describe(x: Nest, y: Any) -> Nest:
+    """The specs of `x` and of the item ids."""
+    require_length("x", x)
+    return specs.mapped(specs.of, [x, _data.targets(y).item_ids])
+
+
+@dataclasses.dataclass(eq=False)
+class Seen:
+    padding: Padding
+    dtype: str
+    inputs: Nest = None  # from `describe`
+    layouts: dict[str, Any] = dataclasses.field(default_factory=dict)  # as in `_histories`
+    # Once the towers are built for `inputs`.
+    queries: QuerySide | None = None
+    items: ItemSide | None = None
+
+    def copy(self) -> "Seen":
+        return dataclasses.replace(self, layouts=copy.deepcopy(self.layouts))
+
+    def build(self, query_tower: Any, item_tower: Any, inputs: Nest) -> None:
+        queries = QuerySide(query_tower, self.padding, inputs[0], self.dtype)
+        items = ItemSide(item_tower, self.padding.id, inputs[1].dtype, self.dtype)
+        self.inputs, self.items, self.queries = inputs, items, queries
+
+    def note(self, x: Nest, item_ids: Array) -> None:
+        """For data that shows its form only inside a step, such as a distributed dataset."""
+        self.inputs = self.inputs or describe(x, item_ids)
+
+    def forget_compiled(self) -> None:
+        """Layers such as `Normalization` derive constants on loading, which compiled code holds."""
+        for side in filter(None, (self.queries, self.items)):
+            side.forget_compiled()
+
+    @property
+    def positions(self) -> Positions:
+        return Positions(self.padding, []) if self.queries is None else self.queries.positions
+
+    def require_valid(self, x: Nest, y: Any, name: str | None = None) -> None:
+        given = _data.targets(y)
+        if self.queries is not None and self.items is not None:
+            self.queries.require_valid(x, name or "x")
+            self.items.require_valid(given.item_ids, name or "y")
+            self.items.require_valid(given.negative_ids, "negative_ids")
+
+    def checked(self, checks: Checks, x: Nest) -> Nest:
+        return x if self.queries is None else self.queries.checked(checks, x)
+
+    def checked_targets(self, checks: Checks, y: _data.Targets) -> _data.Targets:
+        """The loss raises by itself where it can, and elsewhere would spoil the weights."""
+        if self.items is None or not context.shapes_are_fixed():
+            return y
+        item_ids, own = (self.items.checked(checks, ids) for ids in (y.item_ids, y.negative_ids))
+        return y._replace(item_ids=item_ids, negative_ids=own)
+
+    def read(self, x: Nest, y: Any, check: bool = False) -> np.ndarray:
+        """Notes the layout of training rows, and gives the [R] item ids that the loss will see."""
+        if check:
+            self.require_valid(x, y)
+        _histories.observe(self.layouts, x, self.padding.id)
+        item_ids: Any = _data.values(_data.targets(y).item_ids)
+        is_real = _data.is_item(item_ids, self.padding.id)
+        if item_ids.ndim == 2 and self.queries is not None and self.queries.output_rank == 3:
+            holds_id = self.positions.holds_id(x, item_ids.shape[1])
+            is_real = is_real if holds_id is None else is_real & _data.values(holds_id)
+        return item_ids[is_real]

@@ -1,0 +1,134 @@
+"""Running each tower outside training: built, with its ids checked, and safe from threads."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfrs_logq._checks import Checks
+from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._keras import feeds, internals, specs, towers
+from tfrs_logq._keras.specs import Nest, training
+from tfrs_logq.models import _batches, _data, _row_numbers
+from tfrs_logq.models._positions import Padding, Positions
+
+
+class QuerySide:
+    """The query tower, for an `x` with these specs. It gives vectors of `dtype`."""
+
+    def __init__(self, tower: Any, padding: Padding, inputs: Nest, dtype: str) -> None:
+        self.tower, self.inputs, self._dtype = tower, inputs, dtype
+        self.output_rank = 0
+        internals.build_declared(tower)
+        specs.dry_run(self._note_rank, inputs)
+        self.positions = Positions(padding, feeds.find(tower, inputs))
+        self._compiled: dict[Any, Any] = {}
+
+    def _note_rank(self, x: Nest) -> Nest:
+        output = self.output(x)
+        self.output_rank = len(getattr(output, "shape", ()))
+        return output
+
+    def output(self, x: Nest) -> Nest:
+        return self.tower(x, training=False)
+
+    def served(self, x: Nest) -> Array:
+        return self._served_from(x, self.output(x))
+
+    def _served_from(self, x: Nest, output: Array) -> Array:
+        with xp.beside(output):
+            return xp.cast(self.positions.served(x, output), self._dtype)
+
+    def for_search(self, x: Nest) -> Array:
+        """`served`, with NaN where nothing can be recommended, which gives an empty list."""
+        checks = Checks()
+        output = self.output(x := self.checked(checks, x))
+        with xp.beside(output):
+            vectors = checks.or_nan(self._served_from(x, output))
+            # An input of [B, 1] is one id for each query, and no history.
+            is_single = all(spec.shape == (1,) for spec in specs.leaves(self.inputs).values())
+            has_content = None if is_single else self.positions.has_content(x, output)
+            if has_content is None:
+                return vectors
+            return xp.where(xp.expand_dims(has_content, 1), vectors, math.nan)
+
+    def compiled(self, method: Any) -> Any:
+        """`output`, `served` or `for_search`, in the form that is quickest on this framework."""
+        if method not in self._compiled:
+            self._compiled[method] = training.inference(method, self.tower)
+        return self._compiled[method]
+
+    def forget_compiled(self) -> None:
+        self._compiled = {}
+
+    def run(self, method: Any, x: Any) -> Nest:
+        """One of those three, on a batch as a user gives it."""
+        self.require_valid(x := _data.prepared("x", x))
+        return self.compiled(method)(_data.as_tensors("x", x))
+
+    def require_valid(self, x: Nest, name: str = "x") -> None:
+        require_length(name, x)
+        for feed in self.positions.feeds:
+            _row_numbers.require_valid(name, x, [feed], self._padding_of(feed))
+
+    def checked(self, checks: Checks, x: Nest) -> Nest:
+        for feed in self.positions.feeds:
+            x = _row_numbers.checked(checks, "x", x, [feed], self._padding_of(feed))
+        return x
+
+    def _padding_of(self, feed: feeds.Feed) -> object:
+        """Only a list has padding. An unknown user's -1 is wrong, whatever pads the items."""
+        is_list = specs.leaves(self.inputs)[feed.path].shape != ()
+        return self.positions.padding.id if is_list and not feed.knows_ids else None
+
+
+def require_length(name: str, x: Nest) -> None:
+    for path, leaf in specs.leaves(x).items():
+        if tuple(getattr(leaf, "shape", ()))[1:2] == (0,):
+            raise ValueError(
+                f"`{specs.name_of(path, name)}` has length 0, which no tower can read. Pass an "
+                "empty history as one padding id."
+            )
+
+
+class ItemSide:
+    """The item tower, for ids of `id_dtype`. It gives vectors of `dtype`."""
+
+    def __init__(self, tower: Any, padding_id: object, id_dtype: str, dtype: str) -> None:
+        self._padding_id, self.id_dtype = padding_id, id_dtype
+        towers.build(tower, (id_dtype,))
+        self.feeds = feeds.find(tower, specs.Spec((), id_dtype))
+        self._tower, self._dtype = tower, dtype
+        self.forget_compiled()
+
+    def forget_compiled(self) -> None:
+        self._run = training.inference(
+            lambda x: xp.cast(towers.run(self._tower, x, False), self._dtype), self._tower
+        )
+
+    def require_valid(self, item_ids: Array | None, name: str) -> None:
+        _row_numbers.require_valid(name, item_ids, self.feeds, self._padding_id)
+
+    def checked(self, checks: Checks, item_ids: Array | None) -> Array | None:
+        return _row_numbers.checked(checks, "y", item_ids, self.feeds, self._padding_id)
+
+    def embed(self, catalogue: Any, batch_size: int) -> np.ndarray:
+        batches = map(self._embed_batch, _batches.inputs(catalogue, batch_size, "catalogue"))
+        if not _batches.are_arrays(catalogue):
+            return _batches.joined(list(batches))
+        # Filled in place, since joining the batches would hold the vectors twice.
+        first = next(batches)
+        vectors = np.empty((len(catalogue), *first.shape[1:]), first.dtype)
+        vectors[:batch_size] = first
+        for number, batch in enumerate(batches, 1):
+            vectors[number * batch_size : (number + 1) * batch_size] = batch
+        return vectors
+
+    def _embed_batch(self, item_ids: Array) -> np.ndarray:
+        given = specs.of(item_ids).dtype
+        if (given == "string") != (self.id_dtype == "string"):
+            raise ValueError(
+                f"`catalogue` must hold ids like those of training, {self.id_dtype}, got {given}."
+            )
+        self.require_valid(item_ids, "catalogue")
+        return xp.to_numpy(self._run(_data.as_tensors("catalogue", item_ids)))
