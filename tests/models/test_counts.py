@@ -36,7 +36,7 @@ def test_each_fit_counts_its_own_rows_also_after_loading(tmp_path):
 
 def test_padding_of_the_targets_and_of_the_inputs_does_not_count():
     model = plain(padding_id=0, negatives="mixed", num_uniform=2)
-    model.fit(INPUTS, {"item_ids": TARGETS}, epochs=0, verbose=0)
+    model.fit(INPUTS, {"item_ids": TARGETS}, verbose=0)
     assert_counts(model, [0, 2, 2, 1, 0, 1])
 
 
@@ -60,7 +60,7 @@ def test_a_loader_is_counted_in_one_pass_and_a_generator_is_refused(monkeypatch)
     model = plain()
     with pytest.raises(ValueError, match=r"generator.*ItemFrequency.*StreamingFrequency"):
         model.fit(Batches()[number] for number in range(4))
-    model.fit(Batches(), epochs=0, verbose=0)
+    model.fit(Batches(), verbose=0)
     assert_counts(model, COUNTS)
     assert_allclose(model.embed_queries(Batches()), USER_TABLE[USERS])
 
@@ -87,7 +87,7 @@ def test_tf_data():
 
 def test_a_given_table_is_left_alone():
     model = plain(table := towers.frequency())
-    model.fit(USERS, [1] * 8, epochs=0, verbose=0)
+    model.fit(USERS, [1] * 8, verbose=0)
     assert model.frequency is table and plain(None).frequency is None
     assert_counts(model, COUNTS)
     with pytest.raises(ValueError, match="`frequency` must be one of"):

@@ -85,7 +85,7 @@ def test_a_wrong_batch_within_one_execution():
 def test_threads_and_callbacks_read_the_live_towers(model):
     found = []
     read = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: found.append(model.embed_queries(USERS))
+        on_train_batch_end=lambda batch, logs: found.append(model.embed_queries(USERS))
     )
     model.fit(USERS, ITEMS, callbacks=[read], verbose=0)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.both_keras
 @pytest.fixture(scope="module")
 def model():
     model = plain(towers.frequency())
-    model.fit(USERS, ITEMS, epochs=0, verbose=0)
+    model.fit(USERS, ITEMS, verbose=0)
     return model
 
 
@@ -49,7 +49,7 @@ def test_a_missing_value_is_refused(model):
 def test_only_a_history_may_hold_the_padding_id():
     x, y = (np.where(ids == 0, -1, ids) for ids in (INPUTS, TARGETS))
     model = plain(padding_id=-1)
-    model.fit(x, y, epochs=0, verbose=0)
+    model.fit(x, y, verbose=0)
     with pytest.raises(ValueError, match="It holds -2"):
         model.fit(x - (x < 0), y)
     with pytest.raises(ValueError, match="It holds -1"):

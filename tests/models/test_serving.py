@@ -104,7 +104,9 @@ def test_nothing_but_padding_gets_an_empty_list(kind):
     items = IdEmbedding(6, 3)
     last = [keras.layers.Dense(3)] + [keras.layers.GlobalMaxPooling1D()] * (kind == "pooled")
     tower = towers.functional([keras.layers.Embedding(7, 3), *last], (None,))
-    model = trained(TwoTower(tower, items), np.array([[1, 2, 6], [3, 6, 6]]), np.array([3, 4]))
+    model = trained(
+        TwoTower(tower, items, padding_id=6), np.array([[1, 2, 6], [3, 6, 6]]), np.array([3, 4])
+    )
     recommender = model.recommender(range(6), k=2)
     scores, ids = map(to_numpy, recommender([[6, 6, 6], [6, 0, 6]]))
     assert_equal((ids[0], scores[0]), ([-1, -1], [-np.inf, -np.inf]))
@@ -251,8 +253,8 @@ def test_an_export_with_strings_answers_without_this_package(tmp_path, capsys):
     model = trained(TwoTower(tower(users, "user"), tower(items), None), {"user": users}, items)
     model.save(tmp_path / "model.keras")
     recommender = keras.models.load_model(tmp_path / "model.keras").recommender(items, k=2)
-    with pytest.raises(ValueError, match=r"`format` must be .*'onnx'"):
-        recommender.export(tmp_path / "out", format="onnx")
+    with pytest.raises(ValueError, match=r"`format` must be .*'tflite'"):
+        recommender.export(tmp_path / "out", format="tflite")
     recommender.export(tmp_path / "out", verbose=False)
     assert "Endpoint" not in capsys.readouterr().out
     scores = model.embed_queries({"user": users}) @ model.embed_items(items).T

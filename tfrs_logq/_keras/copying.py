@@ -51,8 +51,12 @@ class _Copier:
         for weight in internals.own_weights(layer):
             self._copies[id(weight)] = internals.add_frozen_like(twin, weight, training.copy_of)
         for name, value in internals.own_attributes(layer).items():
-            if not (is_graph and hasattr(twin, name)):
-                setattr(twin, name, self.copied(value))
+            if is_graph and hasattr(twin, name):
+                continue
+            if (new := self.copied(value)) is not value or internals.is_tracked(layer, name):
+                setattr(twin, name, new)
+            else:
+                vars(twin)[name] = value
         if feeds.is_id_embedding(layer):
             tables.declare(twin)
         return twin

@@ -192,6 +192,11 @@ def own_attributes(layer: keras.layers.Layer) -> dict[str, Any]:
     return {k: v for k, v in held.items() if k not in tracking and not k.startswith("_self_")}
 
 
+def is_tracked(layer: keras.layers.Layer, name: str) -> bool:
+    """Whether a SavedModel holds this attribute, as it does a lookup's hash table."""
+    return name in vars(layer).get("_self_unconditional_dependency_names", ())
+
+
 def _base_of(layer: keras.layers.Layer) -> Any:
     return keras.Model if isinstance(layer, keras.Model) else keras.layers.Layer
 
@@ -233,7 +238,7 @@ def add_frozen_like(layer: keras.layers.Layer, weight: Any, value_of: Callable[[
     )
 
 
-def declare_vocabulary(lookup: Any, words: list[str] | None) -> None:
+def declare_vocabulary(lookup: Any, words: list[Any] | None) -> None:
     """Makes an adapted lookup save `words` in its config, or with None in a file again."""
     has_weights = words is not None and lookup.output_mode == "tf_idf"
     weights = lookup.idf_weights_const.numpy().tolist() if has_weights else None

@@ -23,8 +23,9 @@ def empty_table() -> ItemFrequency:
     return table
 
 
-def is_empty(table: ItemFrequency) -> bool:
-    return not variables.to_numpy(table._total)
+def total(table: Any) -> float:
+    """How many rows a table has counted."""
+    return 0.0 if table is None else float(variables.to_numpy(table._total))
 
 
 def fill(table: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None:

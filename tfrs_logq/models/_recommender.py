@@ -1,5 +1,6 @@
 """A trained query tower, then an exact search."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tfrs_logq import _arguments
@@ -8,7 +9,7 @@ from tfrs_logq._keras import base, sharing, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.layers import TopK
-from tfrs_logq.models import _data, _saved_model
+from tfrs_logq.models import _data, _export, _export_facts, _saved_model
 from tfrs_logq.models._lengths import Lengths
 from tfrs_logq.models._model import Model
 from tfrs_logq.models._positions import Padding
@@ -51,9 +52,17 @@ class QueryEncoder(base.Model):
 class Recommender(Model):
     """`scores, ids = recommender(x, exclude_ids=None, eligible=None)`, as in `layers.TopK`."""
 
-    def __init__(self, queries: QueryEncoder, search: TopK, id_dtype: str, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        queries: QueryEncoder,
+        search: TopK,
+        id_dtype: str,
+        facts: _export_facts.Facts | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self._queries, self._search, self._id_dtype = queries, search, id_dtype
+        self._facts = facts
         self._lengths = Lengths(queries.side)
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -84,15 +93,35 @@ class Recommender(Model):
         format: str = "tf_saved_model",
         verbose: bool | None = None,
         input_signature: Nest = None,
+        *,
+        seen: Any = None,
     ) -> None:
-        """Writes a SavedModel whose `serve(x, exclude_ids)` returns `scores` and `ids` in a dict.
+        """Writes a folder that answers without Keras. If it fails, an older export stays whole.
 
-        `x` has the shapes and dtypes that the tower was trained on, or the `tf.TensorSpec`s in
-        `input_signature`. The default signature names a dict's features by their keys.
+        Args:
+            filepath: The folder.
+            format: "onnx" for `serving.load`, or "tf_saved_model" for a SavedModel whose
+                `serve(x, exclude_ids)` returns `scores` and `ids` in a dict. Its default signature
+                names a dict's features by their keys.
+            verbose: False keeps a SavedModel's endpoints from being printed.
+            input_signature: The shapes and dtypes of `x`, if not those of the training data.
+            seen: For "onnx", the (user, item) pairs that are not to be recommended again.
         """
-        _arguments.one_of("format", format, ("tf_saved_model",))
+        if _arguments.one_of("format", format, ("tf_saved_model", "onnx")) == "onnx":
+            parts = self._queries, self._search, self._facts
+            return _export.to_onnx(filepath, *parts, seen=seen, input_signature=input_signature)
+        if seen is not None:
+            raise ValueError('`seen` needs `format="onnx"`. A SavedModel takes `exclude_ids`.')
         inputs = self._queries.input_specs if input_signature is None else input_signature
-        _saved_model.write(self, filepath, inputs, self._id_dtype, verbose)
+        return _saved_model.write(self, filepath, inputs, self._id_dtype, verbose)
+
+    def save_own_variables(self, store: Any) -> None:
+        if self._facts is not None:
+            self._facts.save(store)
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        self._facts = _export_facts.load(store)
+        self._queries.side.forget_compiled()
 
     def get_config(self) -> dict[str, Any]:
         return {

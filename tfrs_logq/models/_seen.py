@@ -52,6 +52,12 @@ class Seen:
     def positions(self) -> Positions:
         return Positions(self.padding, []) if self.queries is None else self.queries.positions
 
+    @property
+    def item_table(self) -> Any:
+        """The table that the item ids go straight into, and for choice one that knows its ids."""
+        feeds = sorted(self.items.feeds if self.items else [], key=lambda feed: not feed.knows_ids)
+        return feeds[0].table if feeds else None
+
     def require_valid(self, x: Nest, y: Any, name: str | None = None) -> None:
         given = _data.targets(y)
         if self.queries is not None and self.items is not None:
@@ -73,7 +79,7 @@ class Seen:
         """Notes the layout of training rows, and gives the [R] item ids that the loss will see."""
         if check:
             self.require_valid(x, y)
-        _histories.observe(self.layouts, x, self.padding.id)
+        _histories.observe(self.layouts, x, list(self.positions.feeds), self.padding.id)
         item_ids: Any = _data.values(_data.targets(y).item_ids)
         is_real = _data.is_item(item_ids, self.padding.id)
         if item_ids.ndim == 2 and self.queries is not None and self.queries.output_rank == 3:

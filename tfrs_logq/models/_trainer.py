@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tfrs_logq import metrics
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._keras import base, internals
+from tfrs_logq._keras import base, internals, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _data
@@ -84,7 +84,8 @@ class Trainer(Model):
 
     def train_step(self, *arguments: Any) -> Any:
         # On JAX, the state comes first.
-        return super().train_step(*arguments[:-1], (Step.of(arguments[-1]),))
+        step = (Step.of(arguments[-1]),)
+        return tables.train_step(self, super().train_step, *arguments[:-1], step)
 
     def test_step(self, *arguments: Any) -> Any:
         return super().test_step(*arguments[:-1], (Step.of(arguments[-1]),))

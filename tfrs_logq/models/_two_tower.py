@@ -13,14 +13,14 @@ import numpy as np
 from tfrs_logq import _arguments, layers, losses
 from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._keras import base, copying, internals, sharing, specs
+from tfrs_logq._keras import base, copying, internals, sharing, specs, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._sampled import arguments_of
-from tfrs_logq.models import _batches, _counts, _data
+from tfrs_logq.models import _batches, _counts, _data, _export_facts
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import QueryEncoder, Recommender
 from tfrs_logq.models._seen import Seen, describe
@@ -158,7 +158,7 @@ class TwoTower(Trainer):
 
     def _run(self, method: Any, args: Any, kwargs: Any) -> Any:
         with self._door(method, args, kwargs) as call:
-            if self._counts_itself and _counts.is_empty(self.frequency):
+            if self._counts_itself and not _counts.total(self.frequency):
                 raise ValueError(
                     'With `frequency="auto"`, this TwoTower has no counts until `fit` has run. '
                     "Call `fit` first, or give it a `frequency.ItemFrequency`."
@@ -182,6 +182,7 @@ class TwoTower(Trainer):
                 self._build(self._seen.inputs or (batch and describe(*batch)))
             if _batches.are_arrays(x):
                 self._seen.require_valid(x, y)
+            tables.prepare_for_ddp(self)
             given.update(x=x, y=y, sample_weight=weights)
             yield call
 
@@ -273,16 +274,27 @@ class TwoTower(Trainer):
                 "This TwoTower has seen no data. Call `fit` first, or load its weights."
             )
         catalogue, counts = _data.listed(catalogue, counts, seen.padding.id)
-        bias = None
+        popularity = _arguments.finite_number("popularity", popularity)
+        vectors, total, bias = self.embed_items(catalogue), None, None
+        temperature = self._head._temperature_now()
+        if counts is None and (total := _counts.total(self.frequency)):
+            counts = self._head._frequency._counts_of("catalogue", catalogue)
         if popularity != 0:
-            counts = self._head._counts(catalogue) if counts is None else counts
-            bias = popularity_bias(counts, popularity, self._head._temperature_now())
-        search = layers.TopK(self.embed_items(catalogue), catalogue, k, bias=bias)
+            if counts is None:
+                raise ValueError(
+                    "`popularity` needs `counts` where `frequency` has none, got None."
+                )
+            bias = popularity_bias(counts, popularity, temperature)
+        search = layers.TopK(vectors, catalogue, k, bias=bias)
+        del vectors  # before the tower's copy is made
+        facts = _export_facts.gather(
+            seen.item_table, counts, total, temperature, popularity, seen.layouts
+        )
         x, item_ids = seen.inputs
         queries = QueryEncoder(
             copying.frozen_copy(self.query_tower), seen.padding, specs.to_json(x), dtype=self.dtype
         )
-        return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype))
+        return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype), facts)
 
     def save_own_variables(self, store: Any) -> None:
         texts = {
