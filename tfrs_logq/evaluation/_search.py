@@ -81,12 +81,12 @@ def _search_few(
 ) -> tuple[TopLists, NDArray]:
     lists = TopLists.empty((len(queries), k), queries.dtype)
     withheld_scores = np.empty(len(withheld), queries.dtype)
-    with np.errstate(all="ignore"):
-        # One product for all the queries reads the catalogue only once.
-        products = queries @ catalogue.vectors.T if _gains_by_shortlist(catalogue, k) else None
-    ends = withheld[:, 0].searchsorted(range(len(queries) + 1)).tolist()
+    products = None
+    if len(queries) > 1 and _gains_by_shortlist(catalogue, k):
+        with np.errstate(all="ignore"):
+            products = queries @ catalogue.vectors.T  # It reads the catalogue only once for all.
     for row, query in enumerate(queries):
-        pairs = slice(ends[row], ends[row + 1])
+        pairs = withheld[:, 0] == row if len(withheld) else slice(0)
         scores, found, withheld_scores[pairs] = search_one(
             query, catalogue, withheld[pairs, 1], k, None if products is None else products[row]
         )
