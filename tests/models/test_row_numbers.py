@@ -46,6 +46,7 @@ def test_a_missing_value_is_refused(model):
         model.embed_queries(pd.Series([1, None], dtype="Int64"))
 
 
+@pytest.mark.keras3  # The Embedding of Keras 2 raises for -1 itself.
 def test_only_a_history_may_hold_the_padding_id():
     x, y = (np.where(ids == 0, -1, ids) for ids in (INPUTS, TARGETS))
     model = plain(padding_id=-1)

@@ -1,5 +1,6 @@
-"""Two towers under `compile` and `fit`, and the recommender that they make."""
+"""Two towers under `compile` and `fit`, the recommender that they make, and the warm start."""
 
 from tfrs_logq.models._two_tower import TwoTower
+from tfrs_logq.models._warm_start import warm_start
 
-__all__ = ["TwoTower"]
+__all__ = ["TwoTower", "warm_start"]

@@ -1,0 +1,166 @@
+"""Starts today's model from yesterday's weights, although ids have come, gone and moved."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfrs_logq import _arguments
+from tfrs_logq._keras import feeds, internals
+from tfrs_logq._keras.platform import keras
+from tfrs_logq._keras.specs import training
+from tfrs_logq.frequency import ItemFrequency
+from tfrs_logq.models import _counts, _matching
+from tfrs_logq.models._matching import Pair
+from tfrs_logq.models._two_tower import TwoTower
+
+_CHUNK_ROWS = 2**16
+
+
+class IdCounts(NamedTuple):
+    kept: int
+    new: int
+    dropped: int
+
+
+class _Moves(NamedTuple):
+    """The rows of the ids that both tables have."""
+
+    today: np.ndarray
+    yesterday: np.ndarray
+
+
+def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dict[str, IdCounts]:
+    """Copies the weights of `source` into `model`, and each `IdEmbedding`'s rows by their ids.
+
+    New ids keep their fresh rows. Vocabularies, features, frozen tables, indexes, samplers,
+    frequency tables and the optimizer stay as they are. If it raises, no weight has changed.
+
+    Args:
+        model: Any Keras model. Its layers are built as those of `source`, if they are not yet.
+        source: A model of the same architecture, or its `.keras` file.
+        same_rows: Tables without ids, such as an `Embedding` of weekdays, whose rows mean the same
+            in both models. Any other trainable table without ids raises.
+
+    Returns:
+        For each table with ids, by its layer's name, how many ids are `kept`, `new` and `dropped`.
+    """
+    _arguments.instance("model", model, keras.Model, "a Keras model")
+    _arguments.instance(
+        "source", source, (keras.Model, str, os.PathLike), "a Keras model or a path"
+    )
+    same_rows = [same_rows] if isinstance(same_rows, keras.layers.Layer) else list(same_rows)
+    if strangers := [layer for layer in same_rows if layer not in internals.layers_of(model)]:
+        raise ValueError(f"`same_rows` must list layers of `model`, got {strangers[0]!r}.")
+    if not isinstance(source, keras.Model):
+        source = keras.models.load_model(os.fspath(source), compile=False)
+
+    are_two_towers = isinstance(model, TwoTower) and isinstance(source, TwoTower)
+    with model._undone_on_failure(counts=False) if are_two_towers else contextlib.nullcontext():
+        if are_two_towers:
+            model._build(model._seen.inputs or source._seen.inputs)
+        with training.variable_scope(model):
+            pairs = [pair for pair in _matching.pairs(model, source) if not _is_frozen_table(pair)]
+        moves = {id(pair.today): _checked_moves(pair, same_rows) for pair in pairs}
+
+    report: dict[str, IdCounts] = {}
+    for pair in pairs:
+        _copy(pair, rows := moves[id(pair.today)])
+        if rows is not None:
+            kept, sizes = len(rows.today), (layer.embeddings.shape[0] for layer in pair[1:])
+            name = pair.path if pair.today.name in report else pair.today.name
+            report[name] = IdCounts(kept, *(size - kept for size in sizes))
+    if are_two_towers:
+        _take_over(model, source, moves.get(id(model._seen.item_table)))
+    return report
+
+
+def _is_table(layer: Any) -> bool:
+    if isinstance(layer, getattr(keras.layers, "TorchModuleWrapper", ())):
+        return any(hasattr(module, "num_embeddings") for module in layer.module.modules())
+    return isinstance(layer, keras.layers.Embedding) or feeds.is_id_embedding(layer)
+
+
+def _is_frozen_table(pair: Pair) -> bool:
+    """A table that was trained yesterday, and is frozen only today, still needs its rows."""
+    return all(_is_table(layer) and not layer.trainable_weights for layer in pair[1:])
+
+
+def _has_ids(layer: Any) -> bool:
+    return feeds.is_id_embedding(layer) and layer._has_own_ids
+
+
+def _learnt_weights(layer: Any) -> list[Any]:
+    if not feeds.is_id_embedding(layer):
+        return internals.own_weights(layer)
+    return [w for name, w in layer._named_weights().items() if name not in ("features", "ids")]
+
+
+def _checked_moves(pair: Pair, same_rows: list[Any]) -> _Moves | None:
+    """None where the weights are copied whole."""
+    by_id = _has_ids(pair.today) and _has_ids(pair.yesterday)
+    if _is_table(pair.today) and not by_id and pair.today not in same_rows:
+        raise ValueError(
+            f"{pair.title} has no ids of its own in both models, so its rows may be numbered "
+            "otherwise today. Make it a `layers.IdEmbedding` of its ids or, if its rows mean the "
+            "same every day, list the layer in `same_rows`."
+        )
+    ours, theirs = ([tuple(w.shape) for w in _learnt_weights(layer)] for layer in pair[1:])
+    if by_id:
+        ours[0], theirs[0] = ("any", *ours[0][1:]), ("any", *theirs[0][1:])
+    if ours != theirs:
+        raise ValueError(f"{pair.title} has weights of shapes {ours}, but {theirs} in `source`.")
+    if not by_id:
+        return None
+    today, yesterday = pair.today.ids, pair.yesterday.ids
+    if len((moves := _common_rows(today, yesterday)).today):
+        return moves
+    raise ValueError(
+        f"{pair.title} shares no id with its table in `source`. Its ids start with "
+        f"{today[:3].tolist()}, and those with {yesterday[:3].tolist()}."
+    )
+
+
+def _common_rows(today: np.ndarray, yesterday: np.ndarray) -> _Moves:
+    if today.dtype == yesterday.dtype != object:
+        return _Moves(*np.intersect1d(today, yesterday, True, True)[1:])
+    row_of = {key: row for row, key in enumerate(yesterday.tolist())}
+    rows = np.fromiter((row_of.get(key, -1) for key in today.tolist()), np.int64, len(today))
+    return _Moves(np.flatnonzero(rows >= 0), rows[rows >= 0])
+
+
+def _copy(pair: Pair, moves: _Moves | None) -> None:
+    weights = list(zip(*map(_learnt_weights, pair[1:]), strict=True))
+    if moves is not None:
+        ours, theirs = weights.pop(0)
+        table, earlier = np.require(ours.numpy(), requirements="W"), theirs.numpy()
+        for start in range(0, len(moves.today), _CHUNK_ROWS):
+            part = slice(start, start + _CHUNK_ROWS)
+            table[moves.today[part]] = earlier[moves.yesterday[part]]
+        ours.assign(table)
+    for ours, theirs in weights:
+        ours.assign(training.copy_of(theirs))
+    if isinstance(pair.today, keras.layers.Normalization):
+        pair.today.finalize_state()
+    elif isinstance(pair.today, getattr(keras.layers, "TorchModuleWrapper", ())):
+        # Keras lists its parameters, but not its buffers.
+        pair.today.module.load_state_dict(pair.yesterday.module.state_dict())
+
+
+def _take_over(model: TwoTower, source: TwoTower, moves: _Moves | None) -> None:
+    """What a model needs to recommend and export before its first `fit`."""
+    model._seen.forget_compiled()
+    model._seen.layouts = model._seen.layouts or copy.deepcopy(source._seen.layouts)
+    table: Any = model.frequency
+    earlier: Any = source.frequency
+    if not model._counts_itself or _counts.total(table) or not _counts.total(earlier):
+        return
+    if moves is not None:
+        counts = np.round(earlier._counts_of("ids", moves.yesterday))
+        if counts.any():
+            _counts.fill(table, moves.today[counts > 0], counts[counts > 0])
+    elif isinstance(earlier, ItemFrequency):
+        table.load_own_variables(earlier._state())
