@@ -38,7 +38,7 @@ def to_onnx(
     _folder.require_writable(path)
     _export_tower.require_converter()
     vectors, catalogue = search._candidates()
-    given = specs.mapped(specs.of, input_signature)
+    given = specs.mapped(_spec_of, input_signature)
     with _CONVERTING:
         described = _export_inputs.describe(queries, given, facts, catalogue)
         item_ids = _item_ids(catalogue, described.item_ids)
@@ -64,6 +64,12 @@ def to_onnx(
         "total_count": facts.total or float(facts.counts.sum()),
     }
     _folder.write(path, settings, files)
+
+
+def _spec_of(declared: Any) -> specs.Spec:
+    # Every `keras.Input` has a `ragged_rank`, which is None unless it is ragged.
+    is_ragged = bool(getattr(declared, "ragged_rank", None))
+    return dataclasses.replace(specs.of(declared), is_ragged=is_ragged)
 
 
 def _item_ids(catalogue: NDArray, of_rows: NDArray | None) -> NDArray:

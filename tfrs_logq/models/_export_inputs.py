@@ -182,7 +182,7 @@ def _require_servable(one: Input) -> None:
     if one.is_list and one.padding is None:
         raise ValueError(
             f"The export cannot pad a short `{one.name}`, because its table has no row for that. "
-            "Use an `IdEmbedding` or `mask_zero=True`, or give TwoTower a `padding_id`."
+            "Use an `IdEmbedding` or `mask_zero=True`, or one of its rows as `padding_id`."
         )
 
 

@@ -31,6 +31,11 @@ class _Module(torch.nn.Module):
         return self.function(*arrays)
 
 
+def _tensors(examples: list[NDArray]) -> tuple[Array, ...]:
+    device = keras.ops.zeros(0).device
+    return tuple(torch.from_numpy(example).to(device) for example in examples)
+
+
 def _by_torchscript(
     function: Callable[..., Array],
     layer: Any,
@@ -41,7 +46,7 @@ def _by_torchscript(
     file = io.BytesIO()
     torch.onnx.export(
         _Module(function, layer),
-        tuple(map(keras.ops.convert_to_tensor, examples)),
+        _tensors(examples),
         file,
         input_names=names,
         dynamic_axes={name: {0: "batch"} for name in names[:num_batched]},
@@ -60,7 +65,7 @@ def _by_torch_export(
     shapes = [{0: torch.export.Dim.DYNAMIC}] * num_batched + [None] * (len(names) - num_batched)
     program = torch.onnx.export(
         _Module(function, layer),
-        tuple(map(keras.ops.convert_to_tensor, examples)),
+        _tensors(examples),
         input_names=names,
         dynamic_shapes=(tuple(shapes),),
         dynamo=True,
