@@ -5,12 +5,12 @@ import numpy as np
 from tests.frameworks import keras, to_numpy
 from tfrs_logq.layers import IdEmbedding
 
-# A prime, by which a test can spot a whole table in a compiled program.
-NUM_ROWS, WIDTH, BATCH = 1009, 3, 8
+NUM_ROWS, WIDTH, BATCH = 100, 3, 8
 _random = np.random.default_rng(0)
 START = _random.normal(size=(2, NUM_ROWS, WIDTH))
 # Four batches. Rows repeat within each, and the last two leave out rows that the first two read.
-USERS, ITEMS = _random.integers(0, 6, (2, 4 * BATCH)) + np.repeat([0, 3], 2 * BATCH)
+# They lie on both sides of the middle, where two devices would split the table.
+USERS, ITEMS = _random.integers(0, 6, (2, 4 * BATCH)) + np.repeat([46, 49], 2 * BATCH)
 
 
 def table(start, **options):
@@ -31,7 +31,7 @@ class Adam:
     def step(self, gradient):
         rate = self.rate(self.steps) if callable(self.rate) else self.rate
         self.steps += 1
-        rows = gradient.any(-1) if self.lazy else ...
+        rows = gradient.any(-1) | np.logical_not(self.lazy)
         self.m[rows] = 0.9 * self.m[rows] + 0.1 * gradient[rows]
         self.v[rows] = 0.999 * self.v[rows] + 0.001 * gradient[rows] ** 2
         self.weight[rows] *= 1 - rate * self.decay

@@ -43,11 +43,14 @@ def test_any_other_weight_gets_adam_with_its_repeats_added_up(is_decayed):
     layer, optimizer = embedding(np.ones((3, 1))), LazyAdam(0.1, weight_decay=0.5)
     if not is_decayed:
         optimizer.exclude_from_weight_decay(var_names=["embeddings"])
-    model, adam = linear(layer, optimizer), lazy.Adam(np.ones(3), 0.1, 0.5 * is_decayed, lazy=False)
+    model, adam = (
+        linear(layer, optimizer),
+        lazy.Adam(np.ones((3, 1)), 0.1, 0.5 * is_decayed, lazy=False),
+    )
     for rows, g in ([0, 0], [3, -1]), ([1, 1], [1, 1]):
         step(model, rows, g)
-        adam.step(np.bincount(rows, g, 3))
-    assert_allclose(values(layer)[:, 0], adam.weight, atol=1e-5)
+        adam.step(np.bincount(rows, g, 3)[:, None])
+    assert_allclose(values(layer), adam.weight, atol=1e-5)
 
 
 @pytest.mark.backends("tensorflow", "torch")

@@ -7,24 +7,10 @@ from tests.frameworks import keras
 from tests.tables import lazy
 from tests.tables.lazy import START, assert_close, fit, table, trained
 from tfrs_logq._frameworks import xp
-from tfrs_logq._keras.tables import framework
 from tfrs_logq.models import TwoTower
 from tfrs_logq.optimizers import LazyAdam
 
 pytestmark = pytest.mark.both_keras
-
-
-@pytest.fixture
-def is_sparse(monkeypatch):
-    """Of each gradient that LazyAdam has added to a weight."""
-    found, add = set(), framework.add
-
-    def noting(weight, rows, values):
-        found.add(rows is not None)
-        add(weight, rows, values)
-
-    monkeypatch.setattr(framework, "add", noting)
-    return found
 
 
 def compiled(optimizer, start=START, **options):
@@ -76,11 +62,11 @@ def test_a_gradient_that_reaches_the_table_directly_is_counted():
             self.rows = table(START[0])
 
         def call(self, users):
-            self.add_loss(xp.sum(xp.asarray(self.rows.embeddings)[:20] ** 2))
+            self.add_loss(xp.sum(xp.asarray(self.rows.embeddings)[40:50] ** 2))
             return self.rows(users)
 
     def penalised(gradient, tables):
-        gradient[0, :20] += 2 * tables[0, :20]
+        gradient[0, 40:50] += 2 * tables[0, 40:50]
         return gradient
 
     model = TwoTower(Penalised(), table(START[1]), None)
