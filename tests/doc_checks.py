@@ -128,8 +128,7 @@ def check_negatives(_, __, ___, page):
 def check_new_items(page):
     new = np.unique(page.new.pairs[:, 1])
     assert not np.isin(page.train.pairs[:, 1], new).any()
-    items, (kernel, bias) = page.vectors[1], page.projection.get_weights()
-    placed = page.features[new] @ kernel + bias
+    items, placed = page.vectors[1], page.features[new] @ page.item_tower.get_weights()[1]
     assert_allclose(items[new], placed / np.linalg.norm(placed, axis=1, keepdims=True), atol=1e-5)
     # A blind guess finds 20 of the new movies in each list.
     assert page.recall > 5 * 20 / len(new)
@@ -146,7 +145,7 @@ def check_sequences(_, page, pooling, served, several):
 
     rows = np.flatnonzero(pooling.has_past)[:64]
     before, model = pooling.before[rows], pooling.pooled
-    past = table(model.query_tower.layers[1])
+    past = table(model.query_tower.layers[0])
     means = [past[line[line != padding]].mean(axis=0) for line in before]
     assert_allclose(to_numpy(model(before)), means, atol=1e-5)
     assert model.history.history["loss"][-1] < np.log(512) - 0.3

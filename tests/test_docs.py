@@ -24,6 +24,7 @@ BACKENDS = {
     "first-model": ("tensorflow", "jax", "torch"),
     "own-model": ("tensorflow", "jax", "torch"),
     "new-items": ("torch",),
+    "retraining": ("torch",),
     "sequences": ("jax",),
 }
 
