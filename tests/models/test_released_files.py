@@ -44,8 +44,8 @@ def test_a_model_goes_on_training(folder, name):
     model.jit_compile = frameworks.NAME == "jax"
     two_tower.step(model, name)
     assert int(model.optimizer.iterations.numpy()) == 3
-    # On TensorFlow, Keras 3's Adam treats an id that is repeated in a batch differently.
-    if folder.name.startswith("keras") == (frameworks.NAME == "tensorflow"):
+    # In the release, Keras 3's Adam on TensorFlow squared a repeated id's gradients one by one.
+    if not folder.name.startswith("keras3"):
         after = two_tower.vectors(model, name), values["after_a_step"]
         assert_allclose(*map(centred, after), atol=1e-4)
 

@@ -1,5 +1,7 @@
 """`TwoTower` under `fit` and `evaluate`, against the reference."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -211,6 +213,19 @@ def test_a_schedule_needs_no_config_to_train():
     for model in (plain, scheduled):
         model.fit(USERS, ITEMS, shuffle=False, verbose=0)
     assert_allclose(scheduled.item_tower.get_weights(), plain.item_tower.get_weights(), 1e-6)
+
+
+@pytest.mark.keras3
+@pytest.mark.backends("tensorflow")
+@pytest.mark.parametrize("is_spread", [False, True])
+def test_a_repeated_ids_gradients_are_added_before_they_are_squared(is_spread, strategy):
+    users = np.array([0, 1, 0, 0, 1, 0, 0, 0])
+    with strategy.scope() if is_spread else contextlib.nullcontext():
+        model = make(cross_replica=True)
+        model.compile(keras.optimizers.Adam(0.1))
+    model.fit(users, ITEMS, 8, verbose=0)
+    # Adam's first step moves each number by the rate, whatever its gradient.
+    assert_allclose(abs(model.embed_queries([0, 1]) - USER_TABLE[:2]), 0.1, rtol=1e-3)
 
 
 def test_class_weights_go_by_item():

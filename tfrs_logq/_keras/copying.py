@@ -15,6 +15,10 @@ def frozen_copy(tower: Any) -> Any:
     return _Copier().copied(tower)
 
 
+def wraps_torch_module(layer: Any) -> bool:
+    return isinstance(layer, getattr(keras.layers, "TorchModuleWrapper", ()))
+
+
 class _Copier:
     def __init__(self) -> None:
         self._copies: dict[int, Any] = {}
@@ -36,7 +40,7 @@ class _Copier:
         return self._function(value) if isinstance(value, types.FunctionType) else value
 
     def _layer(self, layer: Any) -> Any:
-        if isinstance(layer, getattr(keras.layers, "TorchModuleWrapper", ())):
+        if wraps_torch_module(layer):
             twin = keras.layers.TorchModuleWrapper(copy.deepcopy(layer.module), name=layer.name)
             return self._copies.setdefault(id(layer), twin)
         is_graph = internals.is_graph(layer)

@@ -27,7 +27,8 @@ def num_rows(x: Nest) -> int:
 
 
 def rows(x: Nest, start: int, stop: int) -> Nest:
-    return specs.mapped(lambda leaf: leaf[start:stop], x)
+    is_whole = start == 0 and stop >= num_rows(x)
+    return x if is_whole else specs.mapped(lambda leaf: leaf[start:stop], x)
 
 
 def pairs(dataset: Any) -> Iterator[tuple[Nest, Any]]:
@@ -50,6 +51,8 @@ def inputs(x: Any, batch_size: int, name: str = "x") -> Iterator[Nest]:
     x, size = _data.prepared(name, x), _arguments.integer("batch_size", batch_size)
     if not are_arrays(x):
         return (batch for batch, _ in pairs(x))
+    if any(map(_data.is_sparse, specs.leaves(x).values())):
+        return iter([x])
     return (rows(x, start, start + size) for start in range(0, num_rows(x) or 1, size))
 
 

@@ -32,7 +32,7 @@ def fill(table: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None
     table.load_own_variables(_exact._table("y", _counting.from_counts(item_ids, counts)))
 
 
-def count_into(table: ItemFrequency, batches: Iterable[np.ndarray]) -> None:
+def count_into(table: Any, batches: Iterable[np.ndarray]) -> None:
     counted: list[Any] = []
     pending, size = [], 0
     for item_ids in batches:
@@ -64,8 +64,7 @@ def require_readable(dataset: Any) -> None:
         raise _uncountable("a dataset that is already distributed")
     if not isinstance(dataset, Iterable | keras.utils.Sequence):
         raise _uncountable(f"a {type(dataset).__name__}")
-    is_endless = hasattr(dataset, "map") and hasattr(dataset, "cardinality")
-    is_endless = is_endless and dataset.cardinality() == _INFINITE_CARDINALITY
+    is_endless = getattr(dataset, "cardinality", int)() == _INFINITE_CARDINALITY
     if is_endless or getattr(dataset, "num_batches", 0) is None:
         raise _uncountable("a dataset that has no end")
 

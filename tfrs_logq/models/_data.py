@@ -72,6 +72,7 @@ def as_tensors(name: str, x: Any) -> Nest:
     """For a direct call, in which Keras converts nothing."""
 
     def tensor(part: Any) -> Array:
+        part = part.toarray() if hasattr(part, "toarray") else part
         if not isinstance(part, np.ndarray):
             return part
         is_wide = part.dtype == np.float64
@@ -80,9 +81,14 @@ def as_tensors(name: str, x: Any) -> Nest:
     return specs.mapped(tensor, prepared(name, x))
 
 
+def is_sparse(array: Any) -> bool:
+    """Whether it is a `tf.SparseTensor`, which can't be sliced like the others."""
+    return hasattr(array, "dense_shape")
+
+
 def values(array: Any) -> np.ndarray | None:
-    """In NumPy, and flat if it is ragged. None for a placeholder, which has no values."""
-    array = getattr(array, "flat_values", array)
+    """In NumPy, and flat if it is ragged or sparse. None for a placeholder, which has no values."""
+    array = array.values if is_sparse(array) else getattr(array, "flat_values", array)
     try:
         found = xp.to_numpy(array) if xp.is_array(array) else np.asarray(array)
     except (TypeError, ValueError, RuntimeError):

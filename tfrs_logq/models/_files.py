@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
-def is_local(path: object) -> bool:
-    return isinstance(path, str | os.PathLike) and "://" not in str(path)
+def is_replaceable(path: object) -> bool:
+    """False for a stream, a URL, and a device or a pipe."""
+    if not isinstance(path, str | os.PathLike) or "://" in str(path):
+        return False
+    return os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)
 
 
 @contextlib.contextmanager

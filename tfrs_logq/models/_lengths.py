@@ -33,7 +33,8 @@ class Lengths:
         if target == length or not fills or not len(real):
             return x
         if target not in self._ignores_padding:
-            self._ignores_padding[target] = self._try_padding(host, fills, *real[0], target)
+            row, position = real[0]
+            self._ignores_padding[target] = self._try_padding(host, fills, row, position, target)
         return _padded(host, fills, target) if self._ignores_padding[target] else x
 
     def _try_padding(

@@ -40,7 +40,7 @@ class Model(training.Trainer, base.Model):  # type: ignore[name-defined]
     def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
         """As in Keras. If it fails, an older file at `filepath` stays whole."""
         with vocabularies.saved_exactly(self):
-            if not (overwrite and _files.is_local(filepath)):
+            if not (overwrite and _files.is_replaceable(filepath)):
                 return super().save(filepath, overwrite, *args, **kwargs)
             with _files.replacing(filepath) as draft:
                 if not IS_KERAS_3 or draft.suffix != ".keras" or args or kwargs:
@@ -53,8 +53,10 @@ class Model(training.Trainer, base.Model):  # type: ignore[name-defined]
         self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """As in Keras. If it fails, an older `.h5` file at `filepath` stays whole."""
-        is_one_file = str(filepath).endswith(".h5") and not args and not any(kwargs.values())
-        if not (overwrite and is_one_file and _files.is_local(filepath)):
+        is_one_file = (
+            str(filepath).endswith(".h5") and not args and not kwargs.get("max_shard_size")
+        )
+        if not (overwrite and is_one_file and _files.is_replaceable(filepath)):
             return super().save_weights(filepath, overwrite, *args, **kwargs)
         with _files.replacing(filepath) as draft:
-            return super().save_weights(str(draft))
+            return super().save_weights(str(draft), **kwargs)

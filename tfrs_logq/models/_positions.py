@@ -40,7 +40,7 @@ class Positions(NamedTuple):
         masked = {feed.path: feed.padding_id for feed in fed if feed.padding_id is not None}
         named = [path for path in lists if path == (self.padding.sequence_key,)]
         of_ids = [p for p in lists if "float" not in lists[p] or any(f.path == p for f in fed)]
-        paths = named or list(masked) or (of_ids if len(of_ids) == 1 else [])
+        paths: list[Any] = named or [*masked] or (of_ids if len(of_ids) == 1 else [])
         found = {path: masked.get(path, self.padding.id) for path in paths}
         return {
             path: padding_id

@@ -40,7 +40,9 @@ def write(recommender: Any, path: Any, inputs: Nest, id_dtype: str, verbose: boo
     archive = keras.export.ExportArchive()
     archive.track(recommender)
     archive.add_endpoint("serve", tf.function(serve, signature, autograph=False))
-    writing = _files.replacing(path) if _files.is_local(path) else contextlib.nullcontext(path)
+    writing = (
+        _files.replacing(path) if _files.is_replaceable(path) else contextlib.nullcontext(path)
+    )
     # Keras would print the name of the draft, and Keras 2 has no argument against that.
     with writing as draft, contextlib.redirect_stdout(io.StringIO()) as report:
         archive.write_out(str(draft))

@@ -45,8 +45,9 @@ class Seen:
 
     def forget_compiled(self) -> None:
         """Layers such as `Normalization` derive constants on loading, which compiled code holds."""
-        for side in filter(None, (self.queries, self.items)):
-            side.forget_compiled()
+        if self.queries is not None and self.items is not None:
+            self.queries.forget_compiled()
+            self.items.forget_compiled()
 
     @property
     def positions(self) -> Positions:
@@ -79,7 +80,10 @@ class Seen:
         """Notes the layout of training rows, and gives the [R] item ids that the loss will see."""
         if check:
             self.require_valid(x, y)
-        _histories.observe(self.layouts, x, list(self.positions.feeds), self.padding.id)
+        dense = specs.mapped(
+            lambda a: None if _data.is_sparse(a) or hasattr(a, "toarray") else a, x
+        )
+        _histories.observe(self.layouts, dense, list(self.positions.feeds), self.padding.id)
         item_ids: Any = _data.values(_data.targets(y).item_ids)
         is_real = _data.is_item(item_ids, self.padding.id)
         if item_ids.ndim == 2 and self.queries is not None and self.queries.output_rank == 3:

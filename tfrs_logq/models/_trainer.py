@@ -48,6 +48,8 @@ class _PenaltyPerRow(keras.metrics.Sum):
 class Trainer(Model):
     """A model whose `call` turns a `Step` into the loss, which it logs as a mean per row."""
 
+    _is_id_table = staticmethod(tables.is_table)
+
     def _make_row_loss(self, is_summed: bool) -> metrics.MeanLoss:
         """The metric that the loss has to update."""
         row_loss, self._is_summed = metrics.MeanLoss(_ROW_LOSS), is_summed

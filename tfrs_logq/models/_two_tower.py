@@ -140,7 +140,7 @@ class TwoTower(Trainer):
             if given.get("validation_data") is not None:
                 given["validation_data"] = held_out = _data.validation(given["validation_data"])
                 if isinstance(held_out, tuple):
-                    self._seen.require_valid(*held_out[:2], "validation_data")
+                    self._seen.require_valid(held_out[0], held_out[1], "validation_data")
             self._read_training_rows(given)
             return super().fit(*call.args, **call.kwargs)
 
@@ -277,8 +277,9 @@ class TwoTower(Trainer):
         popularity = _arguments.finite_number("popularity", popularity)
         vectors, total, bias = self.embed_items(catalogue), None, None
         temperature = self._head._temperature_now()
-        if counts is None and (total := _counts.total(self.frequency)):
-            counts = self._head._frequency._counts_of("catalogue", catalogue)
+        table: Any = self.frequency
+        if counts is None and (total := _counts.total(table)):
+            counts = table._counts_of("catalogue", catalogue)
         if popularity != 0:
             if counts is None:
                 raise ValueError(

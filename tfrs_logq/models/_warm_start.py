@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq._keras import feeds, internals
+from tfrs_logq._keras import copying, feeds, internals
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import training
 from tfrs_logq.frequency import ItemFrequency
@@ -79,7 +79,7 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
 
 
 def _is_table(layer: Any) -> bool:
-    if isinstance(layer, getattr(keras.layers, "TorchModuleWrapper", ())):
+    if copying.wraps_torch_module(layer):
         return any(hasattr(module, "num_embeddings") for module in layer.module.modules())
     return isinstance(layer, keras.layers.Embedding) or feeds.is_id_embedding(layer)
 
@@ -145,7 +145,7 @@ def _copy(pair: Pair, moves: _Moves | None) -> None:
         ours.assign(training.copy_of(theirs))
     if isinstance(pair.today, keras.layers.Normalization):
         pair.today.finalize_state()
-    elif isinstance(pair.today, getattr(keras.layers, "TorchModuleWrapper", ())):
+    elif copying.wraps_torch_module(pair.today):
         # Keras lists its parameters, but not its buffers.
         pair.today.module.load_state_dict(pair.yesterday.module.state_dict())
 
@@ -162,5 +162,11 @@ def _take_over(model: TwoTower, source: TwoTower, moves: _Moves | None) -> None:
         counts = np.round(earlier._counts_of("ids", moves.yesterday))
         if counts.any():
             _counts.fill(table, moves.today[counts > 0], counts[counts > 0])
-    elif isinstance(earlier, ItemFrequency):
+    elif isinstance(earlier, ItemFrequency) and not _renumbers(model.item_tower):
         table.load_own_variables(earlier._state())
+
+
+def _renumbers(item_tower: Any) -> bool:
+    """Whether its input may mean other items today. A lookup takes the ids themselves."""
+    parts = internals.layers_of(item_tower)
+    return any(map(_has_ids, parts)) and not any(hasattr(p, "get_vocabulary") for p in parts)

@@ -15,7 +15,10 @@ class Training(Protocol):
 
     @property
     def Trainer(self) -> type:
-        """A base class that goes before `keras.Model`, and mends what Keras's `fit` would lose."""
+        """A base class that goes before `keras.Model`, and mends Keras's steps.
+
+        The model provides `_is_id_table(weight)`, for a weight that sees to its own gradient.
+        """
 
     @property
     def compile_tower(self) -> Callable[[Any], Any] | None:

@@ -8,13 +8,40 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._frameworks.records import Array
+from tfrs_logq._frameworks.tensorflow import arrays as xp
+from tfrs_logq._frameworks.tensorflow import replicas
 
 COMPILES_EACH_SHAPE = False
 compile_tower = None
 
 
 class Trainer:
-    pass
+    """Adds up a repeated id's gradients, which Keras 3's optimizers would square one by one."""
+
+    def train_step(self: Any, data: Any) -> Any:
+        optimizer = self.optimizer
+        # Keras 2's optimizers add them up, and another replica may be in this block already.
+        if not hasattr(optimizer, "stateless_apply") or "apply_gradients" in vars(optimizer):
+            return super().train_step(data)  # type: ignore[misc]
+        apply = optimizer.apply_gradients
+        vars(optimizer)["apply_gradients"] = lambda pairs: apply(
+            [(g if self._is_id_table(weight) else _added_up(g), weight) for g, weight in pairs]
+        )
+        try:
+            return super().train_step(data)  # type: ignore[misc]
+        finally:
+            del vars(optimizer)["apply_gradients"]
+
+
+def _added_up(gradient: Any) -> Any:
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    # Joining the replicas' rows would bring repeats back, and XLA needs fixed shapes.
+    if replicas.count() > 1 or xp.under_xla():
+        return tf.convert_to_tensor(gradient)
+    rows, places = tf.unique(gradient.indices)
+    sums = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    return tf.IndexedSlices(sums, rows, gradient.dense_shape)
 
 
 def placeholder(shape: tuple[int | None, ...], dtype: str, is_ragged: bool) -> Any:
