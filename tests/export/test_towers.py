@@ -1,0 +1,209 @@
+"""Each kind of tower gives the same lists from its export as from Keras."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from tests import frameworks
+from tests.export import pinned
+from tests.export.towers import (
+    HISTORIES,
+    LENGTH,
+    PAD,
+    SKUS,
+    TARGETS,
+    USERS,
+    WIDTH,
+    assert_same_lists,
+    fitted,
+    ids_input,
+    names,
+    pooled,
+    table,
+)
+from tests.frameworks import keras
+from tfrs_logq import serving
+
+pytestmark = pytest.mark.both_keras
+layers = keras.layers
+
+
+def served(recommender, path, **options):
+    recommender.export(path, format="onnx", **options)
+    return serving.load(path)
+
+
+def attention(vectors):
+    mixed = layers.MultiHeadAttention(2, 4)(vectors, vectors)
+    return layers.GlobalAveragePooling1D()(mixed)
+
+
+def causal_attention(vectors):
+    mixed = layers.MultiHeadAttention(2, 4, dropout=0.5)(vectors, vectors, use_causal_mask=True)
+    return layers.Dense(WIDTH, "gelu")(layers.LayerNormalization()(layers.Add()([vectors, mixed])))
+
+
+ENCODERS = {
+    "gru": lambda vectors: layers.GRU(WIDTH, return_sequences=True)(vectors),
+    "attention": attention,
+    "causal_attention": causal_attention,
+}
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_a_history_tower_at_any_batch_size(encoder, tmp_path):
+    features = np.random.default_rng(0).normal(size=(PAD, 3))
+    items, x = table(SKUS, features=features, normalize=True), ids_input(None)
+    model = fitted(keras.Model(x, ENCODERS[encoder](items(x))), items, HISTORIES, temperature=0.5)
+    recommender = model.recommender(range(PAD), popularity=-0.5)
+    shop, histories = served(recommender, tmp_path), list(map(names, HISTORIES))
+    assert_same_lists(list(map(shop.recommend, histories)), recommender, HISTORIES, HISTORIES)
+    assert_same_lists(shop.recommend_batch(histories * 5)[-4:], recommender, HISTORIES, HISTORIES)
+    (graph,) = tmp_path.glob("*/query_tower.onnx")
+    assert not isinstance(onnxruntime.InferenceSession(graph).get_inputs()[0].shape[0], int)
+
+
+def test_the_worked_case(tmp_path):
+    pinned.export_history(tmp_path)
+    shop = serving.load(tmp_path)
+    assert shop.recommend(["zz", "a"], 2) == (["b", "c"], [0.5, 0], False)
+    assert shop.recommend(["d", "a", "c"], 4) == (["b"], [0.5], False)
+    assert shop.recommend([], 2, exclude=["a"]) == (["b", "c"], [0.3, 0.2], True)
+
+
+def test_a_user_tower_with_a_part_of_the_catalogue(tmp_path):
+    users = np.arange(4, dtype="int32")
+    model = fitted(table(USERS), table(SKUS), users)
+    recommender = model.recommender([9, 3, 4, 7])
+    shop = served(recommender, tmp_path, seen=[[1, 3], [0, 4], [1, 9], [1, 0]])
+    seen = np.int32([[4, 4], [3, 9], [0, 0], [0, 0]])
+    assert_same_lists(shop.recommend_batch(USERS[:4]), recommender, users, seen)
+    assert shop.recommend(260) == shop.recommend("260") == shop.recommend(260.0)
+    # The shares are of all four training rows.
+    assert shop.recommend(1, 2) == (["sku4", "sku9"], [0.5, 0.25], True)
+
+    shop = served(recommender, tmp_path, seen=[(-7, "sku3"), (5, "sku4")])
+    assert set(shop.recommend(-7).ids) == {"sku9", "sku4", "sku7"}
+    for seen, message in [
+        ([[260, 3]], "user's number .* from 0 to 4"),
+        ([[0, -1]], "item's number .* from 0 to 11"),
+        ([[0, 1.5]], "item's number"),
+        ([0, 1], r"\[M, 2\] pairs"),
+        ([["sku3", "260"]], "No pair of `seen`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            served(recommender, tmp_path, seen=seen)
+
+    shop = served(recommender, tmp_path)
+    with pytest.raises(ValueError, match="cannot tell which items a user has seen"):
+        shop.recommend(260)
+    assert shop.recommend(260, exclude=[]) == shop.recommend(260, exclude_seen=False)
+
+
+class Mixed(keras.Model):
+    """It has no graph and no config, and its `profile` is as long as its history by chance."""
+
+    def __init__(self, items):
+        super().__init__()
+        self.items, self.users, self.shops = items, table(USERS), table(["north", "south"])
+        self.tags, self.dense = table([0, 1, 2]), layers.Dense(WIDTH)
+        self.dot, self.days = layers.Dot(1), layers.Embedding(7, WIDTH)
+
+    def call(self, x):
+        steps = self.dot([self.items(x["history"]) * self.days(x["day"]), x["dwell"]])
+        tags = self.tags(x["tags"])
+        others = self.users(x["user"]) + self.shops(x["shop"]) + self.dense(x["profile"])
+        return steps + tags[:, 0] + tags[:, 1] + others
+
+
+def test_a_dict_of_ids_and_features(tmp_path):
+    random, items = np.random.default_rng(0), table(SKUS)
+    before = HISTORIES[:, ::-1].copy()  # The padding comes first.
+    x = {
+        "user": np.arange(4),
+        "shop": np.array([0, 1, 1, 0]),
+        "history": before,
+        "dwell": random.random((4, LENGTH)),
+        "day": random.integers(7, size=(4, LENGTH)),
+        "profile": random.random((4, LENGTH)),
+        "tags": np.array([[0, 1], [2, 3], [3, 3], [1, 3]]),
+    }
+    recommender = fitted(Mixed(items), items, x).recommender(range(PAD))
+    with pytest.raises(ValueError, match="must name the user's"):
+        served(recommender, tmp_path, seen=[[0, 5]])
+    shop = served(recommender, tmp_path, seen={"user": [[0, 5]]})
+    queries = [
+        {
+            "user": USERS[row],
+            "shop": ["north", "south"][x["shop"][row]],
+            "history": [*names(before[row]), "unknown"],
+            "dwell": [*x["dwell"][row][before[row] != PAD], 9.0],
+            "day": [*x["day"][row][before[row] != PAD], 6],
+            "profile": x["profile"][row],
+            "tags": [tag for tag in x["tags"][row] if tag != 3],
+        }
+        for row in range(4)
+    ]
+    assert_same_lists(
+        shop.recommend_batch(queries), recommender, x, np.c_[before, [5, PAD, PAD, PAD]]
+    )
+
+
+def test_plain_embeddings_are_served_in_their_numbers(tmp_path):
+    items = layers.Embedding(PAD + 1, WIDTH, mask_zero=True)
+    histories = (HISTORIES + 1) % (PAD + 1)
+    recommender = fitted(pooled(items), items, histories, TARGETS + 1).recommender(range(PAD + 1))
+    shop = served(recommender, tmp_path)
+    answers = [shop.recommend([-1, *history, 99]) for history in histories]
+    assert_same_lists(answers, recommender, histories, histories, range(PAD + 1))
+    assert shop.recommend([0, -1]).is_fallback
+
+
+def test_the_longest_history_of_training_counts_also_after_loading(tmp_path):
+    items = table(SKUS)
+    batches = [(HISTORIES[:, :2], TARGETS), (HISTORIES, TARGETS), (HISTORIES[:, :3], TARGETS)]
+
+    class Batches(getattr(keras.utils, "PyDataset", keras.utils.Sequence)):
+        __getitem__ = batches.__getitem__
+        __len__ = batches.__len__
+
+    x = ids_input(None)
+    tower = keras.Model(x, layers.GlobalAveragePooling1D()(items(x)))
+    recommender = fitted(tower, items, Batches(), None).recommender(range(PAD), popularity=0.5)
+    recommender.save(tmp_path / "recommender.keras")
+    loaded = keras.models.load_model(tmp_path / "recommender.keras")
+    answer = served(loaded, tmp_path / "shop").recommend(names([9, 0, 1, 2, 3]))
+    assert_same_lists([answer], recommender, HISTORIES[:1], [[9, 0, 1, 2, 3]])
+
+    shorter = served(recommender, tmp_path / "shop", input_signature=ids_input(2))
+    answer = shorter.recommend(names([9, 0, 1]))
+    assert_same_lists([answer], recommender, HISTORIES[:1, :2], [[9, 0, 1]])
+
+
+def test_the_tables_stay_out_of_the_graph(tmp_path):
+    """This is what lets a table be larger than the 2 GB of an ONNX file."""
+    users = np.array([0, 1, 2, 2**18 + 5], "int32")
+    model = fitted(layers.Embedding(2**18 + 6, WIDTH), table(SKUS), users)
+    recommender = model.recommender(range(PAD))
+    answers = served(recommender, tmp_path).recommend_batch(users, exclude_seen=False)
+    assert_same_lists(answers, recommender, users)
+    sizes = {file.name: file.stat().st_size for file in tmp_path.glob("*/*")}
+    assert sizes["query_tower.onnx"] < 2**16 and sizes["table_0.npy"] > 2**23
+    # The converters leave the framework and the layers as they were.
+    assert np.isfinite(model.fit(users[:3], TARGETS[:3], verbose=0).history["loss"]).all()
+
+
+@pytest.mark.backends("jax", "torch")
+def test_a_tower_that_needs_its_batch_size_is_run_query_by_query(tmp_path):
+    class Rigid(layers.Layer):
+        def call(self, vectors):
+            return vectors + frameworks.constant(np.ones((int(vectors.shape[0]), 1), "f"))
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    users = np.arange(4, dtype="int32")
+    tower = keras.Sequential([table(USERS), Rigid()])
+    recommender = fitted(tower, table(SKUS), users).recommender(range(PAD))
+    answers = served(recommender, tmp_path).recommend_batch(USERS[:4], exclude_seen=False)
+    assert_same_lists(answers, recommender, users)
