@@ -104,3 +104,11 @@ def test_a_tower_that_reads_text(refused):
     tower = keras.Sequential([layers.StringLookup(vocabulary=["a"]), layers.Embedding(2, WIDTH)])
     recommender = fitted(tower, table(SKUS), np.array(list("abab"))).recommender(range(PAD))
     refused(recommender, ValueError, "`x` is text.*tf_saved_model")
+
+
+@pytest.mark.keras2
+def test_a_catalogue_that_may_hold_ids_or_row_numbers(refused):
+    ids = list(range(PAD))[::-1]
+    items = keras.Sequential([layers.IntegerLookup(vocabulary=ids), layers.Embedding(13, WIDTH)])
+    recommender = fitted(pooled(table(ids)), items, HISTORIES).recommender(range(PAD))
+    refused(recommender, ValueError, "cannot tell which items the numbers")

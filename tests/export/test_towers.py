@@ -207,3 +207,20 @@ def test_a_tower_that_needs_its_batch_size_is_run_query_by_query(tmp_path):
     recommender = fitted(tower, table(SKUS), users).recommender(range(PAD))
     answers = served(recommender, tmp_path).recommend_batch(USERS[:4], exclude_seen=False)
     assert_same_lists(answers, recommender, users)
+
+
+def test_a_column_of_users_is_no_history_where_the_tables_are_of_one_size(tmp_path):
+    users = np.arange(4, dtype="int32")[:, None]
+    tower = keras.Sequential([layers.Embedding(PAD, WIDTH), layers.Flatten()])
+    recommender = fitted(tower, table(SKUS), users).recommender(range(PAD))
+    answers = served(recommender, tmp_path).recommend_batch([0, 1, [2], 3], exclude=[])
+    assert_same_lists(answers, recommender, users)
+
+
+@pytest.mark.keras2
+def test_an_item_tower_that_looks_its_ids_up(tmp_path):
+    items = keras.Sequential([layers.StringLookup(vocabulary=SKUS), layers.Embedding(13, WIDTH)])
+    model = fitted(pooled(table(SKUS)), items, HISTORIES, np.array(names(TARGETS)))
+    answer = served(model.recommender(SKUS[::-1]), tmp_path).recommend(SKUS[:4], 20)
+    scores = model.embed_items(SKUS[4:]) @ model.embed_queries(HISTORIES[:1])[0]
+    assert answer.ids == names(4 + np.argsort(-scores))

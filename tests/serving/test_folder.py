@@ -201,6 +201,8 @@ def test_files_of_others_are_never_deleted(folder):
         export(folder, 3)
     with pytest.raises(NotADirectoryError):
         export(folder / "model.keras", 3)
+    with pytest.raises(ValueError, match="needs a local folder"):
+        _folder.require_writable("scheme://shop")
     assert (folder / "recommender.json").read_text() == '{"mine": 1}'
 
 

@@ -38,10 +38,12 @@ def to_onnx(
     _folder.require_writable(path)
     _export_tower.require_converter()
     vectors, catalogue = search._candidates()
+    if catalogue.dtype == object:
+        catalogue = np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
     given = specs.mapped(_spec_of, input_signature)
     with _CONVERTING:
         described = _export_inputs.describe(queries, given, facts, catalogue)
-        item_ids = _item_ids(catalogue, described.item_ids)
+        item_ids = catalogue if described.item_ids is None else described.item_ids[catalogue]
         files = index_files(ITEMS, item_ids, gives_ids=True)
         for number, ids in described.ids.items():
             files |= _input_files(described.inputs[number], ids, item_ids)
@@ -72,12 +74,6 @@ def _spec_of(declared: Any) -> specs.Spec:
     return dataclasses.replace(specs.of(declared), is_ragged=is_ragged)
 
 
-def _item_ids(catalogue: NDArray, of_rows: NDArray | None) -> NDArray:
-    if catalogue.dtype == object:
-        return np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
-    return catalogue if of_rows is None else of_rows[catalogue]
-
-
 def _input_files(one: Input, ids: NDArray, item_ids: NDArray) -> Files:
     rows = np.flatnonzero(np.arange(len(ids)) != (-1 if one.padding is None else one.padding))
     if rows[-1] == len(rows) - 1 and np.array_equal(ids[: len(rows)], item_ids):
@@ -92,7 +88,7 @@ def _seen_files(
 ) -> Files:
     """The items of the user in row u are `seen_items[seen_starts[u] : seen_starts[u + 1]]`."""
     user, seen = _user_input(seen, described.inputs)
-    pairs = np.asarray(seen, None if hasattr(seen, "dtype") else object)
+    pairs = np.asarray(seen, None if hasattr(seen, "__array__") else object)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise ValueError(f"`seen` must be [M, 2] pairs of a user and an item, got {pairs.shape}.")
     user.has_seen = True
@@ -106,7 +102,7 @@ def _seen_files(
             _numbers(pairs[:, 0], "user", num_users),
             _numbers(pairs[:, 1], "item", count),
         )
-        items = Index("numbers", index_files("numbers", catalogue)).rows("seen", items.tolist())
+        items = Index("numbers", index_files("numbers", catalogue)).find(items)
     is_kept = (users != UNKNOWN) & (items != UNKNOWN)
     if len(pairs) and not is_kept.any():
         raise ValueError("No pair of `seen` has both a known user and an item of the catalogue.")

@@ -22,6 +22,7 @@ class Facts:
     counts: np.ndarray  # for each item of the catalogue; empty if nothing was counted
     total: float | None  # of all training rows, also those of items outside the catalogue
     num_rows: int | None  # of the item table, if there is one
+    table_name: str | None  # likewise
     temperature: float
     popularity: float
     layouts: dict[str, Any]  # from `_histories.observe`
@@ -56,6 +57,7 @@ def gather(
         np.array([] if counts is None else counts, np.float64),
         None if total is None else float(total),
         None if item_table is None else int(item_table.embeddings.shape[0]),
+        None if item_table is None else item_table.name,
         float(temperature),
         float(popularity),
         copy.deepcopy(layouts),

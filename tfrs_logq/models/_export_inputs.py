@@ -42,11 +42,18 @@ def describe(queries: Any, given: Nest, facts: Facts, catalogue: NDArray) -> Des
     ]
     fed = {number_of[path]: feed for path, feed in _feeds(queries.tower, nest).items()}
     own_ids = {number: _own_ids(feed.table) for number, feed in fed.items()}
-    lists = {number: feed for number, feed in fed.items() if inputs[number].shape}
     item_ids = facts.item_ids
-    histories = _item_lists(lists, own_ids, item_ids, facts.num_rows or _count_of(catalogue))
+    likeness = {
+        number: _likeness(feed, own_ids[number], facts, item_ids, catalogue)
+        for number, feed in fed.items()
+        # An input of [B, 1] is more often one id than a history, so it needs more evidence.
+        if inputs[number].shape
+        and (inputs[number].shape != [1] or feed.table.name == facts.table_name)
+    }
+    histories = [i for i, score in likeness.items() if score >= max(0.5, *likeness.values())]
     if item_ids is None and catalogue.dtype != object:
         item_ids = next((own_ids[i] for i in histories if own_ids[i] is not None), None)
+        _require_numbers(catalogue, item_ids, facts)
     ids = {}
     for number, feed in fed.items():
         one, known = inputs[number], own_ids[number]
@@ -90,7 +97,7 @@ def _fixed(path: Path, spec: specs.Spec, layouts: dict[str, Any]) -> specs.Spec:
 def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
     """One table for each input that holds ids."""
     found, chosen = feeds.find(tower, nest), {}
-    for feed in sorted(found, key=lambda feed: (_own_ids(feed.table) is None, feed.num_rows)):
+    for feed in sorted(found, key=lambda feed: (not _has_own_ids(feed.table), feed.num_rows)):
         first = chosen.setdefault(feed.path, feed)
         ids = None if first.table is feed.table else _own_ids(feed.table)
         if ids is not None and not np.array_equal(ids, first.table.ids):
@@ -102,7 +109,7 @@ def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
         if not (feeds.is_id_embedding(layer) or isinstance(layer, keras.layers.Embedding)):
             continue
         is_fed = any(feed.table is layer for feed in found)
-        if not is_fed and (not found or getattr(layer, "_has_own_ids", False)):
+        if not is_fed and (not found or _has_own_ids(layer)):
             raise ValueError(
                 f"The export cannot tell which input feeds the table {layer.name!r}. An input must "
                 f"go straight into it, with no lookup, slice or arithmetic between. {_INSTEAD}"
@@ -110,34 +117,47 @@ def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
     return chosen
 
 
+def _has_own_ids(table: Any) -> bool:
+    return feeds.is_id_embedding(table) and table._has_own_ids
+
+
 def _own_ids(table: Any) -> NDArray | None:
-    return table.ids if getattr(table, "_has_own_ids", False) else None
+    return table.ids if _has_own_ids(table) else None
 
 
-def _count_of(catalogue: NDArray) -> int | None:
-    return None if catalogue.dtype == object else int(catalogue.max()) + 1
-
-
-def _item_lists(
-    lists: dict[int, feeds.Feed],
-    own_ids: dict[int, NDArray | None],
+def _likeness(
+    feed: feeds.Feed,
+    ids: NDArray | None,
+    facts: Facts,
     item_ids: NDArray | None,
-    num_items: int | None,
-) -> list[int]:
-    """Those whose table is most like the item tower's: by its ids, or else by its size."""
-
-    def likeness(ids: NDArray | None, feed: feeds.Feed) -> float:
-        if ids is None or item_ids is None:
-            # Either table may have one more row, for padding. If that is row 0, the numbers differ.
-            extra = 0 if feed.padding_id == 0 else 1
-            return float(num_items is not None and abs(feed.num_rows - num_items) <= extra)
+    catalogue: NDArray,
+) -> float:
+    """How like the item tower's table this one is, from 0 to 1: by its ids, or else by its size."""
+    if catalogue.dtype == object:
+        item_ids = catalogue
+    if ids is not None and item_ids is not None:
         if np.array_equal(ids, item_ids):
-            return 1.0
+            return 1
         shared = set(map(str, ids.tolist())).intersection(map(str, item_ids.tolist()))
         return len(shared) / max(len(ids), len(item_ids))
+    if catalogue.dtype == object:
+        return 0
+    # Either table may have one more row, for padding. If that is row 0, their numbers differ.
+    extra = abs(feed.num_rows - (facts.num_rows or int(catalogue.max()) + 1))
+    return float(extra <= (feed.padding_id != 0))
 
-    scores = {number: likeness(own_ids[number], feed) for number, feed in lists.items()}
-    return [number for number, score in scores.items() if score >= max(0.5, *scores.values())]
+
+def _require_numbers(catalogue: NDArray, ids: NDArray | None, facts: Facts) -> None:
+    """The item tower knows no ids, so the catalogue must hold the row numbers of `ids`."""
+    if ids is None:
+        return
+    are_rows = 0 <= catalogue.min() and catalogue.max() < len(ids)
+    may_be_ids = facts.num_rows is None and ids.dtype != object and np.isin(catalogue, ids).all()
+    if not are_rows or (may_be_ids and (ids[catalogue] != catalogue).any()):
+        raise ValueError(
+            "The export cannot tell which items the numbers of `catalogue` stand for. Start the "
+            "item tower with an `IdEmbedding` that has the ids of the history's table."
+        )
 
 
 def _link_positions(queries: Any, described: Described, layouts: dict[str, Any]) -> None:

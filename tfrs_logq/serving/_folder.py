@@ -118,6 +118,8 @@ def _opened(path: Path, stamp: list[int]) -> Any:
 def require_writable(path: str | os.PathLike[str]) -> None:
     """Raises if an export to `path` would replace something that is not an export."""
     folder = Path(path)
+    if "://" in os.fspath(path):
+        raise ValueError(f"An ONNX export needs a local folder, got {path!r}. Copy it afterwards.")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"An export is a folder, but {folder} is a file.")
     if (folder / MANIFEST).exists() and _own_json(folder / MANIFEST) is None:

@@ -58,16 +58,17 @@ class Index:
         if not set(map(type, ids)) <= {str if self._is_text else int}:
             ids = [_plain(name, one, self._is_text) for one in ids]
         if self._is_text:
-            return self._find(_hashes(ids))
+            return self.find(_hashes(ids))
         try:
-            return self._find(np.array(ids, self._keys.dtype))
+            return self.find(np.array(ids, self._keys.dtype))
         except (OverflowError, TypeError):
             fits = [one is not None and one in self._range for one in ids]
             rows = np.full(len(ids), UNKNOWN, np.int32)
             rows[fits] = self.rows(name, [one for one, ok in zip(ids, fits, strict=True) if ok])
             return rows
 
-    def _find(self, keys: NDArray) -> NDArray:
+    def find(self, keys: NDArray) -> NDArray:
+        """The row of each key, or `UNKNOWN`."""
         places = self._keys.searchsorted(keys)
         rows = self._rows.take(places, mode="clip")
         rows[self._keys.take(places, mode="clip") != keys] = UNKNOWN
@@ -118,7 +119,7 @@ def listed(name: str, value: Any, *, is_ordered: bool = True) -> list[Any]:
         order = ", oldest first" if is_ordered else ""
         raise ValueError(f"`{name}` must be a list of ids{order}, got {shown(value)}.")
     # `tolist` is quicker, but would hide that a narrow float is rounded.
-    is_exact = hasattr(value, "tolist") and getattr(value.dtype, "kind", "") != "f"
+    is_exact = isinstance(value, np.ndarray) and value.dtype.kind != "f"
     return value.tolist() if is_exact else list(value)
 
 
