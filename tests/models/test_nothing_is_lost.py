@@ -43,7 +43,8 @@ def test_a_wrong_shape_raises_and_changes_nothing(model):
         lambda: model.fit(column, ITEMS[::-1] + 1, verbose=0),
     ]
     for attempt in attempts:
-        with pytest.raises(ValueError, match="padding_id"):
+        # TensorFlow traces a step for any rank once it has seen two.
+        with pytest.raises(ValueError, match=r"padding_id|unknown rank"):
             attempt()
         assert_equal(state(model), before)
     assert np.isfinite(recommender.predict(USERS, verbose=0)[0][:, 0]).all()
@@ -141,13 +142,13 @@ def test_a_failed_export_leaves_the_old_one(model, tmp_path, monkeypatch):
 
     model.recommender([1, 2], k=1).export(tmp_path, verbose=False)
     files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    write_out = keras.export.ExportArchive.write_out
+    save = tf.saved_model.save
 
-    def failing(*arguments):
-        write_out(*arguments)
+    def failing(*arguments, **options):
+        save(*arguments, **options)
         raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
 
-    monkeypatch.setattr(keras.export.ExportArchive, "write_out", failing)
+    monkeypatch.setattr(tf.saved_model, "save", failing)
     with pytest.raises(tf.errors.ResourceExhaustedError):
         model.recommender([3, 4], k=2).export(tmp_path, verbose=False)
     assert files == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -171,7 +171,8 @@ def test_an_export_names_its_inputs_and_takes_the_ids_of_training(tmp_path):
     model = trained(TwoTower(tower, embedding(ITEM_TABLE)), dict.fromkeys(x, USERS), ITEMS)
     signature = dict.fromkeys(x, tf.TensorSpec([None], tf.int64))
     model.recommender(range(7)).export(tmp_path, verbose=False, input_signature=signature)
-    serve = tf.saved_model.load(str(tmp_path)).signatures["serving_default"]
+    served = tf.saved_model.load(str(tmp_path))
+    serve = served.signatures["serving_default"]
     inputs = serve.structured_input_signature[1]
     assert {name: spec.dtype for name, spec in inputs.items()} == dict.fromkeys(
         ["user", "day", "exclude_ids"], tf.int64
@@ -196,7 +197,8 @@ def test_an_export_on_ragged_histories(tmp_path):
     model = trained(TwoTower(Sum(), embedding(ITEM_TABLE)), x, ITEMS[1:4])
     model.recommender(range(7), k=1).export(tmp_path, verbose=False)
     best = np.argmax(model.embed_queries(x) @ model.embed_items(range(7)).T, 1)
-    answer = tf.saved_model.load(str(tmp_path)).serve(x, tf.zeros((3, 0), tf.int64))
+    served = tf.saved_model.load(str(tmp_path))
+    answer = served.serve(x, tf.zeros((3, 0), tf.int64))
     assert_equal(answer["ids"].numpy()[:, 0], [*best[:2], -1])
     with pytest.raises(ValueError, match="`negative_ids` must be a dense"):
         model.fit(x, {"item_ids": ITEMS[1:4], "negative_ids": x})

@@ -67,11 +67,14 @@ class Recommender(Model):
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.update(zip(("exclude_ids", "eligible"), args, strict=False))
-        lists = {k: _data.prepared(k, v) for k, v in kwargs.items() if hasattr(v, "to_numpy")}
+        for name in kwargs.keys() & {"exclude_ids", "eligible"}:
+            # A list of arrays stays as it is, since it holds rows and not several inputs.
+            tensors = _data.as_tensors(name, kwargs[name])
+            kwargs[name] = kwargs[name] if isinstance(tensors, list | tuple) else tensors
         side, x = self._queries.side, _data.prepared("x", x)
         side.require_valid(x)
         x = self._lengths.padded(x) if training.COMPILES_EACH_SHAPE else x
-        return super().__call__(_data.as_tensors("x", x), **{**kwargs, **lists})
+        return super().__call__(_data.as_tensors("x", x), **kwargs)
 
     @xp.plain_python
     def call(
