@@ -8,6 +8,7 @@ With `--large-table`, on any back end, it exports and serves a user table above 
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -58,6 +59,7 @@ def recommender(num_items: int, tower: str) -> Any:
     model = models.TwoTower(keras.Model(history, query), items)
     model.compile("sgd")
     rows = np.random.default_rng(0).integers(num_items, size=(32, LENGTH + 1), dtype=np.int32)
+    rows[:8, -1] = 0  # One item is popular.
     model.fit(rows[:, :-1], rows[:, -1], verbose=0)
     return model.recommender(np.arange(num_items, dtype=np.int32))
 
@@ -95,7 +97,7 @@ def large_table(folder: Path) -> None:
     users.trainable = False  # The step is not what is measured.
     model.compile("sgd")
     rows = np.int32([0, LARGE_USERS // 2, LARGE_USERS - 1])
-    model.fit(rows, np.int32([1, 2, 3]), verbose=0)
+    model.fit(rows, np.int32([1, 2, 2]), verbose=0)
     built = model.recommender(range(1000))
     rise, start = peak_rise(), time.perf_counter()
     built.export(folder, format="onnx")
@@ -126,9 +128,8 @@ def main() -> None:
             if (num_items, tower) == (12_000, "attention"):
                 compare_starts(args.python, built, folder, num_items)
             worker = Path(__file__).with_name("serving_worker.py")
-            subprocess.run(
-                [args.python, worker, folder, f"{num_items:,} items, {tower}"], check=True
-            )
+            command = [args.python, worker, folder, f"{num_items:,} items, {tower}"]
+            subprocess.run(command, check=True, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
 
 
 if __name__ == "__main__":

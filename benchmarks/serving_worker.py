@@ -30,7 +30,7 @@ def main(folder: str, case: str) -> None:
     report(
         "`load` and one request",
         f"{1e3 * (time.perf_counter() - start):.0f} ms",
-        f"{memory('RssAnon') - own:.0f} MiB of its own, {memory('RssFile') - shared:.0f} MiB shared",
+        f"{memory('RssAnon') - own:.0f} MiB private, {memory('RssFile') - shared:.0f} MiB shared",
     )
 
     (files,) = Path(folder).glob("export-*")
@@ -67,7 +67,7 @@ def main(folder: str, case: str) -> None:
             return shop.recommend(next(ids), K)
 
         assert shop.recommend(next(ids), exclude_seen=False).ids == [f"B{i:09}" for i in bare()]
-        times = race({"bare": bare, "ours": ours}, 15)
+        times = race({"bare": bare, "ours": ours}, 11)
         report(
             f"a request with {length} ids",
             f"{1e3 * statistics.median(times['ours']):.3g} ms",

@@ -23,6 +23,7 @@ from tests.export.towers import (
 )
 from tests.frameworks import keras
 from tfrs_logq import serving
+from tfrs_logq.layers import IdEmbedding
 
 pytestmark = pytest.mark.both_keras
 layers = keras.layers
@@ -224,3 +225,12 @@ def test_an_item_tower_that_looks_its_ids_up(tmp_path):
     answer = served(model.recommender(SKUS[::-1]), tmp_path).recommend(SKUS[:4], 20)
     scores = model.embed_items(SKUS[4:]) @ model.embed_queries(HISTORIES[:1])[0]
     assert answer.ids == names(4 + np.argsort(-scores))
+
+
+def test_identical_items_tie_and_the_earlier_wins(tmp_path):
+    items = IdEmbedding(5003, 37)
+    random = np.random.default_rng(0)
+    items.embeddings.assign(np.tile(random.normal(size=37), (5003, 1)).astype("f"))
+    model = fitted(IdEmbedding(50, 37), items, np.arange(4, dtype="int32"))
+    shop = served(model.recommender(range(5003)), tmp_path)
+    assert all(shop.recommend(user, 3, exclude=[1]).ids == [0, 2, 3] for user in range(50))

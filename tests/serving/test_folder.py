@@ -214,7 +214,9 @@ def test_files_of_others_are_never_deleted(folder):
         np.array([2**64 - 1, 2**63, 5], np.uint64),
     ],
 )
-def test_any_id_goes_in_and_comes_out(ids):
+@pytest.mark.parametrize("few", [0, 100], ids=["mapped", "dict"])
+def test_any_id_goes_in_and_comes_out(ids, few, monkeypatch):
+    monkeypatch.setattr(_ids, "_FEW_IDS", few)
     index = _ids.Index("items", _ids.index_files("items", ids, gives_ids=True))
     rows = index.rows("x", [*ids.tolist(), 2**64, -(2**63) - 1, -5, "none"])
     assert rows.tolist() == [*range(len(ids)), -1, -1, -1, -1]
@@ -227,7 +229,7 @@ def test_a_large_catalogue_is_mapped_and_not_read(folder):
     files |= _ids.index_files("items", ids, gives_ids=True)
     for name in "item_vectors.npy", "item_norms.npy", "item_bias.npy", "item_counts.npy":
         files[name] = np.resize(files[name], (count, *files[name].shape[1:]))
-    _folder.write(folder, settings, files)
+    _folder.write(folder, {**settings, "has_copies": True}, files)
     tracemalloc.start()
     try:
         shop = serving.load(folder)

@@ -145,7 +145,7 @@ def test_a_wrong_request(shop, x, options, message):
         ({**ANN, "taste": [1]}, r"must have shape \[2\], got \[1\]"),
         ({**ANN, "taste": [1, np.nan]}, "must hold finite float32"),
         ({**ANN, "taste": [1, 1e300]}, "must hold finite float32"),
-        ({**ANN, "taste": [0, 3e38], "dwell": [3e38]}, "gives NaN or infinity"),
+        ({**ANN, "taste": [0, 3e38], "dwell": [3e38]}, "gives NaN or overflows"),
     ],
 )
 def test_a_wrong_dict(rich, x, message):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq._keras import specs
+from tfrs_logq.evaluation._copies import first_copies
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.models import _export_inputs, _export_tower
 from tfrs_logq.models._export_facts import Facts
@@ -61,6 +62,7 @@ def to_onnx(
     }
     settings = {
         "inputs": [dataclasses.asdict(one) for one in described.inputs],
+        "has_copies": bool((first_copies(vectors) != np.arange(len(vectors))).any()),
         "num_tables": len(tables),
         "popularity": facts.popularity,
         "total_count": facts.total or float(facts.counts.sum()),

@@ -151,7 +151,7 @@ def _require_numbers(catalogue: NDArray, ids: NDArray | None, facts: Facts) -> N
     """The item tower knows no ids, so the catalogue must hold the row numbers of `ids`."""
     if ids is None:
         return
-    are_rows = 0 <= catalogue.min() and catalogue.max() < len(ids)
+    are_rows = catalogue.min() >= 0 and catalogue.max() < len(ids)
     may_be_ids = facts.num_rows is None and ids.dtype != object and np.isin(catalogue, ids).all()
     if not are_rows or (may_be_ids and (ids[catalogue] != catalogue).any()):
         raise ValueError(

@@ -9,6 +9,7 @@ import numbers
 import re
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 from tfrs_logq.serving._folder import Files
 
 UNKNOWN = -1
+# The search of a catalogue this small is so quick that hashing would show, so it gets a dict.
+_FEW_IDS = 2**15
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 
 
@@ -52,11 +55,17 @@ class Index:
             files.get(f"{name}_{part}.npy") for part in ("ids", "text", "starts")
         )
         self._range = range(int(self._keys[0]), int(self._keys[-1]) + 1)
+        self._all_ids: list[Any] = []
+        if len(self._rows) <= _FEW_IDS and (self._ids is not None or self._text is not None):
+            self._all_ids = self.ids(np.arange(len(self._rows)))
+        self._row_of = {one: row for row, one in enumerate(self._all_ids)}
 
     def rows(self, name: str, ids: list[Any]) -> NDArray:
         """The row of each id, or `UNKNOWN`. `name` is the argument that the ids came in."""
         if not set(map(type, ids)) <= {str if self._is_text else int}:
             ids = [_plain(name, one, self._is_text) for one in ids]
+        if self._row_of:
+            return np.fromiter(map(self._row_of.get, ids, repeat(UNKNOWN)), np.intp, len(ids))
         if self._is_text:
             return self.find(_hashes(ids))
         try:
@@ -80,6 +89,8 @@ class Index:
         return rows[rows != UNKNOWN]
 
     def ids(self, rows: NDArray) -> list[Any]:
+        if self._all_ids:
+            return [self._all_ids[row] for row in rows.tolist()]
         if not self._is_text:
             return self._ids[rows].tolist()
         text, starts = self._text.data, self._starts.data

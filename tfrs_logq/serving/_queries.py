@@ -41,7 +41,10 @@ class Reader:
     def __init__(self, inputs: list[Input], files: Files) -> None:
         self._inputs = inputs
         self.items = Index(ITEMS, files)
-        self._indexes = {one.index: Index(one.index, files) for one in inputs if one.index}
+        self._indexes = {
+            one.index: Index(one.index, files) for one in inputs if one.index not in (None, ITEMS)
+        }
+        self._indexes[ITEMS] = self.items
         self._seen_starts = files.get("seen_starts.npy")
         self._seen_items = files.get("seen_items.npy")
         self.knows_seen = any(one.is_history or one.has_seen for one in inputs)

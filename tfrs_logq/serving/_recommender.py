@@ -15,7 +15,7 @@ from tfrs_logq.serving._tower import Tower
 
 # A longer batch is answered in parts, so that memory does not grow with it.
 _BATCH_SIZE = 256
-_NO_ROWS = np.zeros(0, np.int32)
+_NO_ROWS = np.zeros(0, np.intp)
 
 
 class Recommendations(NamedTuple):
@@ -54,7 +54,7 @@ class Recommender:
         self._items, self._vectors = self._reader.items, files["item_vectors.npy"]
         self._norms, self._unit_bias = files["item_norms.npy"], files["item_bias.npy"]
         self._counts, self._total = files["item_counts.npy"], settings["total_count"]
-        self._popularity = settings["popularity"]
+        self._popularity, self._has_copies = settings["popularity"], settings["has_copies"]
 
     def recommend(
         self,
@@ -85,6 +85,12 @@ class Recommender:
         if query.arrays is None:
             return self._most_popular(request, barred)
         vector = self._embedded([query])[0]
+        if not self._has_copies:
+            # `search_one` takes longer, to make sure that identical vectors tie.
+            vectors, bias, _ = request.catalogue
+            return self._best(
+                vectors @ vector if bias is None else vectors @ vector + bias, request, barred
+            )
         places = _places(barred, request.among)
         scores, found, _ = _search.search_one(vector, request.catalogue, places, request.k)
         return self._listed(scores, found, request.among)
@@ -153,8 +159,9 @@ class Recommender:
 
     def _embedded(self, queries: list[Query]) -> NDArray:
         vectors = self._tower([query.arrays for query in queries if query.arrays is not None])
-        if not np.isfinite(vectors).all():
-            raise ValueError("The query tower gives NaN or infinity for `x`. Check its features.")
+        # The sum of squares also overflows before a score could.
+        if not np.vdot(vectors, vectors) < np.inf:
+            raise ValueError("The query tower gives NaN or overflows for `x`. Check its features.")
         return vectors.astype(self._vectors.dtype, copy=False)
 
     def _answers(
