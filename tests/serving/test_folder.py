@@ -219,8 +219,9 @@ def test_any_id_goes_in_and_comes_out(ids, few, monkeypatch):
     monkeypatch.setattr(_ids, "_FEW_IDS", few)
     index = _ids.Index("items", _ids.index_files("items", ids, gives_ids=True))
     rows = index.rows("x", [*ids.tolist(), 2**64, -(2**63) - 1, -5, "none"])
-    assert rows.tolist() == [*range(len(ids)), -1, -1, -1, -1]
-    assert index.ids(rows[: len(ids)]) == ids.tolist()
+    assert rows == [*range(len(ids)), -1, -1, -1, -1]
+    assert index.ids(np.arange(len(ids))) == ids.tolist()
+    assert index.rows("x", []) == []
 
 
 def test_a_large_catalogue_is_mapped_and_not_read(folder):

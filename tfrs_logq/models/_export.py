@@ -96,8 +96,8 @@ def _seen_files(
     user.has_seen = True
     num_users = len(described.ids[described.inputs.index(user)])
     if any(isinstance(value, str | bytes) for value in pairs[:1].flat):
-        users = Index(str(user.index), files).rows("seen", pairs[:, 0].tolist())
-        items = Index(ITEMS, files).rows("seen", pairs[:, 1].tolist())
+        users = np.array(Index(str(user.index), files).rows("seen", pairs[:, 0].tolist()))
+        items = np.array(Index(ITEMS, files).rows("seen", pairs[:, 1].tolist()), np.int32)
     else:
         count = None if described.item_ids is None else len(described.item_ids)
         users, items = (

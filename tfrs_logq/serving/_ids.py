@@ -60,21 +60,17 @@ class Index:
             self._all_ids = self.ids(np.arange(len(self._rows)))
         self._row_of = {one: row for row, one in enumerate(self._all_ids)}
 
-    def rows(self, name: str, ids: list[Any]) -> NDArray:
+    def rows(self, name: str, ids: list[Any]) -> list[int]:
         """The row of each id, or `UNKNOWN`. `name` is the argument that the ids came in."""
         if not set(map(type, ids)) <= {str if self._is_text else int}:
             ids = [_plain(name, one, self._is_text) for one in ids]
         if self._row_of:
-            return np.fromiter(map(self._row_of.get, ids, repeat(UNKNOWN)), np.intp, len(ids))
+            return list(map(self._row_of.get, ids, repeat(UNKNOWN)))
         if self._is_text:
-            return self.find(_hashes(ids))
-        try:
-            return self.find(np.array(ids, self._keys.dtype))
-        except (OverflowError, TypeError):
-            fits = [one is not None and one in self._range for one in ids]
-            rows = np.full(len(ids), UNKNOWN, np.int32)
-            rows[fits] = self.rows(name, [one for one, ok in zip(ids, fits, strict=True) if ok])
-            return rows
+            return self.find(_hashes(ids)).tolist()
+        fits = [one is not None and one in self._range for one in ids]
+        keys = [one if ok else self._range.start for one, ok in zip(ids, fits, strict=True)]
+        return np.where(fits, self.find(np.array(keys, self._keys.dtype)), UNKNOWN).tolist()
 
     def find(self, keys: NDArray) -> NDArray:
         """The row of each key, or `UNKNOWN`."""
@@ -83,10 +79,10 @@ class Index:
         rows[self._keys.take(places, mode="clip") != keys] = UNKNOWN
         return rows
 
-    def known_rows(self, name: str, ids: Any) -> NDArray:
+    def known_rows(self, name: str, ids: Any) -> list[int]:
         """For a collection of ids in any order, of which the unknown ones are dropped."""
         rows = self.rows(name, listed(name, ids, is_ordered=False))
-        return rows[rows != UNKNOWN]
+        return [row for row in rows if row != UNKNOWN]
 
     def ids(self, rows: NDArray) -> list[Any]:
         if self._all_ids:

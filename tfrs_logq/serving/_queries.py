@@ -34,7 +34,7 @@ class Input:
 
 class Query(NamedTuple):
     arrays: list[NDArray] | None  # each input as a batch of one, or None for a stranger
-    seen: list[NDArray]  # rows of the catalogue, some of which may be `UNKNOWN`
+    seen: list[int]  # rows of the catalogue
 
 
 class Reader:
@@ -60,8 +60,9 @@ class Reader:
     def read(self, x: Any) -> Query:
         arrays: list[Any] = [None] * len(self._inputs)
         # For each list: how many ids came, and the positions of those that the tower reads.
-        kept: dict[int, tuple[int, NDArray]] = {}
-        seen, is_known = [], True
+        kept: dict[int, tuple[int, list[int]]] = {}
+        seen: list[int] = []
+        is_known = True
         for number, one in enumerate(self._inputs):
             if one.follows is not None:
                 continue
@@ -69,24 +70,26 @@ class Reader:
             if one.is_list:
                 ids = listed(one.name, value)
                 rows = self._indexes[one.index].rows(one.name, ids)
+                positions = [position for position, row in enumerate(rows) if row != UNKNOWN]
+                known = rows if len(positions) == len(rows) else [rows[i] for i in positions]
                 if one.is_history:
-                    seen.append(rows if one.index == ITEMS else self.items.rows(one.name, ids))
-                positions = (rows != UNKNOWN).nonzero()[0][-one.shape[0] :]
-                kept[number] = len(ids), positions
-                arrays[number] = _padded(one, rows[positions], one.padding, one.pads_before)
+                    seen += known if one.index == ITEMS else self.items.known_rows(one.name, ids)
+                latest = slice(-one.shape[0], None)
+                kept[number] = len(ids), positions[latest]
+                arrays[number] = _padded(one, known[latest], one.padding, one.pads_before)
             elif one.index is not None:
                 row = self._row(one, value)
                 is_known = is_known and row != UNKNOWN
                 if one.has_seen and row != UNKNOWN:
                     start, end = self._seen_starts[row : row + 2]
-                    seen.append(self._seen_items[start:end])
+                    seen += self._seen_items[start:end].tolist()
                 arrays[number] = np.full([1, *one.shape], max(row, 0), one.dtype)
             else:
                 arrays[number] = _numbers(one, value, one.shape)[None]
         for number, one in enumerate(self._inputs):
             if one.follows is not None:
                 arrays[number] = self._alongside(one, self._part(x, one), *kept[one.follows])
-        if self._telling and not any(len(kept[number][1]) for number in self._telling):
+        if self._telling and not any(kept[number][1] for number in self._telling):
             is_known = False
         return Query(arrays if is_known else None, seen)
 
@@ -107,33 +110,29 @@ class Reader:
                 f"`{one.name}` must be one id, got {shown(value)}. For several queries, call "
                 "`recommend_batch`."
             )
-        return int(self._indexes[one.index].rows(one.name, ids)[0])
+        return self._indexes[one.index].rows(one.name, ids)[0]
 
-    def _alongside(self, one: Input, value: Any, count: int, positions: NDArray) -> NDArray:
+    def _alongside(self, one: Input, value: Any, count: int, positions: list[int]) -> NDArray:
         leader = self._inputs[one.follows]
         if not is_list(value) or len(value := list(value)) != count:
             raise ValueError(
                 f"`{one.name}` must have an entry for each of the {count} ids of `{leader.name}`, "
                 f"got {shown(value)}."
             )
-        read = [value[position] for position in positions.tolist()]
+        read = [value[position] for position in positions]
         if one.index is None:
             values = _numbers(one, read, [len(read), *one.shape[1:]])
-            return _padded(one, values, one.fill, leader.pads_before)
+            return _padded(one, list(values), np.full(one.shape[1:], one.fill), leader.pads_before)
         rows = self._indexes[one.index].rows(one.name, read)
-        if (is_unknown := rows == UNKNOWN).any():
-            if one.padding is None:
-                raise ValueError(f"`{one.name}` has the unknown id {read[is_unknown.argmax()]!r}.")
-            rows[is_unknown] = one.padding
-        return _padded(one, rows, one.fill, leader.pads_before)
+        if UNKNOWN in rows and one.padding is None:
+            raise ValueError(f"`{one.name}` has the unknown id {shown(read[rows.index(UNKNOWN)])}.")
+        known = [one.padding if row == UNKNOWN else row for row in rows]
+        return _padded(one, known, one.fill, leader.pads_before)
 
 
-def _padded(one: Input, values: NDArray, fill: Any, pads_before: bool) -> NDArray:
-    array = np.empty([1, *one.shape], one.dtype)
-    array.fill(fill)
-    start = one.shape[0] - len(values) if pads_before else 0
-    array[0, start : start + len(values)] = values
-    return array
+def _padded(one: Input, values: list[Any], fill: Any, pads_before: bool) -> NDArray:
+    padding = [fill] * (one.shape[0] - len(values))
+    return np.array([padding + values if pads_before else values + padding], one.dtype)
 
 
 def _numbers(one: Input, value: Any, shape: list[int]) -> NDArray:

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from tfrs_logq import _arguments
 from tfrs_logq.evaluation import _search
 from tfrs_logq.serving import _folder
-from tfrs_logq.serving._ids import UNKNOWN, is_list, listed, shown
+from tfrs_logq.serving._ids import is_list, listed, shown
 from tfrs_logq.serving._queries import Input, Query, Reader
 from tfrs_logq.serving._tower import Tower
 
 # A longer batch is answered in parts, so that memory does not grow with it.
 _BATCH_SIZE = 256
-_NO_ROWS = np.zeros(0, np.intp)
 
 
 class Recommendations(NamedTuple):
@@ -30,7 +29,7 @@ class _Request(NamedTuple):
     """What all the queries of a call share."""
 
     k: int
-    excluded: NDArray
+    excluded: list[int]
     among: NDArray | None  # the ascending rows of `only`
     catalogue: _search.Catalogue  # of those rows
 
@@ -81,7 +80,7 @@ class Recommender:
         """
         request = self._request(k, exclude, only, exclude_seen, popularity)
         query = self._reader.read(x)
-        barred = [request.excluded, *query.seen] if exclude_seen else [request.excluded]
+        barred = request.excluded + query.seen if exclude_seen else request.excluded
         if query.arrays is None:
             return self._most_popular(request, barred)
         vector = self._embedded([query])[0]
@@ -121,7 +120,8 @@ class Recommender:
             part = slice(start, start + _BATCH_SIZE)
             queries = [self._reader.read(x) for x in xs[part]]
             barred = [
-                [request.excluded, self._items.known_rows("exclude", ids)]
+                request.excluded
+                + self._items.known_rows("exclude", ids)
                 + (query.seen if exclude_seen else [])
                 for query, ids in zip(queries, own[part], strict=True)
             ]
@@ -131,12 +131,12 @@ class Recommender:
     def similar(self, item_id: Any, k: int = 10, *, only: Any = None) -> Recommendations:
         """The k other items with the highest cosine. An unknown item gets the most popular ones."""
         request = self._request(k, None, only, False, 0)
-        rows = self._items.rows("item_id", [item_id])
-        if rows[0] == UNKNOWN or not self._norms[rows[0]]:
-            return self._most_popular(request, [rows])
+        rows = self._items.known_rows("item_id", [item_id])
+        if not rows or not self._norms[rows[0]]:
+            return self._most_popular(request, rows)
         norms, direction = _at(self._norms, request.among), self._vectors[rows[0]]
         products = np.vecdot(request.catalogue.vectors, direction / self._norms[rows[0]])
-        return self._best(products / np.where(norms, norms, 1), request, [rows])
+        return self._best(products / np.where(norms, norms, 1), request, rows)
 
     def _request(
         self, k: int, exclude: Any, only: Any, exclude_seen: bool, popularity: float | None
@@ -151,8 +151,12 @@ class Recommender:
             popularity = self._popularity
         elif abs(_arguments.finite_number("popularity", popularity)) > 1e30:
             raise ValueError(f"`popularity` must be between -1e30 and 1e30, got {popularity!r}.")
-        excluded = _NO_ROWS if exclude is None else self._items.known_rows("exclude", exclude)
-        among = None if only is None else np.unique(self._items.known_rows("only", only))
+        excluded = [] if exclude is None else self._items.known_rows("exclude", exclude)
+        among = (
+            None
+            if only is None
+            else np.unique(np.array(self._items.known_rows("only", only), np.intp))
+        )
         bias = float(popularity) * _at(self._unit_bias, among) if popularity else None
         catalogue = _search.Catalogue(_at(self._vectors, among), bias, None)
         return _Request(min(k, len(self._vectors)), excluded, among, catalogue)
@@ -165,7 +169,7 @@ class Recommender:
         return vectors.astype(self._vectors.dtype, copy=False)
 
     def _answers(
-        self, request: _Request, queries: list[Query], barred: list[list[NDArray]]
+        self, request: _Request, queries: list[Query], barred: list[list[int]]
     ) -> list[Recommendations]:
         known = [number for number, query in enumerate(queries) if query.arrays is not None]
         answers = {}
@@ -181,11 +185,11 @@ class Recommender:
             answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)
         ]
 
-    def _most_popular(self, request: _Request, barred: list[NDArray]) -> Recommendations:
+    def _most_popular(self, request: _Request, barred: list[int]) -> Recommendations:
         shares = _at(self._counts, request.among) / self._total
         return self._best(shares, request, barred)._replace(is_fallback=True)
 
-    def _best(self, scores: NDArray, request: _Request, barred: list[NDArray]) -> Recommendations:
+    def _best(self, scores: NDArray, request: _Request, barred: list[int]) -> Recommendations:
         scores[_places(barred, request.among)] = -np.inf
         found = _search.best_rows(scores, request.k)
         return self._listed(scores[found], found, request.among)
@@ -199,7 +203,7 @@ def _at(values: NDArray, among: NDArray | None) -> NDArray:
     return values if among is None else values[among]
 
 
-def _places(barred: list[NDArray], among: NDArray | None) -> NDArray:
+def _places(barred: list[int], among: NDArray | None) -> NDArray:
     """Where these rows of the catalogue stand among those that are searched."""
-    rows = np.concatenate(barred)
-    return rows[rows != UNKNOWN] if among is None else np.isin(among, rows).nonzero()[0]
+    rows = np.array(barred, np.intp)
+    return rows if among is None else np.isin(among, rows).nonzero()[0]
