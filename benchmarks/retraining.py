@@ -86,7 +86,7 @@ def tune(log: datasets.Interactions, max_epochs: int, path: Path) -> tuple[float
         day = Day(log, today, rate)
         for epochs in range(1, max_epochs + 1):
             day.fit(1)
-            scratch[rate, epochs] = day.ndcg(held_out)
+            scratch[rate, epochs] = round(day.ndcg(held_out), 4)  # Ties go to fewer epochs.
         print(f"validation at {rate}:", *(f"{v:.4f}" for k, v in scratch.items() if k[0] == rate))
     rate, epochs = max(scratch, key=scratch.__getitem__)
     (source := Day(log, yesterday, rate)).fit(epochs)
@@ -102,13 +102,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--max-epochs", type=int, default=10)
+    parser.add_argument(
+        "--settings",
+        type=float,
+        nargs=3,
+        metavar=("RATE", "EPOCHS", "WARM_RATE"),
+        help="those that an earlier run chose, which skips the search",
+    )
     arguments, log = parser.parse_args(), datasets.load("ml-small")
     yesterday, today, held_out = cut(log, TEST)
     results: dict[str, list[tuple[float, float]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "yesterday.keras")
         keras.utils.set_random_seed(0)
-        rate, epochs, warm_rate = tune(log, arguments.max_epochs, path)
+        rate, epochs, warm_rate = arguments.settings or tune(log, arguments.max_epochs, path)
+        epochs = int(epochs)
         for seed in range(arguments.seeds):
             keras.utils.set_random_seed(seed)
             (source := Day(log, yesterday, rate)).fit(epochs)
