@@ -82,9 +82,8 @@ def main() -> None:
             for part in first_day, resuming, serving:
                 cells = in_fresh_process(part, backend, args.items, Path(folder, "model.keras"))
                 columns.setdefault(TITLES[backend], {}).update(json.loads(cells))
-    print(
-        f"The tables take {1.1 * args.items * WIDTH * 4 / 2**30:.2f} GiB, and the moments twice that."
-    )
+    size = 1.1 * args.items * WIDTH * 4 / 2**30
+    print(f"The tables take {size:.2f} GiB, and the moments twice that.")
     print(markdown(columns))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfrs_logq import _arguments
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
@@ -116,6 +118,15 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         )
         to_weight = -unbiased_rate * (m + to_m) / ((v + to_v) ** 0.5 + self.epsilon)
         return [to_weight - weight * (rate * decay) if decay else to_weight, to_m, to_v]
+
+    def save_own_variables(self, store: Any) -> None:
+        tables.save({str(i): variable for i, variable in enumerate(self.variables)}, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()) != len(self.variables):
+            return super().load_own_variables(store)
+        for i, variable in enumerate(self.variables):
+            tables.load(variable, np.asarray(store[str(i)]))
 
     # Keras calls these three before `update_step`.
 

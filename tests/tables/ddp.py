@@ -4,7 +4,6 @@ import json
 import sys
 
 import numpy as np
-import torch
 
 from tests.frameworks import embedding, keras
 from tests.tables import lazy
@@ -22,6 +21,8 @@ def noting(collective, sizes):
 
 
 def work(rank, folder):
+    import torch
+
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     sizes = []
     for name in "all_gather", "all_reduce":
@@ -54,6 +55,8 @@ def work(rank, folder):
 
 if __name__ == "__main__":
     import os
+
+    import torch
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.multiprocessing.start_processes(work, (sys.argv[1],), 2, start_method="fork")

@@ -158,3 +158,14 @@ def test_the_frameworks_own_checkpoint_keeps_each_row_with_its_id(tmp_path):
         path = tf.train.Checkpoint(table=saved).write(str(tmp_path / "table"))
         tf.train.Checkpoint(table=fresh).read(path).assert_consumed()
     assert_same(in_model(fresh), in_model(saved))
+
+
+@pytest.mark.keras3
+def test_keras_keeps_the_file_of_a_large_table_on_disk():
+    from keras.src.saving.saving_lib import is_memory_sufficient
+
+    small, large = (
+        in_model(IdEmbedding(n, 64, embeddings_initializer="zeros")) for n in (9, 2**16)
+    )
+    assert (is_memory_sufficient(small), is_memory_sufficient(large)) == (True, False)
+    assert len(large.variables) == 1

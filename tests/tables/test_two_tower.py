@@ -1,12 +1,15 @@
 """`TwoTower.fit` with `IdEmbedding` towers, against float64 NumPy."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from tests.frameworks import keras
+from tests.frameworks import keras, skip_if_older_than_the_fixtures
 from tests.tables import lazy
 from tests.tables.lazy import START, assert_close, fit, table, trained
 from tfrs_logq._frameworks import xp
+from tfrs_logq._keras import tables
 from tfrs_logq.models import TwoTower
 from tfrs_logq.optimizers import LazyAdam
 
@@ -65,8 +68,8 @@ def test_a_gradient_that_reaches_the_table_directly_is_counted():
             self.add_loss(xp.sum(xp.asarray(self.rows.embeddings)[40:50] ** 2))
             return self.rows(users)
 
-    def penalised(gradient, tables):
-        gradient[0, 40:50] += 2 * tables[0, 40:50]
+    def penalised(gradient, weights):
+        gradient[0, 40:50] += 2 * weights[0, 40:50]
         return gradient
 
     model = TwoTower(Penalised(), table(START[1]), None)
@@ -102,7 +105,10 @@ def test_adam_is_right_on_a_table_that_lazy_adam_has_trained():
     assert_close(layers, trained(START[:1], lazy=False)[0])
 
 
-def test_training_goes_on_from_a_backup_and_from_a_file(tmp_path):
+def test_training_goes_on_from_a_backup_and_from_a_file(tmp_path, monkeypatch):
+    # As for a large table.
+    monkeypatch.setattr(tables, "_LARGE", 1)
+
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):
             if epoch == 1:
@@ -118,3 +124,12 @@ def test_training_goes_on_from_a_backup_and_from_a_file(tmp_path):
     model.save(path := str(tmp_path / "model.keras"))
     fit(model := keras.models.load_model(path))
     assert_close([model.query_tower, model.item_tower], trained(epochs=3)[0])
+
+
+@pytest.mark.keras3
+def test_a_file_that_pytorch_saved_after_one_epoch_goes_on_training():
+    skip_if_older_than_the_fixtures()
+    model = keras.models.load_model(Path(__file__).parent / "fixtures" / "lazy_adam.keras")
+    fit(model)
+    assert model.item_tower.ids[:2].tolist() == ["item 0", "item 1"]
+    assert_close([model.query_tower, model.item_tower], trained(epochs=2, decay=0.5)[0])

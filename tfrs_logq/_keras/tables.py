@@ -1,9 +1,13 @@
 """What an `IdEmbedding` and `LazyAdam` know of each other."""
 
 import dataclasses
+import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from tfrs_logq import _callers, _frameworks
 from tfrs_logq._frameworks import Array
@@ -12,6 +16,9 @@ from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 framework: Tables = _frameworks.load("tables")
 value, read_frozen = framework.value, framework.take
+
+# From this many numbers on, a weight's way to and from a file saves memory.
+_LARGE = 2**22
 
 
 class Lazy:
@@ -59,6 +66,35 @@ def train_step(model: Any, default: Callable[..., Any], *arguments: Any) -> Any:
 def prepare_for_ddp(model: Any) -> None:
     """Before Keras wraps `model` in DDP. Then only the rows that a step read travel."""
     framework.prepare_for_ddp(model, _lazy_tables(model))
+
+
+def save(weights: Mapping[str, Any], store: Any) -> None:
+    for name, weight in weights.items():
+        # A file takes the numbers at once, but a dict would keep a view of the live weight.
+        is_viewed = _is_large(weight) and not isinstance(store, dict)
+        store[name] = framework.view(weight) if is_viewed else weight.numpy()
+
+
+def load(weight: Any, array: np.ndarray) -> None:
+    if _is_large(weight) and array.shape == tuple(weight.shape):
+        framework.load(weight, array)
+    else:
+        weight.assign(array)
+
+
+def ballast(weight: Any) -> list[Any]:
+    """To add to the `variables` of a layer with this weight, so that its file stays on disk.
+
+    Keras 3 holds a whole `.keras` file in memory if the model's variables would fit there twice.
+    It does not count the optimizer's moments, which make the file three times as large.
+    """
+    if weight is not None and _is_large(weight) and _callers.is_memory_estimate():
+        return [SimpleNamespace(shape=(2**62,), dtype="float32")]
+    return []
+
+
+def _is_large(weight: Any) -> bool:
+    return len(weight.shape) == 2 and math.prod(weight.shape) >= _LARGE
 
 
 def _lazy_tables(model: Any) -> list[Any]:

@@ -111,6 +111,10 @@ class IdEmbedding(base.Layer):
             raise ValueError(_NOT_LOADED.format("ids"))
         return _id_words.decoded(words, self._num_rows)
 
+    @property
+    def variables(self) -> list[Any]:
+        return super().variables + tables.ballast(getattr(self, "embeddings", None))
+
     def _held_words(self) -> np.ndarray:
         with context.outside_graph():
             return self._id_words.numpy()
@@ -187,8 +191,7 @@ class IdEmbedding(base.Layer):
         return {name: weight for name, weight in weights.items() if weight is not None}
 
     def save_own_variables(self, store: Any) -> None:
-        for name, weight in self._named_weights().items():
-            store[name] = weight.numpy()
+        tables.save(self._named_weights(), store)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         weights = self._named_weights()
@@ -208,7 +211,7 @@ class IdEmbedding(base.Layer):
                 "the layer with the arguments that it was saved with."
             )
         for name, weight in weights.items():
-            weight.assign(stored.pop(name))
+            tables.load(weight, stored.pop(name))
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 from jax._src.core import get_opaque_trace_state as current_trace
 from jax.experimental.sparse import BCOO
 from jax.sharding import NamedSharding, PartitionSpec
@@ -45,6 +46,16 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
 
 def value(weight: Weight) -> Array:
     return weight.value
+
+
+def view(weight: Weight) -> np.ndarray:
+    return np.asarray(weight.value)
+
+
+def load(weight: Weight, array: np.ndarray) -> None:
+    weight._value = None
+    weight.assign(array)
+    jax.block_until_ready(weight.value)
 
 
 def take(weight: Weight, rows: Array) -> Array:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from tfrs_logq._frameworks.records import Array
 
 Weight: TypeAlias = Any
@@ -16,6 +18,12 @@ class Tables(Protocol):
 
     def value(self, weight: Weight) -> Array:
         """The framework's own object, which is no copy."""
+
+    def view(self, weight: Weight) -> np.ndarray:
+        """Its value, with no copy where it is in the host's memory."""
+
+    def load(self, weight: Weight, array: np.ndarray) -> None:
+        """`weight.assign(array)`, which would hold the value three times on the way."""
 
     def take(self, weight: Weight, rows: Array) -> Array:
         """`weight[rows]`, for a result that needs no gradient."""

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context
+
+_ROWS_AT_ONCE = 2**16
 
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
@@ -22,6 +25,21 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
 def value(weight: Weight) -> Array:
     # Keras 3 wraps the variable, and a gather from the wrapper would read all of it.
     return weight.value if hasattr(weight, "path") else weight
+
+
+def view(weight: Weight) -> np.ndarray:
+    variable = value(weight)
+    # A variable whose rows have been updated is otherwise copied by every read.
+    whole = getattr(variable, "read_value_no_copy", lambda: variable)()
+    with tf.device("CPU:0"):
+        return np.asarray(memoryview(tf.identity(whole)))
+
+
+def load(weight: Weight, array: np.ndarray) -> None:
+    array = array.astype(value(weight).dtype.as_numpy_dtype, copy=False)
+    for start in range(0, len(array), _ROWS_AT_ONCE):
+        part = tf.constant(array[start : start + _ROWS_AT_ONCE])
+        value(weight).scatter_update(tf.IndexedSlices(part, start + tf.range(len(part))))
 
 
 def take(weight: Weight, rows: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
@@ -14,6 +15,18 @@ from tfrs_logq._frameworks.torch import replicas
 
 def value(weight: Weight) -> Array:
     return weight.value
+
+
+def view(weight: Weight) -> np.ndarray:
+    return weight.value.detach().numpy() if _is_on_host(weight) else weight.numpy()
+
+
+def load(weight: Weight, array: np.ndarray) -> None:
+    weight.assign(torch.from_numpy(np.require(array, requirements="CW")))
+
+
+def _is_on_host(weight: Weight) -> bool:
+    return type(weight.value.data) is torch.Tensor and weight.value.is_cpu
 
 
 def take(weight: Weight, rows: Array) -> Array:
