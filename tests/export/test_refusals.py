@@ -1,5 +1,6 @@
 """An export that cannot be right raises, and writes nothing."""
 
+import logging
 import sys
 
 import numpy as np
@@ -112,3 +113,18 @@ def test_a_catalogue_that_may_hold_ids_or_row_numbers(refused):
     items = keras.Sequential([layers.IntegerLookup(vocabulary=ids), layers.Embedding(13, WIDTH)])
     recommender = fitted(pooled(table(ids)), items, HISTORIES).recommender(range(PAD))
     refused(recommender, ValueError, "cannot tell which items the numbers")
+
+
+def test_a_converter_cannot_change_global_state(recommender, refused, monkeypatch):
+    def meddle(*_):
+        np.random.random()
+        logging.root.addHandler(logging.NullHandler())
+        raise NotImplementedError
+
+    def state():
+        return np.random.get_state()[2], [*logging.root.handlers]
+
+    monkeypatch.setattr(_export_tower.framework, "CONVERTERS", (meddle,))
+    before = state()
+    refused(recommender, ValueError, "could not be exported")
+    assert state() == before

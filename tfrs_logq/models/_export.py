@@ -1,7 +1,6 @@
 """Writes a recommender as the folder that `serving.load` opens."""
 
 import dataclasses
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,9 +16,6 @@ from tfrs_logq.serving import _folder
 from tfrs_logq.serving._folder import Files
 from tfrs_logq.serving._ids import UNKNOWN, Index, index_files
 from tfrs_logq.serving._queries import ITEMS, Input
-
-# The converters keep their state in globals.
-_CONVERTING = threading.Lock()
 
 
 def to_onnx(
@@ -37,12 +33,11 @@ def to_onnx(
             "has a count. Pass `counts=` to `recommender`."
         )
     _folder.require_writable(path)
-    _export_tower.require_converter()
     vectors, catalogue = search._candidates()
     if catalogue.dtype == object:
         catalogue = np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
     given = specs.mapped(_spec_of, input_signature)
-    with _CONVERTING:
+    with _export_tower.converting():
         described = _export_inputs.describe(queries, given, facts, catalogue)
         item_ids = catalogue if described.item_ids is None else described.item_ids[catalogue]
         files = index_files(ITEMS, item_ids, gives_ids=True)

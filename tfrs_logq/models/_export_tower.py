@@ -1,9 +1,11 @@
 """Converts a query tower to ONNX, and checks the result against the live tower."""
 
+import contextlib
 import itertools
+import logging
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,26 @@ from tfrs_logq.serving._tower import Tower, input_names, required
 
 framework: Onnx = _frameworks.load("onnx")
 
+_CONVERTING = threading.Lock()
 _ROWS_AT_ONCE = 2**18
 # Relative to a vector's largest entry. A GPU's float32 products have only about three digits.
 _TOLERANCE, _HALF_TOLERANCE = 5e-3, 5e-2
 
 
-def require_converter() -> None:
-    for package in ("onnx", "onnxruntime", *framework.PACKAGES):
-        required(package)
+@contextlib.contextmanager
+def converting() -> Iterator[None]:
+    """Runs one conversion at a time, and undoes what the converters do to global state."""
+    with _CONVERTING, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Loading jax2onnx draws random numbers and configures logging.
+        random_state, handlers = np.random.get_state(), [*logging.root.handlers]
+        try:
+            for package in ("onnx", "onnxruntime", *framework.PACKAGES):
+                required(package)
+            yield
+        finally:
+            np.random.set_state(random_state)
+            logging.root.handlers[:] = handlers
 
 
 def convert(queries: Any, described: Described) -> tuple[bytes, list[NDArray]]:
@@ -44,11 +58,9 @@ def convert(queries: Any, described: Described) -> tuple[bytes, list[NDArray]]:
     for takes_batches, converter in itertools.product((True, False), framework.CONVERTERS):
         examples = [array[2:4] if takes_batches else array[2:3] for array in batch]
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                graph = converter(
-                    function, queries, [*examples, *tables], names, len(batch) * takes_batches
-                )
+            graph = converter(
+                function, queries, [*examples, *tables], names, len(batch) * takes_batches
+            )
             tower = Tower(graph, len(batch), tables)
             _check(tower, batch, expected, _HALF_TOLERANCE if is_half else _TOLERANCE)
             return graph, tables

@@ -31,6 +31,15 @@ class _Module(torch.nn.Module):
         return self.function(*arrays)
 
 
+class _PlainNormSizes(torch.overrides.TorchFunctionMode):
+    """TorchScript traces the sizes that Keras gives `layer_norm`, and then cannot export them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.layer_norm:
+            args = (args[0], tuple(map(int, args[1])), *args[2:])
+        return func(*args, **(kwargs or {}))
+
+
 def _tensors(examples: list[NDArray]) -> tuple[Array, ...]:
     device = keras.ops.zeros(0).device
     return tuple(torch.from_numpy(example).to(device) for example in examples)
@@ -43,9 +52,13 @@ def _by_torchscript(
     names: list[str],
     num_batched: int,
 ) -> bytes:
+    def traced(*arrays: Array) -> Array:
+        with _PlainNormSizes():
+            return function(*arrays)
+
     file = io.BytesIO()
     torch.onnx.export(
-        _Module(function, layer),
+        _Module(traced, layer),
         _tensors(examples),
         file,
         input_names=names,
