@@ -67,7 +67,7 @@ def recommender(num_items: int, tower: str) -> Any:
 def first_answer(python: str, code: str, folder: Path) -> tuple[float, float, str]:
     """Seconds from the start of the process, its peak memory in MiB, and the answer."""
     start = time.perf_counter()
-    command = [python, "-c", code, folder]
+    command = [python, "-c", code, str(folder)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert process.stdout is not None
         answer, seconds = process.stdout.readline().decode(), time.perf_counter() - start
@@ -96,8 +96,8 @@ def large_table(folder: Path) -> None:
     model = models.TwoTower(users, layers.IdEmbedding(skus(1000), WIDTH))
     users.trainable = False  # The step is not what is measured.
     model.compile("sgd")
-    rows = np.int32([0, LARGE_USERS // 2, LARGE_USERS - 1])
-    model.fit(rows, np.int32([1, 2, 2]), verbose=0)
+    rows = np.array([0, LARGE_USERS // 2, LARGE_USERS - 1])
+    model.fit(rows, np.array([1, 2, 2]), verbose=0)
     built = model.recommender(range(1000))
     rise, start = peak_rise(), time.perf_counter()
     built.export(folder, format="onnx")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tfrs_logq import _frameworks
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._frameworks.protocol.onnx import Onnx
+from tfrs_logq._frameworks.protocol.onnx import Job, Onnx
 from tfrs_logq._keras import feeds, internals
 from tfrs_logq.models._export_inputs import Described, live, samples
 from tfrs_logq.serving._tower import Tower, input_names, required
@@ -57,9 +57,10 @@ def convert(queries: Any, described: Described) -> tuple[bytes, list[NDArray]]:
     # A tower that some converter can trace for only one batch size is run one query at a time.
     for takes_batches, converter in itertools.product((True, False), framework.CONVERTERS):
         examples = [array[2:4] if takes_batches else array[2:3] for array in batch]
+        named = dict(zip(names, [*examples, *tables], strict=True))
         try:
             graph = converter(
-                function, queries, [*examples, *tables], names, len(batch) * takes_batches
+                Job(function, queries, named, names[: len(batch)] if takes_batches else [])
             )
             tower = Tower(graph, len(batch), tables)
             _check(tower, batch, expected, _HALF_TOLERANCE if is_half else _TOLERANCE)

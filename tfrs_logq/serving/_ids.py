@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from tfrs_logq.serving._folder import Files
 
 UNKNOWN = -1
+_NOTHING: Any = np.zeros(0)
 # The search of a catalogue this small is so quick that hashing would show, so it gets a dict.
 _FEW_IDS = 2**15
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
@@ -52,11 +53,11 @@ class Index:
         self._keys = files[f"{name}_hashes.npy" if self._is_text else f"{name}_keys.npy"]
         self._rows = files[f"{name}_rows.npy"]
         self._ids, self._text, self._starts = (
-            files.get(f"{name}_{part}.npy") for part in ("ids", "text", "starts")
+            files.get(f"{name}_{part}.npy", _NOTHING) for part in ("ids", "text", "starts")
         )
         self._range = range(int(self._keys[0]), int(self._keys[-1]) + 1)
         self._all_ids: list[Any] = []
-        if len(self._rows) <= _FEW_IDS and (self._ids is not None or self._text is not None):
+        if len(self._rows) <= _FEW_IDS and (self._ids.size or self._starts.size):
             self._all_ids = self.ids(np.arange(len(self._rows)))
         self._row_of = {one: row for row, one in enumerate(self._all_ids)}
 

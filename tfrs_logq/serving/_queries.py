@@ -41,12 +41,12 @@ class Reader:
     def __init__(self, inputs: list[Input], files: Files) -> None:
         self._inputs = inputs
         self.items = Index(ITEMS, files)
-        self._indexes = {
+        self._indexes: dict[str | None, Index] = {
             one.index: Index(one.index, files) for one in inputs if one.index not in (None, ITEMS)
         }
         self._indexes[ITEMS] = self.items
-        self._seen_starts = files.get("seen_starts.npy")
-        self._seen_items = files.get("seen_items.npy")
+        self._seen_starts: Any = files.get("seen_starts.npy")
+        self._seen_items: Any = files.get("seen_items.npy")
         self.knows_seen = any(one.is_history or one.has_seen for one in inputs)
         # Without a known id in one of these lists, a query says nothing about its user.
         self._telling = [i for i, one in enumerate(inputs) if one.is_history]
@@ -88,7 +88,8 @@ class Reader:
                 arrays[number] = _numbers(one, value, one.shape)[None]
         for number, one in enumerate(self._inputs):
             if one.follows is not None:
-                arrays[number] = self._alongside(one, self._part(x, one), *kept[one.follows])
+                leader, value = self._inputs[one.follows], self._part(x, one)
+                arrays[number] = self._alongside(one, leader, value, *kept[one.follows])
         if self._telling and not any(kept[number][1] for number in self._telling):
             is_known = False
         return Query(arrays if is_known else None, seen)
@@ -112,8 +113,9 @@ class Reader:
             )
         return self._indexes[one.index].rows(one.name, ids)[0]
 
-    def _alongside(self, one: Input, value: Any, count: int, positions: list[int]) -> NDArray:
-        leader = self._inputs[one.follows]
+    def _alongside(
+        self, one: Input, leader: Input, value: Any, count: int, positions: list[int]
+    ) -> NDArray:
         if not is_list(value) or len(value := list(value)) != count:
             raise ValueError(
                 f"`{one.name}` must have an entry for each of the {count} ids of `{leader.name}`, "

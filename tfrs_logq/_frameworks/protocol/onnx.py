@@ -1,15 +1,26 @@
 """Converting a function of arrays to ONNX, with the converters that Keras 3 itself calls."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 from tfrs_logq._frameworks.records import Array
 
-# From a function, the layer that holds its weights, an example and a name for each argument, and
-# the number of leading arguments that take any batch size, to the bytes of an ONNX file.
-Converter: TypeAlias = Callable[[Callable[..., Array], Any, list[NDArray], list[str], int], bytes]
+
+class Job(NamedTuple):
+    function: Callable[..., Array]
+    layer: Any  # holds the function's weights
+    examples: dict[str, NDArray]  # for each argument, by its name in the graph
+    batched: list[str]  # the arguments that take any batch size
+
+    def shape(self, name: str, any_size: object) -> tuple[Any, ...]:
+        shape = self.examples[name].shape
+        return (any_size, *shape[1:]) if name in self.batched else shape
+
+
+# Gives the bytes of an ONNX file.
+Converter: TypeAlias = Callable[[Job], bytes]
 
 
 class Onnx(Protocol):

@@ -1,13 +1,11 @@
 """tf2onnx converts a TensorFlow graph."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-from tfrs_logq._frameworks.protocol.onnx import Converter
+from tfrs_logq._frameworks.protocol.onnx import Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 
@@ -15,21 +13,14 @@ def take(table: Array, rows: Array) -> Array:
     return tf.gather(table, tf.cast(rows, tf.int32))
 
 
-def _convert(
-    function: Callable[..., Array],
-    layer: Any,
-    examples: list[NDArray],
-    names: list[str],
-    num_batched: int,
-) -> bytes:
+def _convert(job: Job) -> bytes:
     import tf2onnx
 
     signature = [
-        tf.TensorSpec((None, *x.shape[1:]) if i < num_batched else x.shape, x.dtype, names[i])
-        for i, x in enumerate(examples)
+        tf.TensorSpec(job.shape(name, None), x.dtype, name) for name, x in job.examples.items()
     ]
     model, _ = tf2onnx.convert.from_function(
-        tf.function(function, autograph=False),
+        tf.function(job.function, autograph=False),
         signature,
         opset=18,
         custom_op_handlers={"Erfc": (_erfc, [])},

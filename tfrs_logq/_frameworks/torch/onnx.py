@@ -10,9 +10,8 @@ from typing import Any
 
 import keras
 import torch
-from numpy.typing import NDArray
 
-from tfrs_logq._frameworks.protocol.onnx import Converter
+from tfrs_logq._frameworks.protocol.onnx import Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 
@@ -40,46 +39,36 @@ class _PlainNormSizes(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _tensors(examples: list[NDArray]) -> tuple[Array, ...]:
+def _tensors(job: Job) -> tuple[Array, ...]:
     device = keras.ops.zeros(0).device
-    return tuple(torch.from_numpy(example).to(device) for example in examples)
+    return tuple(torch.from_numpy(example).to(device) for example in job.examples.values())
 
 
-def _by_torchscript(
-    function: Callable[..., Array],
-    layer: Any,
-    examples: list[NDArray],
-    names: list[str],
-    num_batched: int,
-) -> bytes:
+def _by_torchscript(job: Job) -> bytes:
     def traced(*arrays: Array) -> Array:
         with _PlainNormSizes():
-            return function(*arrays)
+            return job.function(*arrays)
 
     file = io.BytesIO()
     torch.onnx.export(
-        _Module(traced, layer),
-        _tensors(examples),
+        _Module(traced, job.layer),
+        _tensors(job),
         file,
-        input_names=names,
-        dynamic_axes={name: {0: "batch"} for name in names[:num_batched]},
+        input_names=list(job.examples),
+        dynamic_axes={name: {0: "batch"} for name in job.batched},
         dynamo=False,
     )
     return file.getvalue()
 
 
-def _by_torch_export(
-    function: Callable[..., Array],
-    layer: Any,
-    examples: list[NDArray],
-    names: list[str],
-    num_batched: int,
-) -> bytes:
-    shapes = [{0: torch.export.Dim.DYNAMIC}] * num_batched + [None] * (len(names) - num_batched)
+def _by_torch_export(job: Job) -> bytes:
+    shapes = [
+        {0: torch.export.Dim.DYNAMIC} if name in job.batched else None for name in job.examples
+    ]
     program = torch.onnx.export(
-        _Module(function, layer),
-        _tensors(examples),
-        input_names=names,
+        _Module(job.function, job.layer),
+        _tensors(job),
+        input_names=list(job.examples),
         dynamic_shapes=(tuple(shapes),),
         dynamo=True,
         verbose=False,
