@@ -69,7 +69,7 @@ class TopK(base.Layer):
             value = None if values is None else getattr(values, name)
             # Zeros would be one more copy of the vectors, but Keras cuts a first value to 32 bits.
             is_direct = value is not None and dtype == "float32"
-            start = (lambda *_, **__: value) if is_direct else "zeros"
+            start = (lambda *_, **__: xp.cast(value, dtype)) if is_direct else "zeros"
             weight = self.add_weight(
                 name=name, shape=shape, dtype=dtype, initializer=start, trainable=False
             )
