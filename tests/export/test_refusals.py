@@ -7,8 +7,21 @@ import numpy as np
 import pytest
 
 from tests import frameworks
-from tests.export.towers import HISTORIES, PAD, SKUS, WIDTH, fitted, ids_input, pooled, table
+from tests.export.towers import (
+    HISTORIES,
+    PAD,
+    SKUS,
+    TARGETS,
+    WIDTH,
+    assert_same_lists,
+    fitted,
+    ids_input,
+    names,
+    pooled,
+    table,
+)
 from tests.frameworks import keras
+from tfrs_logq import frequency, models, serving
 from tfrs_logq.models import _export_tower
 
 pytestmark = pytest.mark.both_keras
@@ -66,8 +79,6 @@ def test_a_tower_that_cannot_be_converted(recommender, refused, monkeypatch):
 
 @pytest.mark.backends("torch")
 def test_the_second_exporter_of_pytorch_takes_over(recommender, tmp_path, monkeypatch):
-    from tfrs_logq import serving
-
     def fail(*_):
         raise NotImplementedError
 
@@ -128,3 +139,23 @@ def test_a_converter_cannot_change_global_state(recommender, refused, monkeypatc
     before = state()
     refused(recommender, ValueError, "could not be exported")
     assert state() == before
+
+
+def test_histories_that_fit_did_not_read(refused, tmp_path):
+    items, x = table(SKUS), ids_input(4)
+    tower = keras.Model(x, layers.Dense(WIDTH)(layers.Flatten()(items(x))))
+    before = HISTORIES[:, ::-1].copy()
+    model = models.TwoTower(
+        tower, items, frequency.ItemFrequency.from_counts([4, 9, 10], [2, 1, 1])
+    )
+    model.compile("sgd")
+    model.fit((batch for batch in [(before, TARGETS)] * 3), steps_per_epoch=1, verbose=0)
+    refused(model.recommender(range(PAD)), ValueError, "on which side it was padded")
+
+    weights = model.get_weights()
+    model.fit(before, TARGETS, initial_epoch=1, verbose=0)
+    np.testing.assert_equal(model.get_weights(), weights)
+    recommender = model.recommender(range(PAD))
+    recommender.export(tmp_path / "shop", format="onnx")
+    answers = serving.load(tmp_path / "shop").recommend_batch(list(map(names, before)))
+    assert_same_lists(answers, recommender, before, before)

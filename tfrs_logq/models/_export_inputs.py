@@ -70,6 +70,8 @@ def describe(queries: Any, given: Nest, facts: Facts, catalogue: NDArray) -> Des
     _link_positions(queries, described, facts.layouts)
     for one in inputs:
         _require_servable(one)
+        if one.is_list and one.name not in facts.layouts:
+            _require_no_layout_needed(queries, described, one, has_length=given is not None)
     return described
 
 
@@ -206,6 +208,24 @@ def _require_servable(one: Input) -> None:
         )
 
 
+def _require_no_layout_needed(
+    queries: Any, described: Described, one: Input, has_length: bool
+) -> None:
+    """`fit` reads a dataset only to count its items, so it may have seen just one batch's shape."""
+    # A `Sequential` takes its `inputs` from the first batch.
+    if not isinstance(queries.tower, keras.Sequential) and getattr(queries.tower, "inputs", None):
+        has_length = has_length or all(all(x.shape[1:]) for x in queries.tower.inputs)
+    after = live(queries, described, samples(described, [1]))
+    inputs = [dataclasses.replace(each, pads_before=each is one) for each in described.inputs]
+    before = live(queries, described, samples(described._replace(inputs=inputs), [1]))
+    if not has_length or not np.allclose(after, before, 1e-4, 1e-6):
+        raise ValueError(
+            f"The export does not know how long `{one.name}` was in training, or on which side it "
+            "was padded. Before `recommender`, call `model.fit(x, y, initial_epoch=1)` on arrays "
+            "that hold the longest history and a padded one. That trains nothing."
+        )
+
+
 def samples(described: Described, lengths: list[int]) -> list[NDArray]:
     """A batch with a made-up query for each length of the lists, laid out as a server does."""
     random, arrays = np.random.default_rng(0), []
@@ -222,9 +242,10 @@ def samples(described: Described, lengths: list[int]) -> list[NDArray]:
             values = random.integers(2, size=shape)
         leader = one if one.follows is None else described.inputs[one.follows]
         if leader.is_list and leader.padding is not None:
-            positions = np.arange(one.shape[0])[:: -1 if leader.pads_before else 1]
+            positions = np.arange(one.shape[0])
             values[positions >= np.c_[lengths]] = one.padding if one is leader else one.fill
-        arrays.append(values.astype(one.dtype))
+            values = values[:, ::-1] if leader.pads_before else values
+        arrays.append(values.astype(one.dtype, order="C"))
     return arrays
 
 
