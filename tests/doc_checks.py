@@ -93,7 +93,7 @@ def check_own_model(computed, compiled):
     assert_allclose(got, expected(stacked, "refined", temperature=0.2), 1e-5)
 
 
-def check_scale(page):
+def check_scale(_, page):
     users, items = map(table, page.towers)
     q = shares(page.items)
     expected = total("logq", users[page.users], items, page.items, q, remove_hits=True)

@@ -97,27 +97,26 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
             held = (xp.asarray(x) if rows is None else framework.take(x, rows) for x in weights)
             rate = self.learning_rate if learning_rate is None else learning_rate
             decay = self.weight_decay if internals.is_decayed(self, variable) else None
-            changes = self._changes(gradient, rate, decay, *held)
-            if is_table:
-                has_gradient = xp.expand_dims(xp.any(xp.not_equal(gradient, 0), 1), 1)
-                changes = [xp.where(has_gradient, change, 0) for change in changes]
+            changes = self._changes(gradient, is_table, rate, decay, *held)
         for weight, change in zip(weights, changes, strict=True):
             framework.add(weight, rows, change)
 
     def _changes(
-        self, gradient: Array, rate: Any, decay: float | None, weight: Array, m: Array, v: Array
+        self, gradient: Array, is_lazy: bool, rate: Any, decay: float | None, *held: Array
     ) -> list[Array]:
-        """What Adam adds to the weight and to its two moments."""
+        """What Adam adds to a weight and to its two moments, which are `held`."""
+        (weight, m, v), dtype = held, xp.dtype(held[1])
         gradient, rate, done = (
-            xp.cast(xp.asarray(x), xp.dtype(m)) for x in (gradient, rate, self.iterations)
+            xp.cast(xp.asarray(x), dtype) for x in (gradient, rate, self.iterations)
         )
-        to_m = (gradient - m) * (1 - self.beta_1)
-        to_v = (gradient * gradient - v) * (1 - self.beta_2)
-        unbiased_rate = (
-            rate * (1 - self.beta_2 ** (done + 1)) ** 0.5 / (1 - self.beta_1 ** (done + 1))
-        )
-        to_weight = -unbiased_rate * (m + to_m) / ((v + to_v) ** 0.5 + self.epsilon)
-        return [to_weight - weight * (rate * decay) if decay else to_weight, to_m, to_v]
+        # 1 for a row that changes, and 0 for one that doesn't.
+        moves = xp.sign(xp.expand_dims(xp.sum(abs(gradient), 1), 1)) if is_lazy else 1
+        to_m = (gradient - m) * (moves * (1 - self.beta_1))
+        to_v = (gradient * gradient - v) * (moves * (1 - self.beta_2))
+        unbiasing = (1 - self.beta_2 ** (done + 1)) ** 0.5 / (1 - self.beta_1 ** (done + 1))
+        direction = (m + to_m) / (framework.sqrt(v + to_v) + self.epsilon)
+        to_weight = direction * (moves * -rate * unbiasing)
+        return [to_weight - weight * (moves * rate * decay) if decay else to_weight, to_m, to_v]
 
     def save_own_variables(self, store: Any) -> None:
         tables.save({str(i): variable for i, variable in enumerate(self.variables)}, store)

@@ -91,6 +91,10 @@ def dense(gradient: Gradient) -> Array:
     return gradient.todense() if isinstance(gradient, BCOO) else gradient
 
 
+def sqrt(x: Array) -> Array:
+    return jnp.sqrt(x)
+
+
 def train_step(
     model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
 ) -> Any:

@@ -32,7 +32,7 @@ class Tables(Protocol):
         """`weight[rows]`. Its gradient is dense unless `sparse` allows otherwise."""
 
     def add(self, weight: Weight, rows: Array | None, values: Array) -> None:
-        """`weight[rows] += values`, in place. None stands for all rows."""
+        """`weight[rows] += values`, in place, for `rows` as `summed` gives them."""
 
     def summed(self, gradient: Gradient) -> tuple[Array | None, Array]:
         """`rows` and `values`, or None and a dense gradient.
@@ -44,6 +44,9 @@ class Tables(Protocol):
         """The reverse of `summed`."""
 
     def dense(self, gradient: Gradient) -> Array: ...
+
+    def sqrt(self, x: Array) -> Array:
+        """`x ** 0.5` is several times slower."""
 
     def train_step(
         self, model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any

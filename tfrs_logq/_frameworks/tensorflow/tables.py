@@ -79,6 +79,10 @@ def dense(gradient: Gradient) -> Array:
     return tf.convert_to_tensor(gradient)
 
 
+def sqrt(x: Array) -> Array:
+    return tf.sqrt(x)
+
+
 def train_step(
     model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
 ) -> Any:

@@ -44,7 +44,8 @@ def add(weight: Weight, rows: Array | None, values: Array) -> None:
         if rows is None:
             weight.assign_add(values)
         else:
-            weight.value.index_add_(0, rows, values)
+            # `summed` lists each row once, so this is `index_add_`, which sorts them again.
+            weight.value.index_copy_(0, rows, take(weight, rows).add_(values))
 
 
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:
@@ -60,6 +61,10 @@ def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
 
 def dense(gradient: Gradient) -> Array:
     return gradient.to_dense()
+
+
+def sqrt(x: Array) -> Array:
+    return torch.sqrt(x)
 
 
 def train_step(
