@@ -24,6 +24,18 @@ def step(model, rows, g):
     model.train_on_batch(np.array([rows]), np.array(g, "float32").reshape(1, len(rows), -1))
 
 
+def gradient_of_squares(layer, rows):
+    if NAME == "torch":
+        layer.zero_grad()
+        (layer(constant(rows)) ** 2).sum().backward()
+        return layer.embeddings.value.grad
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(layer(constant(rows)) ** 2)
+    return tape.gradient(loss, layer.embeddings)
+
+
 def test_the_worked_case():
     layer = table(np.zeros((4, 1)))
     model = linear(layer, LazyAdam(0.1))
@@ -58,20 +70,22 @@ def test_a_loop_of_ones_own_gets_sparse_gradients():
     layer, optimizer, adam = table(START[0]), LazyAdam(0.1), lazy.Adam(START[0])
     optimizer.build([layer.embeddings])
     for rows in [0, 2, 0], [2, 1, 1]:
-        if NAME == "torch":
-            layer.zero_grad()
-            (layer(constant(rows)) ** 2).sum().backward()
-            gradient = layer.embeddings.value.grad
-            assert gradient.is_sparse
-        else:
-            import tensorflow as tf
-
-            with tf.GradientTape() as tape:
-                loss = tf.reduce_sum(layer(constant(rows)) ** 2)
-            gradient = tape.gradient(loss, layer.embeddings)
-            assert isinstance(gradient, tf.IndexedSlices)
+        gradient = gradient_of_squares(layer, rows)
+        assert gradient.is_sparse if NAME == "torch" else hasattr(gradient, "indices")
         optimizer.apply_gradients([(gradient, layer.embeddings)])
         adam.step(2 * adam.weight * np.bincount(rows, minlength=lazy.NUM_ROWS)[:, None])
+    lazy.assert_close([layer], [adam.weight])
+
+
+@pytest.mark.backends("tensorflow", "torch")
+def test_after_fit_a_loop_of_ones_own_can_use_adam():
+    layer = table(START[0])
+    model = linear(layer, LazyAdam(0.1))
+    step(model, [0], [1, 1, 1])
+    optimizer, adam = keras.optimizers.Adam(0.1), lazy.Adam(values(layer), lazy=False)
+    gradient = gradient_of_squares(layer, [0, 2, 0])
+    optimizer.apply_gradients([(gradient, layer.embeddings)])
+    adam.step(2 * adam.weight * np.bincount([0, 2, 0], minlength=lazy.NUM_ROWS)[:, None])
     lazy.assert_close([layer], [adam.weight])
 
 

@@ -27,7 +27,7 @@ class Lazy:
 
 @dataclasses.dataclass
 class _Table:
-    """Marks the weight of an `IdEmbedding`."""
+    """Marks the weight of an `IdEmbedding`, and lists who trains it outside a Keras model."""
 
     lazy_optimizers: weakref.WeakSet[Lazy] = dataclasses.field(default_factory=weakref.WeakSet)
 
@@ -45,9 +45,10 @@ def is_table(weight: Any) -> bool:
 
 
 def claim(weights: list[Any], optimizer: Lazy) -> None:
-    """For an optimizer that is being built: its tables may give sparse gradients from now on."""
-    for weight in filter(is_table, weights):
-        weight._tfrs_logq_table.lazy_optimizers.add(optimizer)
+    """For an optimizer that is being built, in a model or for a loop of the user's own."""
+    if _callers.owner(keras.Model) is None:
+        for weight in filter(is_table, weights):
+            weight._tfrs_logq_table.lazy_optimizers.add(optimizer)
     # Keras 3 builds the optimizer just before it wraps the model in DDP.
     if (model := _callers.owner(keras.Model, ("_symbolic_build",))) is not None:
         prepare_for_ddp(model)
