@@ -11,8 +11,8 @@ from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, is_floating
 from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._frameworks import ids as id_arrays
-from tfrs_logq._keras import base, tables
-from tfrs_logq._keras.platform import keras
+from tfrs_logq._keras import base, internals, tables
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.layers import _id_words
 
 # From these numbers on, a float may be the rounding of another whole number.
@@ -76,11 +76,13 @@ class IdEmbedding(base.Layer):
         if embeddings_initializer is None:
             embeddings_initializer = "zeros" if features.size else "uniform"
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
+        # Drawing a large table takes longer than reading it from the file that follows.
+        is_loading = self._is_from_config and IS_KERAS_3 and internals.is_loading()
         with base.name_scope(base.variable_scope(self.name)):
             self.embeddings = self.add_weight(
                 name="embeddings",
                 shape=(count, self.width),
-                initializer=self.embeddings_initializer,
+                initializer="zeros" if is_loading else self.embeddings_initializer,
             )
             self._projection = None
             if features.size:
