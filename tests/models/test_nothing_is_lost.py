@@ -138,17 +138,13 @@ def test_a_folder_is_replaced_whole_and_keeps_other_files(tmp_path, monkeypatch)
 
 @pytest.mark.backends("tensorflow")
 def test_a_failed_export_leaves_the_old_one(model, tmp_path, monkeypatch):
-    import tensorflow as tf
-
     model.recommender([1, 2], k=1).export(tmp_path, verbose=False)
     files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    save = tf.saved_model.save
 
-    def failing(*arguments, **options):
-        save(*arguments, **options)
-        raise tf.errors.ResourceExhaustedError(None, None, "No space left on device")
+    def full_disk(_):
+        raise OSError("No space left on device")
 
-    monkeypatch.setattr(tf.saved_model, "save", failing)
-    with pytest.raises(tf.errors.ResourceExhaustedError):
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
         model.recommender([3, 4], k=2).export(tmp_path, verbose=False)
     assert files == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -11,7 +11,7 @@ from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _data
 from tfrs_logq.models._model import Model
 
-_ROW_LOSS, _PENALTY = "two_tower_row_loss", "two_tower_penalty"
+ROW_LOSS, _PENALTY = "two_tower_row_loss", "two_tower_penalty"
 
 
 class Step(NamedTuple):
@@ -32,8 +32,11 @@ class Step(NamedTuple):
         return cls(x, _data.targets(y), sample_weight)
 
 
-class _PenaltyPerRow(keras.metrics.Sum):
-    """It divides in `result`, where Keras has added up the state of all DDP processes."""
+class Sum(keras.metrics.Sum):
+    """The penalty per row. Keras 2's files find it by the name of its class.
+
+    It divides in `result`, where Keras has added up the state of all DDP processes.
+    """
 
     def __init__(self, row_loss: metrics.MeanLoss) -> None:
         super().__init__(_PENALTY)
@@ -50,11 +53,10 @@ class Trainer(Model):
 
     _is_id_table = staticmethod(tables.is_table)
 
-    def _make_row_loss(self, is_summed: bool) -> metrics.MeanLoss:
-        """The metric that the loss has to update."""
-        row_loss, self._is_summed = metrics.MeanLoss(_ROW_LOSS), is_summed
-        self._penalty = _PenaltyPerRow(row_loss) if is_summed else keras.metrics.Mean(_PENALTY)
-        return row_loss
+    def _log_per_row(self, row_loss: metrics.MeanLoss, is_summed: bool) -> None:
+        """`row_loss` is named `ROW_LOSS`, and the loss updates it."""
+        self._is_summed = is_summed
+        self._penalty = Sum(row_loss) if is_summed else keras.metrics.Mean(_PENALTY)
 
     def compile(
         self,
@@ -115,7 +117,7 @@ class Trainer(Model):
     def get_metrics_result(self) -> dict[str, Array]:
         results = super().get_metrics_result()
         results.pop("loss", None)
-        return {"loss": results.pop(_ROW_LOSS) + results.pop(_PENALTY), **results}
+        return {"loss": results.pop(ROW_LOSS) + results.pop(_PENALTY), **results}
 
 
 def _portable(config: Any) -> Any:

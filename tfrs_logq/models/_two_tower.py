@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfrs_logq import _arguments, layers, losses
+from tfrs_logq import _arguments, layers, losses, metrics
 from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._keras import base, copying, internals, sharing, specs
@@ -23,7 +23,7 @@ from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import QueryEncoder, Recommender
 from tfrs_logq.models._seen import Seen
 from tfrs_logq.models._sides import ItemSide, QuerySide
-from tfrs_logq.models._trainer import Step
+from tfrs_logq.models._trainer import ROW_LOSS, Step
 
 _TOWERS = ("query_tower", "item_tower")
 
@@ -78,11 +78,12 @@ class TwoTower(Fitting):
             frequency = _counts.empty_table()
         options["loss_metrics"] = [
             *base.metric_list("loss_metrics", options.get("loss_metrics")),
-            self._make_row_loss(getattr(loss, "reduction", "sum") == "sum"),
+            row_loss := metrics.MeanLoss(ROW_LOSS),
         ]
         self._head = layers.SampledSoftmax(
             self.item_tower, frequency, loss, dtype=self.dtype, **options
         )
+        self._log_per_row(row_loss, loss is None or loss.reduction == "sum")
         padding_id = self._head._padding_id
         is_settled = "padding_id" in options or padding_id is not None
         self._seen = Seen(Padding(padding_id, is_settled, sequence_key), self.dtype)
