@@ -10,7 +10,8 @@ EVERY_BACKEND = (
     "tests/models",
     "tests/tables",
     "tests/core/test_kernel.py",
-    "tests/evaluation",
+    "tests/evaluation/test_callback.py",
+    "tests/evaluation/test_metrics.py",
     "tests/examples/test_notebooks.py",
     "tests/test_docs.py",
     "tests/test_top_k_layer.py",
@@ -61,7 +62,7 @@ def pytest_ignore_collect(collection_path, config):
         return None
     if config.getoption("backend") != "tensorflow":
         return None if path.as_posix().startswith(EVERY_BACKEND) else True
-    is_other_framework = path.name == "_absent.py" or (
+    is_other_framework = path.name == "state_dict.py" or (
         "_frameworks" in path.parts and bool({"common", "jax", "torch"} & set(path.parts))
     )
     needs_keras_2 = path.name == "tasks.py" and config.getoption("keras") != "2"

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import released
 import tensorflow as tf
 
 import tfrs_logq
@@ -48,7 +47,7 @@ class Case:
 
 
 class Contender(NamedTuple):
-    package: str = "ours"  # or "released", "stock" or "keras-rs"
+    package: str = "ours"  # or "stock" or "keras-rs"
     mode: str = "graph"  # or "XLA" or "eager"
     option: str = ""
 
@@ -61,7 +60,7 @@ def _weighted(self: object, rows: Any) -> tf.Tensor:
 
 
 def _focal(self: object, rows: Any) -> tf.Tensor:
-    """Its slope is no sigmoid, so the kernel computes the scores twice."""
+    """Its derivative is no sigmoid, so the kernel computes the scores twice."""
     margin = rows.log_sum + rows.log_q - rows.positive
     return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
 
@@ -129,11 +128,10 @@ def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
         import tensorflow_recommenders as tfrs
 
         return tfrs.tasks.Retrieval(**settings)
-    library = released.package() if package == "released" else tfrs_logq
-    loss = getattr(library.losses, _LOSSES.get(option, "LogQSoftmax"))
+    loss = getattr(tfrs_logq.losses, _LOSSES.get(option, "LogQSoftmax"))
     if formula := {"own loss": _weighted, "own focal loss": _focal}.get(option):
-        loss = type("Own", (library.losses.RowLoss,), {"row_loss": formula})
-    return library.layers.RetrievalLoss(
+        loss = type("Own", (tfrs_logq.losses.RowLoss,), {"row_loss": formula})
+    return tfrs_logq.layers.RetrievalLoss(
         loss(),
         num_hard_negatives=64 if option == "hard negatives" else None,
         merge_duplicates=option != "unmerged" and "auto",

@@ -24,8 +24,7 @@ def _both_ways(*packages: str) -> list[Contender]:
     return [Contender(package, mode) for package in packages for mode in ("graph", "XLA")]
 
 
-BOTH = ("released", "ours")
-ALL = _both_ways("stock", "released", "ours")
+ALL = _both_ways("stock", "ours")
 SPEED = {
     "sizes": {
         Case(rows): [*ALL, Contender("keras-rs"), Contender(option="unmerged")]
@@ -33,17 +32,17 @@ SPEED = {
     },
     "widths": {Case(4096, width): ALL[::2] for width in (32, 256)},
     "merging": {
-        Case(8192, zipf=True): [*ALL, *(Contender(p, option="hits kept") for p in BOTH)],
+        Case(8192, zipf=True): [*ALL, Contender(option="hits kept")],
         Case(1024, zipf=True): ALL,
     },
     "eager": {Case(32): [contender._replace(mode="eager") for contender in ALL[::2]]},
-    "options": {Case(4096): [Contender(p, option=o) for o in ("", *OPTIONS) for p in BOTH]},
+    "options": {Case(4096): [Contender(option=option) for option in ("", *OPTIONS)]},
 }
 MEMORY = {
     "memory": [
         (Case(8192), Contender("stock")),
         *(
-            (case, Contender(package, mode, option))
+            (case, Contender("ours", mode, option))
             for case, mode, option in [
                 (Case(256), "graph", ""),
                 (Case(8192), "graph", ""),
@@ -52,10 +51,9 @@ MEMORY = {
                 (Case(16384), "graph", "200 excluded"),
                 (Case(16384), "graph", "own focal loss"),
             ]
-            for package in BOTH
         ),
     ],
-    "huge": [(c, Contender(p)) for c in (Case(65536), Case(4096, columns=10**6)) for p in BOTH],
+    "huge": [(case, Contender()) for case in (Case(65536), Case(4096, columns=10**6))],
 }
 SGEMM_SIZE = 2048
 FLOOR = Contender("floor")
@@ -81,7 +79,7 @@ def report(case: Case, times: Times) -> None:
     for who, taken in times.items():
         cells = [str(case), str(who), timing.milliseconds(taken)]
         if who.package == "ours":
-            rivals = (who._replace(package="stock"), who._replace(package="released"), FLOOR)
+            rivals = (who._replace(package="stock"), FLOOR)
             cells += [timing.ratio(times[r], taken) if r in times else "" for r in rivals]
             cells.append(timing.ratio(taken, times[who._replace(option="")]) if who.option else "")
         print(f"| {' | '.join(cells)} |", flush=True)
@@ -122,7 +120,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print("| batch | contender | ms | speed-up over stock, compiled the same way ", end="")
-    print("| over the last release | share of the floor's speed | multiple of the plain time |")
+    print("| share of the floor's speed | multiple of the plain time |")
     for part in filter(SPEED.__contains__, args.parts):
         results = {}
         for case, field in SPEED[part].items():

@@ -108,7 +108,7 @@ def check_backends_jax(_, __, page):
         assert_allclose(page.ndcg[name], expected["ndcg"], 1e-3)
         best = model.predict(np.array([0]), verbose=0)["predictions"][0]
         assert_allclose(items[best] @ users[0], -np.sort(-items @ users[0])[:10], 1e-4)
-    assert page.ndcg["Corrected"] > 1.5 * page.ndcg["Stock"]
+    assert page.ndcg["Corrected"] > 1.5 * page.ndcg["Plain"]
 
 
 def check_negatives(_, __, ___, page):

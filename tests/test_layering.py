@@ -39,8 +39,16 @@ def faults(room, source):
             yield rest[0]
         if first in FRAMEWORKS and room in ("_core", "_checks", "_inputs"):
             yield first
+        if first in ("tensorflow", "jax", "torch") and room != "_frameworks":
+            yield first
+        if (
+            first == "tfrs_logq"
+            and room != "_frameworks"
+            and FRAMEWORKS & set(rest[1:2]) - {"keras"}
+        ):
+            yield rest[1]
     if room == "_core":
-        yield from (word for word in ("under_xla", "xp.NAME", "xp.known") if word in source)
+        yield from (word for word in ("under_xla", "xp.known") if word in source)
 
 
 def test_every_file_keeps_to_its_room():
@@ -54,6 +62,20 @@ def test_every_file_keeps_to_its_room():
     assert {path: names for path, names in found.items() if names} == {}
 
 
+def test_the_frameworks_have_the_same_files_and_mypy_checks_each():
+    def names(folder):
+        return {path.stem for path in (ROOT / "_frameworks" / folder).glob("*.py")} - {"__init__"}
+
+    assert names("tensorflow") == names("jax") == names("torch")
+    assert names("protocol") - {"conformance"} == names("jax") - {"private"}
+    checked = (ROOT / "_frameworks" / "protocol" / "conformance.py").read_text()
+    assert [
+        n
+        for n in names("jax") - {"private"}
+        if f"[jax_{n}, tensorflow_{n}, torch_{n}]" not in checked
+    ] == []
+
+
 @pytest.mark.parametrize(
     "source",
     [
@@ -61,6 +83,7 @@ def test_every_file_keeps_to_its_room():
         "def f():\n    from tfrs_logq._keras import base",
         "from tfrs_logq import frequency",
         "xp.under_xla()",
+        "from tfrs_logq._frameworks.jax import arrays",
     ],
 )
 def test_a_fault_in_the_core_is_seen(source):

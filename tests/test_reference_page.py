@@ -15,6 +15,7 @@ NAMES = [
     f"{module}.{name}"
     for module in tfrs_logq.__all__
     for name in getattr(tfrs_logq, module).__all__
+    if name != "Recommender"  # Only `serving.load` makes one.
 ]
 
 
@@ -28,14 +29,17 @@ def documented(name):
 
 def parameters(function):
     every = inspect.signature(function).parameters.values()
-    return [(p.name, p.kind, p.default) for p in every if p.kind != p.VAR_KEYWORD]
+    return [
+        (p.name, p.kind, p.default) for p in every if p.kind != p.VAR_KEYWORD and p.name[0] != "_"
+    ]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_signature(name):
     module, member = name.split(".")
     thing = getattr(getattr(tfrs_logq, module), member)
-    actual = parameters(thing.__init__)[1:] if inspect.isclass(thing) else parameters(thing)
+    has_init = inspect.isclass(thing) and not issubclass(thing, tuple)
+    actual = parameters(thing.__init__)[1:] if has_init else parameters(thing)
     assert parameters(documented(name)) == actual
 
 
@@ -49,6 +53,9 @@ def test_the_signature(name):
         "models.TwoTower.embed_queries",
         "models.TwoTower.embed_items",
         "models.TwoTower.recommender",
+        "serving.Recommender.recommend",
+        "serving.Recommender.recommend_batch",
+        "serving.Recommender.similar",
     ],
 )
 def test_a_method(name):

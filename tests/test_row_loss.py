@@ -162,15 +162,9 @@ def test_an_override_of_call_may_take_anything():
     assert_allclose(OfParts()([[1, 0]], {"scores": tf.zeros([1, 2])}), np.log(2), rtol=1e-6)
 
 
-def test_a_loaded_copy_of_a_trainable_temperature_warns():
-    config = losses.LogQSoftmax(temperature=Variable(0.5)).get_config()
-    with pytest.warns(UserWarning, match="compile again"):
-        losses.LogQSoftmax.from_config(config)
-
-
 @pytest.mark.keras3
-def test_a_variable_that_keras_3_would_not_train_warns():
+def test_a_variable_that_keras_3_would_not_train_raises():
     loss = Weighted()
     loss.scale = tf.Variable(1.0)
-    with pytest.warns(UserWarning, match=r"keras\.Variable"):
+    with pytest.raises(ValueError, match=r"keras\.Variable"):
         RetrievalLoss(loss)

@@ -22,7 +22,7 @@ from tests.sampled_cases import (
 )
 from tests.workflows import toy
 from tfrs_logq import metrics
-from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
+from tfrs_logq.frequency import StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss, SampledSoftmax
 
 keras = tf.keras
@@ -247,13 +247,6 @@ def test_training_reaches_the_towers_dropout():
     layer = NextItem(rate=0.5).softmax
     values = [float(layer(tf.ones([7, 3]), ITEMS, training=t)) for t in (False, False, True)]
     assert values[0] == values[1] != values[2]
-
-
-def test_a_table_that_counted_the_padding_gets_a_warning():
-    counts = ItemFrequency()
-    counts.adapt(PADDED)
-    with pytest.warns(UserWarning, match="has counted the padding id 0"):
-        build(frequency=counts)(np.ones((4, 3)), PADDED)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`layers.TopK`, on every back end."""
 
+import itertools
 import json
 import re
 import zipfile
@@ -7,8 +8,10 @@ from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests import frameworks
 from tests.evaluation import reference
 from tests.workflows.processes import run_python
 from tfrs_logq._core import search
@@ -69,7 +72,7 @@ def test_no_queries_and_no_exclusions():
     ],
 )
 def test_matches_reference_in_uneven_tiles(mode, k, spread, monkeypatch):
-    if mode == "jit" and xp.NAME == "torch":
+    if mode == "jit" and frameworks.NAME == "torch":
         pytest.skip("`torch.compile` needs a C++ compiler.")
     monkeypatch.setattr(search, "max_tile_queries", lambda *_: 4)
     random = np.random.default_rng(k)
@@ -253,7 +256,11 @@ print(json.dumps([part.tolist() for part in result]))
 @pytest.mark.keras3
 @pytest.mark.parametrize(
     "other",
-    [name for name in ("tensorflow", "jax", "torch") if name != xp.NAME and find_spec(name)],
+    [
+        name
+        for name in ("tensorflow", "jax", "torch")
+        if name != frameworks.NAME and find_spec(name)
+    ],
 )
 def test_loads_on_the_other_back_ends(other, tmp_path):
     model_of(TopK(CANDIDATES, IDS, k=3)).save(tmp_path / "index.keras")
@@ -336,3 +343,25 @@ def test_bad_arguments(name, value, message):
 def test_bad_calls(name, value, message):
     with pytest.raises(ValueError, match=f"(?i)`{name}`.*{re.escape(message)}"):
         TopK(CANDIDATES, IDS)(**{"query_embeddings": QUERIES, name: value})
+
+
+@pytest.mark.backends("jax")
+def test_changing_sizes_compile_a_few_times(caplog):
+    import jax
+
+    random = np.random.default_rng(0)
+    candidates = random.integers(-9, 10, (70, 3)).astype(np.float32)
+    layer = TopK(candidates, k=2)
+    with jax.log_compiles():
+        for count, length in itertools.product([1, 2, 3, 5, 7, 11, 16, 260], range(1, 16)):
+            queries = random.integers(-9, 10, (count, 3)).astype(np.float32)
+            seen = random.integers(70, size=(count, length))
+            scores = queries @ candidates.T
+            np.put_along_axis(scores, seen, -np.inf, 1)
+            expected = np.argsort(-scores, kind="stable")[:, :2]
+            np.testing.assert_array_equal(layer(queries, seen)[1], expected)
+    assert 4 <= sum(message.startswith("Compiling") for message in caplog.messages) <= 8
+
+
+def test_exclusions_in_a_data_frame():
+    assert lists(TopK(CANDIDATES, IDS, k=3)(QUERIES, exclude_ids=pd.DataFrame(SEEN))) == UNSEEN

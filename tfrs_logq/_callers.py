@@ -1,6 +1,6 @@
-"""Every look at the call stack. No loss or gradient depends on one.
+"""Every look at the call stack. No value of a loss or a gradient depends on one.
 
-Keras and TensorFlow tell a layer none of these things, and each stands behind a released behaviour.
+Keras tells a layer none of these things.
 `tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
@@ -18,27 +18,14 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _has_module(pattern: str) -> bool:
-    return any(re.match(pattern, frame.f_globals.get("__name__", "")) for frame in _frames())
-
-
 def _has_function(*names: str) -> bool:
     return any(frame.f_code.co_name in names for frame in _frames())
 
 
 def is_keras_export() -> bool:
     """`model.export` passes no `training`, which is otherwise an error for a layer with state."""
-    return _has_module(r"(tf_)?keras\.src\.export\.")
-
-
-def is_concrete_function() -> bool:
-    """A graph that is handed out may be saved or converted, so it must not call back to warn."""
-    return _has_function("get_concrete_function")
-
-
-def is_dataset_function() -> bool:
-    """`tf.data` may run a graph on several threads, so state needs a lock there."""
-    return _has_module(r"tensorflow\.python\.data\.ops\.structured_function")
+    modules = (frame.f_globals.get("__name__", "") for frame in _frames())
+    return any(re.match(r"(tf_)?keras\.src\.export\.", module) for module in modules)
 
 
 def is_state_tree() -> bool:

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import warnings
 from typing import Any, TypeVar
 
 from tfrs_logq._frameworks import Array, Size, xp
@@ -46,16 +47,30 @@ class Checks:
 
     A condition that is known at once raises `ValueError`. In a TensorFlow graph it becomes an
     assertion, which `after` waits for. Compiled code cannot raise, so there `or_nan` turns a
-    result into NaN, and `or_else` keeps a failed call from changing any state.
+    result into NaN, and `or_else` keeps a failed call from changing any state. Conditions on an
+    accelerator are read together, in one wait, when the first of those methods is called.
     """
 
     def __init__(self, given: Array | None = None) -> None:
         """`given` is the `verdict` of a caller's checks."""
         self._assertions: list[object] = []
         self._unasserted: list[Array] = [] if given is None else [given]
+        self._pending: list[tuple[Array, str, tuple[Any, ...]]] = []
 
     def require(self, condition: Array, message: str, *values: Any) -> None:
         """`message` has a `{}` for each of `values`. A function stands for its result."""
+        if xp.is_pending(condition):
+            self._pending.append((condition, message, values))
+        else:
+            self._decide(condition, message, values)
+
+    def _settle(self) -> None:
+        pending, self._pending = self._pending, []
+        if pending and not xp.known(functools.reduce(operator.and_, (p[0] for p in pending))):
+            for requirement in pending:
+                self._decide(*requirement)
+
+    def _decide(self, condition: Array, message: str, values: tuple[Any, ...]) -> None:
         holds = xp.known(condition)
         if holds:
             return
@@ -71,24 +86,25 @@ class Checks:
     @property
     def verdict(self) -> Array | None:
         """Whether the checks that could not raise have passed. None if there are no such."""
+        self._settle()
         return functools.reduce(operator.and_, self._unasserted) if self._unasserted else None
 
     def after(self, record: Record) -> Record:
         """The same arrays, available once every assertion so far has passed."""
+        self._settle()
         return xp.after(self._assertions, record) if self._assertions else record
 
     def or_else(self, x: Array, fallback: Any) -> Array:
         """`x` once the checks pass, or `fallback` where a failure could not raise."""
-        if self._unasserted:
-            return xp.where(self.verdict, x, fallback)
-        return self.after(x)
+        verdict = self.verdict
+        return self.after(x) if verdict is None else xp.where(verdict, x, fallback)
 
     def or_nan(self, x: Array) -> Array:
         return self.or_else(x, math.nan)
 
     def counted(self, ids: Array, is_real: Array | None) -> Array | None:
         """Which of `ids` may change any state: the real ones, and none after a failure."""
-        if not self._unasserted:
+        if self.verdict is None:
             return is_real
         return self.or_else(xp.equal(ids, ids) if is_real is None else is_real, False)
 
@@ -129,6 +145,18 @@ class Checks:
             lambda: xp.max(checked),
         )
         return q
+
+
+class WarnOnce:
+    """Gives each of its owner's warnings once. One on values is given only where they are known."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def warn(self, condition: Array, message: str) -> None:
+        if message not in self._given and xp.known(condition):
+            self._given.add(message)
+            warnings.warn(message, UserWarning, stacklevel=3)
 
 
 def _as_text(value: Any) -> object:

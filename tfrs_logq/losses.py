@@ -16,7 +16,6 @@ Each loss works in four places:
 
 import dataclasses
 import re
-import warnings
 from typing import Any, TypeVar
 
 from tfrs_logq import _arguments
@@ -24,13 +23,15 @@ from tfrs_logq._checks import Checks, is_floating
 from tfrs_logq._core import dense, reduction
 from tfrs_logq._core.batch import Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
-from tfrs_logq._frameworks import Array, replicas, xp
-from tfrs_logq._inputs import common, embeddings, run, targets
+from tfrs_logq._frameworks import Array, replicas, variables, xp
+from tfrs_logq._inputs import check_targets, numbers, run
+from tfrs_logq._inputs.check_embeddings import check_embeddings
+from tfrs_logq._inputs.correct import Estimator, correct
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import in_batch_estimator
+from tfrs_logq.frequency._base import Mode, in_batch_estimator
 
 __all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"]
 
@@ -125,13 +126,33 @@ class RowLoss(keras.losses.Loss):
     def _described(self, formula: Formula) -> Formula:
         return formula
 
-    def own_variables(self) -> list[Array]:
+    def _variables(self) -> list[Array]:
         """The variables among this loss's attributes, for the layer that uses it to track."""
         attributes = (value for _, value in sorted(vars(self).items()))
         lists = (value if isinstance(value, list | tuple) else [value] for value in attributes)
-        return [part for parts in lists for part in parts if temperatures.is_variable(part)]
+        parts = [variables.adopted(part) for parts in lists for part in parts]
+        for part in parts:
+            temperatures.require_trainable(f"An attribute of {type(self).__name__}", part)
+        return list(filter(temperatures.is_variable, parts))
 
-    def require_plain(self) -> None:
+    def _require_trained(self) -> None:
+        """Keras does not look into a compiled loss, so only the model can own its temperature."""
+        temperature = self._held.temperature
+        if not getattr(temperature, "trainable", False):
+            return
+        model = internals.model_in_default_training()
+        if model is not None and not any(temperature is weight for weight in model.weights):
+            raise ValueError(
+                f"The trainable `temperature` of {type(self).__name__} is no weight of the model, "
+                "so `fit` would never train it. A loaded loss has only a copy. Make it an "
+                "attribute of the model, and compile with a loss that has that variable."
+            )
+
+    def _estimator(self, y_pred: Array) -> Estimator | None:
+        mode = Mode(None, base.is_training(self, None, y_pred))
+        return in_batch_estimator(self._held.frequency, "y_true", mode)
+
+    def _require_plain(self) -> None:
         """Raises if a task or a layer, which use `row_loss` alone, would skip part of this loss."""
         for name, value in vars(self._held).items():
             if value is not None:
@@ -150,6 +171,7 @@ class RowLoss(keras.losses.Loss):
     def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array | None = None) -> Array:
         # Keras 3's own `__call__` casts `y_true` to float32, which merges ids above 2**24.
         mask = internals.keras_mask(y_pred)
+        self._require_trained()
         with xp.beside(y_pred):
             if type(self).call is RowLoss.call and len(xp.shape(xp.asarray(y_pred)) or ()) == 3:
                 value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
@@ -165,22 +187,22 @@ class RowLoss(keras.losses.Loss):
     @xp.plain_python
     def call(self, y_true: Array, y_pred: Array) -> Array:
         """The [B] row losses."""
-        y_pred, formula = targets.predictions(y_pred), self._formula()
+        y_pred, formula = check_targets.predictions(y_pred), self._formula()
         if xp.rank(y_pred) == 3:
             return self._on_embeddings(y_true, y_pred, None, None, "none")
-        given = targets.labelled(
+        given = check_targets.labelled(
             y_true,
             y_pred,
             temperature=self._held.temperature,
-            frequency=in_batch_estimator(self._held.frequency),
+            frequency=self._estimator(y_pred),
             takes_several=formula.positive_temperature is not None,
         )
         return dense.row_losses(formula, given)
 
     def _reduced(self, losses: Array, sample_weight: Array | None, mask: Array | None) -> Array:
         checks, sizes = Checks(), (xp.size(losses), xp.dtype(losses))
-        weights = common.row_weights(checks, sample_weight, *sizes)
-        counts = None if mask is None else common.row_weights(checks, mask, *sizes)
+        weights = numbers.row_weights(checks, sample_weight, *sizes)
+        counts = None if mask is None else numbers.row_weights(checks, mask, *sizes)
         return reduction.of(self.reduction, checks.or_nan(weights), counts, replicas.divisor)(
             losses
         )
@@ -193,9 +215,14 @@ class RowLoss(keras.losses.Loss):
         mask: Array | None,
         kind: str,
     ) -> Array:
-        arguments = targets.stacked(y_true, targets.predictions(y_pred), sample_weight, mask)
-        options, frequency = Options(), in_batch_estimator(self._held.frequency)
-        batch = embeddings.read(arguments, options, self._held.temperature, frequency).batch
+        arguments = check_targets.stacked(
+            y_true, check_targets.predictions(y_pred), sample_weight, mask
+        )
+        checks, options, estimate = Checks(), Options(), self._estimator(y_pred)
+        batch, _, item_ids = check_embeddings(
+            checks, arguments, options, self._held.temperature, estimate is not None
+        )
+        batch = correct(checks, batch, item_ids, estimate)
         return run.losses(self._formula(), batch, Pool.of(batch), options, kind).value
 
     def get_config(self) -> dict[str, Any]:
@@ -210,12 +237,6 @@ class RowLoss(keras.losses.Loss):
         arguments = {**config, "frequency": base.deserialize(config.get("frequency"))}
         if isinstance(config.get("temperature"), dict):
             arguments["temperature"] = temperatures.from_config(config["temperature"])
-            if config["temperature"]["trainable"]:
-                warnings.warn(
-                    f"The loaded {cls.__name__} has a copy of its trainable temperature, which no "
-                    "model owns. To go on training it, compile again with the model's variable.",
-                    stacklevel=2,
-                )
         return cls(**arguments)
 
 
@@ -223,8 +244,8 @@ class RowLoss(keras.losses.Loss):
 class LogQSoftmax(RowLoss):
     """`log(1 + S_i * q_i / exp(s_ii))`: the standard logQ correction (Yi et al. 2019).
 
-    The positive is corrected like the negatives. It equals stock TFRS, in whose task it also works.
-    The arguments are those of `RowLoss`.
+    The positive is corrected like the negatives. It equals TFRS's own loss, and also works in that
+    task. The arguments are those of `RowLoss`.
 
     >>> round(float(LogQSoftmax()([[1, 0]], [[0.0, 0.0]])), 4)
     0.6931
@@ -243,7 +264,7 @@ class LogQSoftmax(RowLoss):
 class NoPositiveSoftmax(RowLoss):
     """`log Z_i - s_ii`: the positive was not sampled, so it stays out of the denominator.
 
-    The value can be negative. The stock task subtracts `log q` from the positive too, which shifts
+    The value can be negative. TFRS's own task subtracts `log q` from the positive too, which shifts
     this loss's value but not its gradients. The arguments are those of `RowLoss`.
 
     >>> float(NoPositiveSoftmax()([[1, 0, 0]], [[2.0, 0.0, 0.0]]))
@@ -265,7 +286,7 @@ class RefinedSoftmax(RowLoss):
 
     Its value estimates the full softmax's cross-entropy ("Correcting the LogQ Correction", arXiv
     2507.09331). It always drops accidental hits, so our task needs `candidate_ids`. It is not right
-    in the stock task with q, which corrects the positive too: use `tasks.Retrieval`. The arguments
+    in TFRS's own task with q, which corrects the positive too: use `tasks.Retrieval`. The arguments
     are those of `RowLoss`.
 
     >>> round(float(RefinedSoftmax()([[1, 0, 0]], [[0.0, 0.0, 0.0]])), 4)
@@ -290,7 +311,7 @@ class BilateralSoftmax(RowLoss):
     `-t1 * log mean_k exp(s_kk / t1) + w * t2 * log((1 / n_i) * sum_j exp(s_ij / t2 - log q_j))`,
     where k runs over the positives of row i's query: the rows with its `query_ids` value, or the
     ones in a multi-hot `y_true`. **With one positive per query, `t1` has no effect**; see
-    `sampling.group_by_query`. It is in general not right in the stock task with q, which subtracts
+    `sampling.group_by_query`. It is in general not right in TFRS's own task with q, which subtracts
     `log q` before these temperatures apply: use `tasks.Retrieval`.
 
     Args:

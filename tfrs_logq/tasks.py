@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tfrs_logq import _arguments, losses
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._inputs.embeddings import Arguments
+from tfrs_logq._inputs.check_embeddings import EmbeddingArguments
 from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency._base import Frequency
@@ -17,7 +17,7 @@ tfrs: Any = platform.import_tfrs()
 
 __all__ = ["Retrieval"]
 
-_STOCK_SETTINGS = (
+_TFRS_SETTINGS = (
     "loss",
     "loss_metrics",
     "temperature",
@@ -30,7 +30,7 @@ _STOCK_SETTINGS = (
 class Retrieval(tfrs.tasks.Retrieval):
     """`tfrs.tasks.Retrieval` on the fused kernel. `docs/from-tfrs.md` lists what differs.
 
-    It takes stock's arguments, in stock's order, and those of `layers.RetrievalLoss`.
+    It takes the arguments of TFRS's task, in the same order, and those of `layers.RetrievalLoss`.
 
     Args:
         metrics: Corpus metrics such as `FactorizedTopK`. They hold the corpus, so configs leave
@@ -63,7 +63,7 @@ class Retrieval(tfrs.tasks.Retrieval):
         dtype: Any = None,
         trainable: bool = True,
     ) -> None:
-        # Stock's constructor cannot turn autocasting off, and sets up nothing else that we use.
+        # TFRS's constructor cannot turn autocasting off, and sets up nothing else that we use.
         dtype = base.full_precision(dtype)
         super(tfrs.tasks.Retrieval, self).__init__(trainable, name, dtype, autocast=False)
         choices = ("auto", "id", "score")
@@ -88,10 +88,10 @@ class Retrieval(tfrs.tasks.Retrieval):
         )
 
     def _configure(self, **changes: Any) -> None:
-        """Keeps these settings under stock's names too, for its subclasses and checkpoints."""
-        settings = {name: getattr(self, f"_{name}", None) for name in _STOCK_SETTINGS}
+        """Keeps these settings under TFRS's names too, for its subclasses and checkpoints."""
+        settings = {name: getattr(self, f"_{name}", None) for name in _TFRS_SETTINGS}
         self._layer = self._make_layer(**{**settings, **changes})
-        # The task lists the loss metrics, in stock's order, and Keras must not find them twice.
+        # The task lists the loss metrics, in TFRS's order, and Keras must not find them twice.
         internals.forget_metrics(self._layer)
         for name, value in changes.items():
             super().__setattr__(f"_{name}", value)
@@ -109,7 +109,7 @@ class Retrieval(tfrs.tasks.Retrieval):
         if name == "factorized_metrics":
             # Keras would track the value under this name too, and never let go of it.
             object.__setattr__(self, name, value)
-        elif name.startswith("_") and name[1:] in _STOCK_SETTINGS:
+        elif name.startswith("_") and name[1:] in _TFRS_SETTINGS:
             self._configure(**{name[1:]: value})
         else:
             super().__setattr__(name, value)
@@ -139,7 +139,7 @@ class Retrieval(tfrs.tasks.Retrieval):
                 queries never do.
             compute_batch_metrics: Whether to update `batch_metrics`.
         """
-        arguments = Arguments(
+        arguments = EmbeddingArguments(
             query_embeddings=query_embeddings,
             candidate_embeddings=candidate_embeddings,
             sample_weight=sample_weight,
@@ -150,19 +150,20 @@ class Retrieval(tfrs.tasks.Retrieval):
             negative_embeddings=negative_embeddings,
             negative_sampling_probability=negative_sampling_probability,
             negative_ids=negative_ids,
-            training=training,
             candidate_mask=candidate_mask,
             exclude_ids=exclude_ids,
         )
-        outcome = self._layer._run(arguments)
+        outcome = self._layer._run(arguments, training)
         value = outcome.value
-        if outcome.reading.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
+        if outcome.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
             # Nested, because `compute_metrics` may be a tensor, for AutoGraph to branch on.
             if compute_metrics:
                 for metric in self._factorized_metrics:
                     update = corpus_metrics.update(
                         metric,
-                        *outcome.reading[:3],
+                        outcome.batch,
+                        outcome.queries,
+                        outcome.item_ids,
                         match_by=self._match_metrics_by,
                         is_weighted=sample_weight is not None,
                     )

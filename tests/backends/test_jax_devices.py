@@ -44,6 +44,16 @@ def test_fit_gives_the_weights_of_one_device():
     assert not np.allclose(spread[1], table, atol=0.01)
 
 
+def test_cross_replica_under_pmap_raises():
+    import jax
+
+    vectors = np.ones((2, 3, 4), "float32")
+    alone = jax.pmap(lambda x: layers.RetrievalLoss()(x, x))(vectors)
+    assert_allclose(alone, 3 * np.log(3), 1e-6)
+    with pytest.raises(ValueError, match=r"cannot gather candidates under `jax\.pmap`"):
+        jax.pmap(lambda x: layers.RetrievalLoss(cross_replica=True)(x, x))(vectors)
+
+
 def test_each_device_computes_only_its_own_rows_scores():
     import jax
 

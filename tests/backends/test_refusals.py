@@ -8,7 +8,7 @@ import pytest
 import tfrs_logq
 from tests import frameworks
 from tests.frameworks import constant, embedding, to_numpy
-from tfrs_logq import layers, losses, sampling
+from tfrs_logq import layers, losses
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 
 pytestmark = pytest.mark.backends("jax", "torch")
@@ -30,8 +30,6 @@ def test_nothing_here_imports_tensorflow():
     ("attempt", "message"),
     [
         (lambda: tfrs_logq.tasks, "layers.RetrievalLoss"),
-        (lambda: sampling.CandidateQueue(4, 2), 'negatives="mixed"'),
-        (lambda: sampling.group_by_query("user", 4), r"\[B, P\] ids"),
         (lambda: ItemFrequency().adapt(["a", "b"]), "number the items"),
         (lambda: layers.RetrievalLoss()(EYE, EYE, candidate_ids=["a", "b"]), "number the items"),
         (lambda: layers.RetrievalLoss()(EYE, EYE, query_ids=["a", "b"]), "number the items"),

@@ -107,39 +107,6 @@ def test_state_moves_on_in_every_step_of_fit(kind):
     assert_allclose(*(to_numpy(t(ids, training=False)) for t in (table, twin_table)), rtol=1e-6)
 
 
-@keras.utils.register_keras_serializable("tests")
-class TowerOwner(keras.Model):
-    """It makes its own towers, and its `call` reaches only one, as in keras-rs's examples."""
-
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-        self.users = keras.layers.Embedding(6, 3)
-        self.items = keras.Sequential([keras.layers.Embedding(6, 4), keras.layers.Dense(3)])
-        self.head = layers.SampledSoftmax(self.items, None)
-
-    def call(self, users):
-        return self.users(users)
-
-    def compute_loss(self, x, y, y_pred, sample_weight, training=True):
-        return self.head(y_pred, y, training=training)
-
-
-def test_a_tower_that_only_compute_loss_reaches_trains_and_comes_back(tmp_path):
-    model = TowerOwner()
-    model.compile("adam")
-    model.fit(USERS, ITEMS, verbose=0)
-    model.save(tmp_path / "model.keras")
-    model.save_weights(tmp_path / "model.weights.h5")
-    loaded, fresh = keras.models.load_model(tmp_path / "model.keras"), TowerOwner()
-    fresh(USERS)
-    fresh.load_weights(tmp_path / "model.weights.h5")
-    for other in (loaded, fresh):
-        np.testing.assert_equal(other.get_weights(), model.get_weights())
-    for each in (model, loaded):
-        each.fit(USERS, ITEMS, shuffle=False, verbose=0)
-    assert_allclose(*(each.items.get_weights()[0] for each in (model, loaded)), rtol=1e-6)
-
-
 def test_a_loss_in_compile_sees_its_table_change():
     table = ItemFrequency.from_counts([0, 1, 2, 3, 4], [1, 1, 1, 1, 9])
     pairs = np.stack([USERS, ITEMS], 1)

@@ -32,9 +32,9 @@ def tiles(monkeypatch):
         seen.append((int(columns), bool(with_gradients)))
         return True
 
-    def recorded(problem, to_logits, slope, *rest):
-        tf.numpy_function(record, [tf.shape(problem.columns)[0], slope is not None], tf.bool)
-        return solve(problem, to_logits, slope, *rest)
+    def recorded(problem, to_logits, derivative, *rest):
+        tf.numpy_function(record, [tf.shape(problem.columns)[0], derivative is not None], tf.bool)
+        return solve(problem, to_logits, derivative, *rest)
 
     sizes, exact = TileSizes(-next(_fresh), 0, 0, 4, 32, alignment=1), tuple(range(1, 33))
     device = launch.Device(sizes._replace(tile_bytes=2**20), 1, False, exact, exact, exact)
@@ -57,7 +57,7 @@ def test_evaluation_forms_no_gradients(tiles):
     assert tiles == [(11, False)]
 
 
-def test_a_summed_loss_takes_one_pass_unless_its_slope_has_no_known_shape(tiles):
+def test_a_summed_loss_takes_one_pass_unless_its_derivative_has_no_known_shape(tiles):
     class Own(losses.RowLoss):
         def row_loss(self, rows):
             return 3 * tf.nn.softplus(rows.log_sum - rows.log_count - rows.positive + 0.5)
@@ -71,7 +71,7 @@ def test_a_summed_loss_takes_one_pass_unless_its_slope_has_no_known_shape(tiles)
     assert tiles == [(11, False), (11, True)]
 
 
-def test_a_fitted_slope_that_fails_is_replaced(tiles):
+def test_a_fitted_derivative_that_fails_is_replaced(tiles):
     class Kinked(losses.RowLoss):
         """Linear wherever the fit tries it, but not where the rows are."""
 

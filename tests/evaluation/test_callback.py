@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests import frameworks
 from tfrs_logq._frameworks import xp
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation import EvaluateRanking
@@ -24,7 +25,7 @@ class EpochCounter(keras.Model):
 
     def train_step(self, *state_and_data):
         logs = {"loss": xp.asarray(0.0)}
-        if xp.NAME == "jax":
+        if frameworks.NAME == "jax":
             (weights, *rest), _ = state_and_data
             return logs, ([weights[0] + 1], *rest)
         self.steps.assign_add(1.0)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.frequency.state import snapshot, unchanged
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
+from tfrs_logq.frequency._base import Mode
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.sampling import MixedNegatives
 
@@ -18,7 +19,7 @@ MODES = {"eager": lambda f: f, "xla": lambda f: tf.function(f, jit_compile=True,
 @pytest.mark.parametrize("mode", MODES)
 def test_a_streaming_table_counts_no_padding(mode):
     padded, cut = (StreamingFrequency(64, half_life=4) for _ in range(2))
-    learn = MODES[mode](lambda ids, valid: padded._estimate("ids", ids, True, valid))
+    learn = MODES[mode](lambda ids, valid: padded._estimate("ids", Mode(True, True), ids, valid))
     ids, valid = IDS, VALID
     for mask in (valid & False, valid, ~valid, valid & False):
         q = learn(tf.constant(ids), tf.constant(mask)).numpy()
@@ -38,8 +39,9 @@ def test_a_sampler_draws_as_without_padding(mode, streaming):
     padded, cut = sampler(), sampler()
 
     def draw_padded(ids, valid):
-        drawn = padded._draw("ids", ids, True, None)
-        return drawn[0], padded._probabilities("ids", drawn, True, tf.pad(valid, [[0, 5]]))
+        ids, uniform = padded._draw("ids", True, None, ids)
+        valid = tf.pad(valid, [[0, 5]])
+        return ids, padded._probabilities("ids", Mode(True, True), uniform, ids, valid)
 
     draw = MODES[mode](draw_padded)
     for valid in (VALID & False, VALID):

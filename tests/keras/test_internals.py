@@ -7,7 +7,7 @@ from tensorflow.python.distribute.ps_values import CachingVariable
 
 from tests.workflows.toy import IS_KERAS_3, keras
 from tfrs_logq import _callers
-from tfrs_logq._frameworks.tensorflow import context, launch, variables
+from tfrs_logq._frameworks.tensorflow import context, private
 from tfrs_logq._keras import base, internals
 
 pytestmark = pytest.mark.both_keras
@@ -51,6 +51,20 @@ def test_a_tape_is_recording_in_fit_but_not_in_evaluate():
     assert True in fit(model).answers()
 
 
+def test_a_tape_shows_what_it_watches_and_can_be_paused():
+    x, y = tf.ones(1), tf.ones(1)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        assert private.is_on_tape(y, x) and not private.is_on_tape(y)
+        with private.stop_recording():
+            assert not private.has_tape()
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_xla_shows_in_the_trace(jit):
+    assert bool(tf.function(lambda: private.under_xla(), jit_compile=jit)()) == jit
+
+
 def test_keras_names_the_graph_of_a_functional_call():
     answers = []
 
@@ -74,8 +88,7 @@ def test_keras_names_the_graph_in_which_it_rebuilds_a_model():
     [
         context.only_infers_shapes,
         context.is_exporting,
-        _callers.is_concrete_function,
-        _callers.is_dataset_function,
+        private.is_in_dataset_function,
     ],
 )
 def test_a_training_step_is_none_of_the_special_graphs(ask):
@@ -91,15 +104,10 @@ def test_exporting_can_be_told(way, tmp_path):
     assert model.answers() == {True}
 
 
-def test_a_request_for_a_concrete_function_is_on_the_stack():
-    model = built(_callers.is_concrete_function)
-    tf.function(model).get_concrete_function(X)
-    assert model.answers() == {True}
-
-
-def test_a_dataset_function_is_on_the_stack():
-    model = built(_callers.is_dataset_function)
-    tf.data.Dataset.from_tensors(X).map(model)
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_tf_data_names_the_graph_of_its_function(wrap):
+    model = built(private.is_in_dataset_function)
+    tf.data.Dataset.from_tensors(X).map(wrap(lambda x: model(x)))
     assert model.answers() == {True}
 
 
@@ -124,7 +132,7 @@ def test_a_variable_takes_a_copy_of_its_handle():
     """`tests/distribute/test_parameter_server.py` shows that workers then survive."""
     variable = tf.Variable([1], shape=[None])
     before = variable.handle
-    variables.hide_shape_from_workers(CachingVariable(variable))
+    private.hide_shape_from_workers(CachingVariable(variable))
     variable.assign([1, 2])
     assert variable.handle is not before
     assert tf.function(lambda: variable + 0, autograph=False)().numpy().tolist() == [1, 2]
@@ -203,7 +211,7 @@ def test_a_size_that_depends_on_data_has_a_static_bound():
     @tf.function(jit_compile=True)
     def sizes(values):
         kept = tf.boolean_mask(values, values > 0)
-        return tf.size(kept), tf.size(launch.without_dynamic_size(kept, 0))
+        return tf.size(kept), tf.size(private.without_dynamic_size(kept, 0))
 
     assert list(map(int, sizes(tf.constant([1, 0, 2, 0, 0])))) == [2, 5]
 

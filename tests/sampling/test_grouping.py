@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrs_logq.sampling import _buffering, group_by_query
+from tfrs_logq._frameworks.tf_data import buffering
+from tfrs_logq.sampling import group_by_query
 
 Dataset = tf.data.Dataset
 USERS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 12))
@@ -165,7 +166,7 @@ def test_endless_rows_start_before_the_buffer_is_full():
 
 
 def test_endless_rows_come_once_and_reach_the_full_buffer(monkeypatch):
-    monkeypatch.setattr(_buffering, "FIRST_ROWS", 10)
+    monkeypatch.setattr(buffering, "FIRST_ROWS", 10)
     rows = Dataset.counter().apply(group_by_query(lambda row: row % 7, 6, buffer_size=96, seed=0))
     buffers = np.reshape(list(rows.take(48)), (3, 96))
     np.testing.assert_array_equal(np.sort(buffers).ravel(), np.arange(288))

@@ -10,10 +10,11 @@ from tests.workflows.processes import run_python
 
 SURFACE = {
     "frequency": ["ItemFrequency", "StreamingFrequency"],
-    "layers": ["RetrievalLoss", "SampledSoftmax", "TopK"],
+    "layers": ["IdEmbedding", "RetrievalLoss", "SampledSoftmax", "TopK"],
     "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"],
     "metrics": ["MeanLoss", "RobustnessRadius"],
-    "models": ["TwoTower"],
+    "models": ["TwoTower", "warm_start"],
+    "optimizers": ["LazyAdam"],
     "sampling": ["CandidateQueue", "MixedNegatives", "group_by_query"],
     **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),
 }
@@ -44,7 +45,7 @@ print(json.dumps([[name for name, now in settings().items() if now != before[nam
 
 @pytest.mark.both_keras
 def test_the_modules():
-    assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, "datasets", "evaluation"])
+    assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, "datasets", "evaluation", "serving"])
     assert not hasattr(tfrs_logq, "task")
 
 

@@ -34,7 +34,7 @@ class Formula:
         counts = logspace.is_kept(rows.log_sum)
         if has_positive is not None:
             counts = counts & has_positive
-        # The known shapes have a finite slope even at -inf. Any other might send a NaN back.
+        # The known shapes have a finite derivative even at -inf. Any other might send a NaN back.
         is_known = self.is_linear or self.midpoint is not None
         return xp.where(counts, self.row_loss(rows if is_known else _filled(rows, counts)), 0)
 

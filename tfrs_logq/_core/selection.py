@@ -23,8 +23,8 @@ class Logits(Protocol):
     def __call__(self, scores: Array, earlier: Array | None = None) -> Array: ...
 
 
-class RowMarks(NamedTuple):
-    """Each is [B], or None where its rule is off."""
+class RowAttributes(NamedTuple):
+    """A column is dropped where it agrees with the row in one of these. Each is [B], or None."""
 
     own_column: Array | None = None
     # Added to the own column in place of -inf, where that column also stands for its copies.
@@ -35,7 +35,7 @@ class RowMarks(NamedTuple):
     mask: Array | None = None  # [B, C]
 
 
-class ColumnMarks(NamedTuple):
+class ColumnAttributes(NamedTuple):
     """Each is [C], or None where its rule is off."""
 
     bias: Array  # -log q; -inf for a column that is nobody's negative
@@ -46,8 +46,8 @@ class ColumnMarks(NamedTuple):
 
 
 class Selection(NamedTuple):
-    rows: RowMarks
-    columns: ColumnMarks
+    rows: RowAttributes
+    columns: ColumnAttributes
     lists: tuple[KeyLists, ...] = ()  # of excluded codes
 
     def to_logits(self) -> Logits:
@@ -56,7 +56,7 @@ class Selection(NamedTuple):
         return to_logits(self.rows, columns, listed(self.rows, lists, xp.size(columns.bias)))
 
 
-def to_logits(rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> Logits:
+def to_logits(rows: RowAttributes, columns: ColumnAttributes, is_listed: Array | None) -> Logits:
     adders = [
         xp.adder_where_equal(of_rows, of_columns, -math.inf if amount is None else amount)
         for of_rows, of_columns, amount in (
@@ -85,12 +85,12 @@ def to_logits(rows: RowMarks, columns: ColumnMarks, is_listed: Array | None) -> 
 
 
 def biased(bias: Array) -> Logits:
-    return to_logits(RowMarks(), ColumnMarks(bias), None)
+    return to_logits(RowAttributes(), ColumnAttributes(bias), None)
 
 
 def renumbered(
-    columns: ColumnMarks, lists: tuple[KeyLists, ...]
-) -> tuple[ColumnMarks, Array | None]:
+    columns: ColumnAttributes, lists: tuple[KeyLists, ...]
+) -> tuple[ColumnAttributes, Array | None]:
     """The same with codes in [0, C], and the lists side by side. -1 there is no column's code."""
     if not lists:
         return columns, None
@@ -104,7 +104,7 @@ def renumbered(
     return columns._replace(code=codes(columns.code)), joined
 
 
-def listed(rows: RowMarks, lists: Array | None, num_columns: Size) -> Array | None:
+def listed(rows: RowAttributes, lists: Array | None, num_columns: Size) -> Array | None:
     """A table of each row's excluded codes. Comparing with a list would take a pass per entry."""
     if lists is None:
         return None
@@ -129,7 +129,7 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
     `groups` has a code for each of the pool's positives; those with equal codes are pooled.
     """
     candidates = pool.candidates
-    rows, bias = RowMarks(), -candidates.log_q
+    rows, bias = RowAttributes(), -candidates.log_q
     if candidates.is_barred is not None:
         bias = logspace.only(~candidates.is_barred, bias)
     if not options.in_batch_negatives:
@@ -140,7 +140,7 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
             bias = logspace.only(xp.take(batch.mask, 0), bias)
         else:
             rows = rows._replace(mask=batch.mask)
-    columns = ColumnMarks(bias)
+    columns = ColumnAttributes(bias)
 
     # A query that stands once has all its positives on its list, which implies these rules.
     if batch.query_of_row is None:

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from tfrs_logq._core import logspace, scoring, selection, slopes
+from tfrs_logq._core import derivatives, logspace, scoring, selection
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.kernel import blocks, gradients
-from tfrs_logq._core.kernel.records import Kernel, Plan, Problem, Slope
+from tfrs_logq._core.kernel.records import Derivative, Kernel, Plan, Problem
 from tfrs_logq._core.reduction import Reduction
 from tfrs_logq._frameworks import Array, map_arrays, xp
 
@@ -41,8 +41,8 @@ class Step:
             log_count=xp.broadcast_to(logspace.log_count(count, xp.dtype(positive)), [num_rows]),
         )
         own = None if batch.negatives is None else logspace.log_sum_exp(sum(self._own_negatives()))
-        slope = self._slope(rows, reduce.weights, own) if reduce.is_summed else None
-        log_sum = gradients.log_sum(self._kernel, self._problem, slope, self._plan)
+        derivative = self._derivative(rows, reduce.weights, own) if reduce.is_summed else None
+        log_sum = gradients.log_sum(self._kernel, self._problem, derivative, self._plan)
         log_sum = self._per_row(log_sum if own is None else logspace.log_add_exp(log_sum, own))
         losses = self._formula.losses(rows._replace(log_sum=log_sum), self._has_positive)
         losses = losses + self._zero_or_nan()
@@ -71,11 +71,11 @@ class Step:
         if not options.in_batch_negatives:
             # No row keeps the positives' columns, and there may be very many of them.
             kept = pool.num_positives + xp.arange(xp.size(rules.columns.bias) - pool.num_positives)
-            marks = map_arrays(lambda x: xp.take(x, kept), rules.columns._replace(bias=None))
+            attributes = map_arrays(lambda x: xp.take(x, kept), rules.columns._replace(bias=None))
             mask = map_arrays(lambda x: xp.take(x, kept, 1), rules.rows.mask)
             rules = rules._replace(
                 rows=rules.rows._replace(mask=mask),
-                columns=marks._replace(bias=xp.lookup(rules.columns.bias, kept)),
+                columns=attributes._replace(bias=xp.lookup(rules.columns.bias, kept)),
             )
         hardest = options.num_hardest
         return Problem(
@@ -124,15 +124,17 @@ class Step:
         )
         return xp.lookup(pooled, pool.own_columns)
 
-    def _slope(self, rows: Rows, weights: Array, own: Array | None) -> Slope | None:
+    def _derivative(self, rows: Rows, weights: Array, own: Array | None) -> Derivative | None:
         if self._has_positive is not None:
             weights = xp.where(self._has_positive, weights, 0)
-        owners, slope = self._batch.query_of_row, None
+        owners, derivative = self._batch.query_of_row, None
         if owners is None:
-            slope = slopes.of_rows(self._formula, rows, weights)
+            derivative = derivatives.of_rows(self._formula, rows, weights)
         else:
-            slope = slopes.of_queries(self._formula, weights, owners, xp.size(self._batch.queries))
-        return slope if own is None or slope is None else slope.beside(own)
+            derivative = derivatives.of_queries(
+                self._formula, weights, owners, xp.size(self._batch.queries)
+            )
+        return derivative if own is None or derivative is None else derivative.beside(own)
 
     def _zero_or_nan(self) -> Array:
         """NaN for a row with a broken embedding, even a dropped one: its gradients are NaN too."""

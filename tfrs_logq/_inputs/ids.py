@@ -112,6 +112,11 @@ def exclusions(
     return KeyLists(keys(given), index)
 
 
+def both(a: Array | None, b: Array | None) -> Array | None:
+    """For flags where None holds everywhere."""
+    return b if a is None else a if b is None else a & b
+
+
 def per_entry(is_real: Array | None) -> Array | None:
     """The flags of B rows, for their [B, K] ids."""
     return None if is_real is None else xp.expand_dims(is_real, 1)

@@ -5,7 +5,7 @@ from tfrs_logq._frameworks import Array, map_arrays, replicas, xp
 
 
 def gathered(batch: Batch, cross_replica: bool) -> Pool:
-    if not cross_replica or replicas.count() == 1:
+    if not cross_replica or replicas.count_in_reach() == 1:
         return Pool.of(batch)
     num_rows = xp.size(batch.weights)
     local = batch.candidates._replace(table=batch.candidates.embeddings(), table_rows=None)

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tfrs_logq._frameworks import context, ids, xp
+from tfrs_logq._frameworks import Array, context, ids, xp
 from tfrs_logq._keras import internals, platform
 from tfrs_logq._keras.platform import keras
 
@@ -51,8 +51,10 @@ def deserialize(config: Any) -> Any:
     # Keras 2's SavedModel names a class without its module, and a loss may share a metric's name.
     kind = keras.losses if "reduction" in config["config"] else keras.metrics
     modules = (keras.constraints, kind, keras.layers, keras.models)
-    stock = {name: value for module in modules for name, value in vars(module).items()}
-    return keras.utils.legacy.deserialize_keras_object(config, {**stock, "Functional": keras.Model})
+    built_in = {name: value for module in modules for name, value in vars(module).items()}
+    return keras.utils.legacy.deserialize_keras_object(
+        config, {**built_in, "Functional": keras.Model}
+    )
 
 
 def variable_scope(name: str) -> str:
@@ -99,6 +101,14 @@ def explicit_training(layer: keras.layers.Layer, training: Any) -> bool:
     )
 
 
+def is_training(layer: Any, training: Any, x: Array = None) -> bool:
+    """Where no `training` is passed, as to a loss or in a `tfrs.Model`, a gradient tells."""
+    if isinstance(training, bool | np.bool_):
+        return bool(training)
+    # A PyTorch module has a mode of its own.
+    return context.may_be_training(x) and getattr(layer, "training", True) is not False
+
+
 class Layer(keras.layers.Layer):
     """A layer whose inputs Keras leaves alone: in float16, a probability of 1e-9 is 0."""
 
@@ -118,8 +128,8 @@ class Layer(keras.layers.Layer):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Keras would take a list for a structure of separate scalar inputs.
-        first = [_as_array(a) if isinstance(a, list) else a for a in args[:1]]
-        with xp.beside(next(iter([*first, *kwargs.values()]), None)):
+        with xp.beside(next(iter([*args, *kwargs.values()]), None)):
+            first = [_as_array(a) if isinstance(a, list) else a for a in args[:1]]
             return super().__call__(*first, *args[1:], **kwargs)
 
     def compute_mask(self, *args: Any, **kwargs: Any) -> None:

@@ -38,18 +38,51 @@ def corpus_lacks_ids(metric: keras.layers.Layer) -> bool:
         return ids.numpy().tolist() == list(range(ids.shape[0]))
 
 
+def _of_keras_3(module: str) -> Any:
+    return importlib.import_module(f"keras.src.backend.common.{module}")
+
+
 def keras_mask(tensor: Any) -> Array | None:
-    if xp.NAME == "jax":
-        # A tracer takes no attributes, so Keras keeps its mask elsewhere.
-        return importlib.import_module("keras.src.backend.common.masking").get_keras_mask(tensor)
+    if IS_KERAS_3:
+        return _of_keras_3("masking").get_keras_mask(tensor)
     return getattr(tensor, "_keras_mask", None)
 
 
 def set_keras_mask(tensor: Array, mask: Array | None) -> None:
-    if xp.NAME == "jax":
-        importlib.import_module("keras.src.backend.common.masking").set_keras_mask(tensor, mask)
+    if IS_KERAS_3:
+        _of_keras_3("masking").set_keras_mask(tensor, mask)
     else:
         tensor._keras_mask = mask
+
+
+def stateless_call() -> Any:
+    """The scope of the stateless call that is running, as in each step of `fit` on JAX, or None."""
+    return _of_keras_3("stateless_scope").get_stateless_scope() if IS_KERAS_3 else None
+
+
+@contextlib.contextmanager
+def collecting_losses() -> Iterator[None]:
+    """Keeps the losses that layers add in `compute_loss`, which Keras drops on JAX."""
+    scope = stateless_call()
+    is_dropping = scope is not None and not scope.collect_losses
+    model = _callers.owner(keras.Model, ("stateless_compute_loss",)) if is_dropping else None
+    if model is None:
+        yield
+        return
+    scope.collect_losses, count = True, len(scope.losses)
+    try:
+        yield
+    finally:
+        scope.collect_losses = False
+    if model._losses_override:
+        # With this list, `model.losses` no longer asks the layers.
+        model._losses_override.extend(scope.losses[count:])
+
+
+def model_in_default_training() -> Any:
+    """The model that Keras's own `train_step` is training, or None."""
+    model = _callers.owner(keras.Model, ("train_step",))
+    return model if model is not None and type(model).train_step is keras.Model.train_step else None
 
 
 def layers_of(tower: Any) -> list[Any]:
@@ -64,22 +97,11 @@ def build_declared(model: Any) -> None:
             layer._maybe_rebuild()
 
 
-def first_layers(model: Any) -> list[Any]:
-    """Those that receive the input of a `Sequential` or functional model."""
-    if isinstance(model, keras.Sequential):
-        return model.layers[:1]
-    inputs = getattr(model, "inputs", None) if isinstance(model, keras.Model) else None
-    return [node.operation if IS_KERAS_3 else node.layer for node in _calls_on(inputs or [])]
-
-
-def _calls_on(inputs: list[Any]) -> list[Any]:
-    return [node for tensor in inputs for node in tensor._keras_history[0]._outbound_nodes]
-
-
 def is_loading() -> bool:
     """Whether Keras 3 is making a model from a `.keras` file."""
-    state = importlib.import_module("keras.src.backend.common.global_state")
-    return state.get_global_attribute("shared_objects/id_to_obj_map") is not None
+    return (
+        _of_keras_3("global_state").get_global_attribute("shared_objects/id_to_obj_map") is not None
+    )
 
 
 def calls_of_shared_layer(config: dict[str, Any]) -> int:

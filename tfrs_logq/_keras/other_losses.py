@@ -16,23 +16,23 @@ from tfrs_logq._keras.platform import keras
 
 AnyLoss = Callable[..., Array]
 
-_stock = keras.losses
+_built_in = keras.losses
 # Each of these is a mean of one term per column.
 _PER_COLUMN = (
-    _stock.BinaryCrossentropy,
-    _stock.BinaryFocalCrossentropy,
-    _stock.Hinge,
-    _stock.Huber,
-    _stock.LogCosh,
-    _stock.MeanAbsoluteError,
-    _stock.MeanAbsolutePercentageError,
-    _stock.MeanSquaredError,
-    _stock.MeanSquaredLogarithmicError,
-    _stock.Poisson,
-    _stock.SquaredHinge,
+    _built_in.BinaryCrossentropy,
+    _built_in.BinaryFocalCrossentropy,
+    _built_in.Hinge,
+    _built_in.Huber,
+    _built_in.LogCosh,
+    _built_in.MeanAbsoluteError,
+    _built_in.MeanAbsolutePercentageError,
+    _built_in.MeanSquaredError,
+    _built_in.MeanSquaredLogarithmicError,
+    _built_in.Poisson,
+    _built_in.SquaredHinge,
 )
-_SOFTMAXES = (_stock.CategoricalCrossentropy, _stock.CategoricalFocalCrossentropy)
-_BLIND_TO_DROPS = (_stock.CategoricalHinge, _stock.KLDivergence)
+_SOFTMAXES = (_built_in.CategoricalCrossentropy, _built_in.CategoricalFocalCrossentropy)
+_BLIND_TO_DROPS = (_built_in.CategoricalHinge, _built_in.KLDivergence)
 # No loss of real scores comes near this, and any share of a dropped score is beyond it.
 _ABSURD = 1e25
 
@@ -58,7 +58,7 @@ def unpadded(batch: Batch, pool: Pool, options: Options) -> Unpadded:
 def value(loss: Any, given: Unpadded, batch: Batch, is_weighted: bool) -> Array:
     """The loss; if it is by row, with 0 for each padded row of `batch`."""
     matrix = given.matrix
-    is_masked = given.is_real is not None and isinstance(loss, _stock.Loss)
+    is_masked = given.is_real is not None and isinstance(loss, _built_in.Loss)
     if _over_kept_columns(loss) is not None or is_masked:
         kind = loss.reduction or "none"
         reduce = reduction.of(kind, matrix.weights, given.is_real, replicas.divisor)
@@ -89,7 +89,7 @@ def _has_positive(matrix: Matrix) -> Array:
 
 
 def _softmax_smoothing(loss: Any) -> float | None:
-    """The label smoothing of a stock softmax over logits, and None for any other loss."""
+    """The label smoothing of Keras's own softmax over logits, and None for any other loss."""
     config = loss.get_config() if type(loss) in _SOFTMAXES else {}
     return config["label_smoothing"] if config.get("from_logits") else None
 
@@ -97,7 +97,7 @@ def _softmax_smoothing(loss: Any) -> float | None:
 def _over_kept_columns(loss: AnyLoss) -> Callable[[keras.losses.Loss, Matrix], Array] | None:
     if type(loss) in _PER_COLUMN:
         return _mean_of_columns
-    if type(loss) is _stock.CategoricalCrossentropy and _softmax_smoothing(loss):
+    if type(loss) is _built_in.CategoricalCrossentropy and _softmax_smoothing(loss):
         return _smoothed_entropy
     return None
 
@@ -127,7 +127,7 @@ def _checked(loss: AnyLoss, matrix: Matrix, result: Array) -> Array:
         return result
     result, checks = xp.asarray(result), Checks()
     is_sound = xp.all(matrix.is_kept)
-    if kind not in vars(_stock).values():
+    if kind not in vars(_built_in).values():
         is_sound = is_sound | ~xp.any(abs(xp.cast(result, "float64")) > _ABSURD)
     checks.require(
         is_sound,

@@ -5,7 +5,7 @@ import importlib.util
 from types import ModuleType
 from typing import Any
 
-from tfrs_logq._frameworks import ASKS_FOR_KERAS_2, xp
+from tfrs_logq._frameworks import ASKS_FOR_KERAS_2, context, require_backend
 
 
 def _series(version: str) -> str:
@@ -33,38 +33,25 @@ def _require_matching_tf_keras() -> None:
 if ASKS_FOR_KERAS_2:
     _require_matching_tf_keras()
 
-# Only `tf.keras` can be Keras 2.
-keras: Any = (
-    importlib.import_module("tensorflow").keras
-    if xp.NAME == "tensorflow"
-    else importlib.import_module("keras")
-)
+keras: Any = context.keras()
+require_tensorflow = context.require_tensorflow
 IS_KERAS_3 = hasattr(keras, "ops")
+# Keras 3.0 to 3.13 do not divide an activity regulariser by the number of rows.
+DIVIDES_ACTIVITY_BY_ROWS = not IS_KERAS_3 or tuple(map(int, keras.version().split(".")[:2])) >= (
+    3,
+    14,
+)
 
 
 def require_known_backend(owner: object) -> None:
     """For the constructor of each layer, loss and metric."""
-    backend = keras.backend.backend()
-    if backend != xp.NAME:
-        raise RuntimeError(
-            f"{type(owner).__name__} needs Keras's TensorFlow, JAX or PyTorch back end, got "
-            f'{backend!r}. Put `os.environ["KERAS_BACKEND"] = "tensorflow"`, "jax" or "torch" '
-            "before the first import of Keras."
-        )
-
-
-def require_tensorflow(what: str, instead: str) -> None:
-    if xp.NAME != "tensorflow":
-        raise RuntimeError(f"{what} needs TensorFlow, but Keras runs on {xp.NAME!r}. {instead}")
+    require_backend(owner, keras.backend.backend())
 
 
 def import_tfrs() -> ModuleType:
     """`tensorflow_recommenders`, or an `ImportError` that says how to get it."""
-    if xp.NAME != "tensorflow":
-        raise ImportError(
-            f"tfrs_logq.tasks needs TensorFlow Recommenders, but Keras runs on {xp.NAME!r}. Use "
-            "`tfrs_logq.layers.RetrievalLoss`, which takes the same embeddings."
-        )
+    instead = "Use `tfrs_logq.layers.RetrievalLoss`, which takes the same embeddings."
+    require_tensorflow("tfrs_logq.tasks", instead, ImportError)
     fixes = []
     if importlib.util.find_spec("tensorflow_recommenders") is None:
         fixes.append(

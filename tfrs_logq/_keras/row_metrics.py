@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any
 
-from tfrs_logq._frameworks import Array, context, map_arrays, xp
+from tfrs_logq._frameworks import Array, map_arrays, xp
 from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras.platform import keras
 
@@ -18,7 +18,7 @@ class MetricUpdates:
 
     def make(self, metric: keras.metrics.Metric, values: Array, weights: Array = None) -> None:
         values, weights = map_arrays(xp.stop_gradient, (values, weights))
-        step = context.step_without(metric.variables)
+        step = None if _is_in_reach(metric) else internals.stateless_call()
         if step is not self._step:
             # `predict` never catches up.
             self._step, self._waiting = step, []
@@ -28,9 +28,15 @@ class MetricUpdates:
             metric.update_state(values, **{} if weights is None else {"sample_weight": weights})
 
     def catch_up(self) -> None:
-        if self._waiting and context.step_with(self._waiting[0][0].variables):
+        if self._waiting and _is_in_reach(self._waiting[0][0]):
             for update in self._waiting:
                 self.make(*update)
+
+
+def _is_in_reach(metric: keras.metrics.Metric) -> bool:
+    """Whether a stateless call is running that was handed the metric's variables."""
+    step = internals.stateless_call()
+    return step is not None and all(step.get_current_value(v) is not None for v in metric.variables)
 
 
 class RowMean(keras.metrics.Mean):
@@ -57,7 +63,7 @@ class RowMean(keras.metrics.Mean):
         weights = xp.cast(xp.asarray(weights, self.dtype), self.dtype)
         return xp.where(weights >= 0, weights, math.nan)
 
-    def claim_name(self) -> None:
+    def _claim_name(self) -> None:
         """Numbers this metric if another in the model has its name: logs would keep only one."""
         everyone = internals.metrics_of_running_model()
         namesakes = [metric for metric in everyone if metric.name == self.name]

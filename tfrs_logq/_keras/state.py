@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,14 +36,14 @@ class StatefulLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._state_names: tuple[str, ...] = ()
-        self._store = variables.Store()
+        self._store = variables.store_for(self)
         self._format_version = self._add_state("format_version", np.int64(FORMAT_VERSION))
 
     def _add_state(self, name: str, value: Any, resizable: bool = False) -> Array:
         """A variable, which the caller must store as the attribute `_<name>`."""
         self._state_names = (*self._state_names, name)
         path = f"{variable_scope(self.name)}/{name}"
-        return self._store.add(self, path, np.asarray(value), resizable)
+        return self._store.add(path, np.asarray(value), resizable)
 
     @property
     def variables(self) -> list[Any]:
@@ -58,8 +59,8 @@ class StatefulLayer(Layer):
 
     def _require_usable_state(self) -> None:
         self._store.require_reachable(self._title)
-        # A checkpoint writes straight into the variables, so it can be refused only on use.
-        if context.can_read_variables():
+        # A TensorFlow checkpoint writes straight into the variables, so it is refused only on use.
+        if variables.is_native(self._format_version) and context.can_read_variables():
             self._require_known_format(variables.to_numpy(self._format_version))
 
     def _require_known_format(self, version: Any) -> None:
@@ -101,7 +102,11 @@ class TableLayer(StatefulLayer):
 
     def get_config(self) -> dict[str, Any]:
         archive = io.BytesIO()
-        np.savez_compressed(archive, **self._state())  # type: ignore[arg-type]
+        # An `.npz` file. NumPy's own level of compression takes many seconds on a large table.
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as entries:
+            for name, value in self._state().items():
+                with entries.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, value)
         return {**super().get_config(), "state": base64.b64encode(archive.getvalue()).decode()}
 
     @classmethod

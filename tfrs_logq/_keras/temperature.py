@@ -1,5 +1,6 @@
 """A temperature that is a number or a variable."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ def checked(temperature: Any) -> Any:
     """None, a float, or a scalar tensor or variable that Keras will track."""
     if temperature is None:
         return None
+    temperature = variables.adopted(temperature)
+    require_trainable("`temperature`", temperature)
     if not hasattr(temperature, "shape") or isinstance(temperature, np.generic):
         return _arguments.positive_number("temperature", temperature)
     if set(temperature.shape) - {1}:
@@ -22,25 +25,27 @@ def checked(temperature: Any) -> Any:
         if xp.known(temperature) is None:
             return temperature
         return _arguments.positive_number("temperature", xp.to_numpy(temperature).item())
-    if is_untrained_by_keras(temperature):
-        raise ValueError(
-            "`temperature` is a trainable `tf.Variable`, which Keras 3 would never train. Pass a "
-            "`keras.Variable`, or the result of `add_weight`."
-        )
     _arguments.positive_number("temperature", _value(temperature).item())
     return temperature
 
 
 def is_variable(value: object) -> bool:
-    return isinstance(value, (variables.Native, getattr(keras, "Variable", variables.Native)))
+    return variables.is_native(value) or (IS_KERAS_3 and isinstance(value, keras.Variable))
 
 
-def is_untrained_by_keras(variable: Any) -> bool:
-    return IS_KERAS_3 and xp.NAME == "tensorflow" and not _is_keras(variable) and variable.trainable
-
-
-def _is_keras(variable: object) -> bool:
-    return isinstance(variable, keras.Variable)
+def require_trainable(name: str, value: Any) -> None:
+    """Raises if `value` is meant to change, but Keras would keep it as it is now."""
+    if is_variable(value):
+        is_lost = IS_KERAS_3 and variables.is_native(value) and value.trainable
+    elif xp.is_array(value):
+        is_lost = xp.needs_gradient(value) and xp.known(xp.all(value > 0)) is not None
+    else:
+        is_lost = hasattr(value, "assign_add")  # The variable of a framework that is not running.
+    if is_lost:
+        raise ValueError(
+            f"{name} is a `tf.Variable` or a tensor with a gradient, which Keras would never "
+            f"train. Use a `{'keras' if IS_KERAS_3 else 'tf'}.Variable`, as `add_weight` gives."
+        )
 
 
 def to_config(temperature: Any) -> Any:
@@ -64,7 +69,9 @@ def from_config(config: Any) -> Any:
     settings = {"dtype": config["dtype"], "trainable": config["trainable"], "name": "temperature"}
     constraint = deserialize(config["constraint"])
     if not IS_KERAS_3:
-        return variables.Native(value, constraint=constraint, **settings)
+        return importlib.import_module("tensorflow").Variable(
+            value, constraint=constraint, **settings
+        )
     variable = keras.Variable(value, **settings)
     variable.constraint = constraint  # The constructor would silently ignore it.
     return variable

@@ -1,22 +1,41 @@
-"""What it takes to run a user's item tower on [U] ids, whatever else it is used for."""
+"""What it takes to build a user's item tower and to run it on [U] ids, whatever else it is for."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._keras import internals, specs
+from tfrs_logq._frameworks import Array, context
+from tfrs_logq._keras import feeds, internals, specs
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 Tower = Callable[..., Array]
 
 
-def masks_zero(tower: Tower) -> bool:
-    """Whether an `Embedding(mask_zero=True)` receives the tower's own input."""
-    if isinstance(tower, keras.layers.Embedding):
-        return bool(tower.mask_zero)
-    return any(map(masks_zero, internals.first_layers(tower)))
+class FirstTable(NamedTuple):
+    """What is known of the table that takes the tower's own input as its row numbers."""
+
+    num_rows: int | None = None
+    padding_id: int | None = None
+
+
+def first_table(tower: Tower) -> FirstTable:
+    module = getattr(tower, "module", None)
+    while type(module).__name__ == "Sequential" and len(module or ()):
+        module = next(iter(module or ()))
+    if type(module).__name__ == "Embedding":
+        return FirstTable(*(getattr(module, name) for name in ("num_embeddings", "padding_idx")))
+    # Looking into a subclass builds it, which may have to wait for the `adapt` of its lookups.
+    is_subclass = type(tower) is not keras.Sequential and not getattr(tower, "inputs", None)
+    if is_subclass and any(hasattr(layer, "adapt") for layer in _unbuilt(tower)):
+        return FirstTable()
+    with _trying(tower):
+        found = feeds.find(tower, specs.Spec((), "int64"))
+    return FirstTable(
+        min((feed.num_rows for feed in found), default=None),
+        next((feed.padding_id for feed in found if feed.padding_id is not None), None),
+    )
 
 
 def run(tower: Tower, ids: Array, training: bool | None, *, by_layer: bool = False) -> Array:
@@ -38,6 +57,18 @@ def run(tower: Tower, ids: Array, training: bool | None, *, by_layer: bool = Fal
     return tower(ids, **mode)
 
 
+def run_for(owner: Any, tower: Tower, ids: Array, training: bool | None) -> Array:
+    """`run` within the call of the layer `owner`."""
+    parts = internals.layers_of(tower)
+    with context.running_tower(owner, parts, training) as to_tower, internals.collecting_losses():
+        return run(tower, to_tower(ids), training)
+
+
+def _trying(tower: Tower) -> contextlib.AbstractContextManager[object]:
+    """For a call on placeholders."""
+    return context.running_tower(None, internals.layers_of(tower), False)
+
+
 def _input_shape(tower: Any) -> tuple[int | None, ...]:
     inputs = getattr(tower, "inputs", None) if isinstance(tower, keras.Model) else None
     return tuple(inputs[0].shape) if inputs else ()
@@ -53,38 +84,32 @@ def build(tower: Tower, dtypes: tuple[str, ...] = ("int64", "string")) -> None:
     """Makes the tower's variables, which Keras 3 does only for what a model's `call` reaches."""
     internals.build_declared(tower)
     for dtype in dtypes:
-        if all(layer.built for layer in internals.layers_of(tower) if not _is_sequential(layer)):
+        if not _unbuilt(tower):
             return
         # A tower that fails here fails again, and says why, in its first real call.
-        with contextlib.suppress(Exception), warnings.catch_warnings():
+        with contextlib.suppress(Exception), warnings.catch_warnings(), _trying(tower):
             warnings.simplefilter("ignore")
             specs.dry_run(lambda ids: run(tower, ids, False, by_layer=True), specs.Spec((), dtype))
             return
 
 
-def _is_sequential(layer: object) -> bool:
-    return type(layer) is keras.Sequential
+def _unbuilt(tower: Tower) -> list[Any]:
+    return [
+        x for x in internals.layers_of(tower) if not x.built and type(x) is not keras.Sequential
+    ]
 
 
-def _normalisations(tower: Tower) -> list[Any]:
-    return [x for x in internals.layers_of(tower) if isinstance(x, keras.layers.BatchNormalization)]
+def build_when_loaded(tower: Tower) -> None:
+    """Keras 3 silently loads nothing into an unbuilt `Embedding`, which it may find before us."""
+    for layer in _unbuilt(tower):
+        vars(layer)["load_own_variables"] = functools.partial(_build_and_load, tower, layer)
 
 
-def needs_rows(tower: Tower) -> bool:
-    """The mean and the variance of no rows are NaN."""
-    return bool(_normalisations(tower))
-
-
-@contextlib.contextmanager
-def learning_only_if(condition: Array, tower: Tower, training: bool | None) -> Iterator[None]:
-    """Undoes what the block does to the tower's batch statistics, unless `condition` holds."""
-    layers = [] if training is False else _normalisations(tower)
-    held = [(layer, name) for layer in layers for name in ("moving_mean", "moving_variance")]
-    before = [xp.asarray(getattr(layer, name)) * 1 if layer.built else None for layer, name in held]
-    yield
-    for (layer, name), old in zip(held, before, strict=True):
-        if layer.built:
-            variable = getattr(layer, name)
-            if old is None:
-                old = getattr(layer, f"{name}_initializer")(variable.shape, variable.dtype)
-            variable.assign(xp.where(condition, xp.asarray(variable), old))
+def _build_and_load(tower: Tower, layer: Any, store: Mapping[str, Any]) -> None:
+    build(tower)
+    if not layer.built and len(store.keys()):
+        raise ValueError(
+            f"The file has weights for {layer.name!r} in `item_tower`, which is not built yet and "
+            "cannot be run on ids. Adapt its lookups, and call it once, before you load."
+        )
+    type(layer).load_own_variables(layer, store)

@@ -1,26 +1,35 @@
 """The interface through which others reach a frequency table, and what both tables share."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq._checks import Checks
+from tfrs_logq._checks import Checks, WarnOnce
 from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._inputs import ids as id_arguments
-from tfrs_logq._inputs.embeddings import Estimator
-from tfrs_logq._inputs.warnings import WarnOnce
-from tfrs_logq._keras import state
+from tfrs_logq._inputs.correct import Estimator
+from tfrs_logq._keras import base, state
 
 # An unseen id counts as half a draw: rarer than any seen one, but with a finite logarithm.
 _UNSEEN_COUNT = 0.5
+# In a smaller batch, most ids may be new by chance.
+_ENOUGH_TO_JUDGE = 64
 
 
-class Reading(NamedTuple):
+class Lookup(NamedTuple):
     """What a table holds on some ids."""
 
     counts: Array
     total: Array
     is_known: Array | None  # None if the table has just counted them
+
+
+class Mode(NamedTuple):
+    """How a table is being called."""
+
+    training: Any  # as it was given
+    is_training: bool  # also where nobody said so
 
 
 class Frequency(state.TableLayer):
@@ -38,30 +47,31 @@ class Frequency(state.TableLayer):
         checks = Checks()
         ids = checks.after(id_arguments.as_ids("ids", ids, checks))
         flat = xp.reshape(ids, [-1])
-        q = self._estimate("ids", flat, training, checks.counted(flat, None))
+        mode = Mode(training, base.is_training(self, training))
+        q = self._estimate("ids", mode, flat, checks.counted(flat, None))
         return checks.or_nan(xp.reshape_like(q, ids))
 
-    def _estimate(self, name: str, ids: Array, training: Any, counted: Array | None) -> Array:
+    def _estimate(self, name: str, mode: Mode, ids: Array, counted: Array | None) -> Array:
         """`call` for [N] integers or strings, which errors call `name`.
 
-        Where `counted` is false, an id is only looked up: it changes nothing and causes no warning.
+        Where `counted` is false, an id is only looked up: it changes nothing and causes no error.
         """
-        checks = Checks()
+        checks, training = Checks(), mode.training
         with xp.wide():
             self._require_ready(checks, name, ids, training)
-            reading = self._read(checks, ids, training, counted)
-            counts = xp.maximum(xp.cast(reading.counts, "float64"), _UNSEEN_COUNT)
-            q = xp.cast(xp.minimum(counts / xp.cast(reading.total, "float64"), 1), self.dtype)
+            found = self._read(checks, ids, training, counted)
+            counts = xp.maximum(xp.cast(found.counts, "float64"), _UNSEEN_COUNT)
+            q = xp.cast(xp.minimum(counts / xp.cast(found.total, "float64"), 1), self.dtype)
         # Held-out data may well be mostly new items.
-        if reading.is_known is not None and (training is not False or context.may_be_training()):
-            self._warn_if_unknown(reading.is_known, counted)
+        if found.is_known is not None and training is not False:
+            self._require_known(checks, name, mode, found.is_known, counted)
         return checks.or_nan(q)
 
     def _counts_of(self, name: str, ids: np.ndarray) -> np.ndarray:
         checks, given = Checks(), id_arguments.as_ids(name, ids)
         with xp.beside(given), xp.wide():
             self._require_ready(checks, name, given, False)
-            return xp.to_numpy(self._read(checks, given, False, None).counts)
+            return xp.to_numpy(checks.after(self._read(checks, given, False, None).counts))
 
     def _require_ready(self, checks: Checks, name: str, ids: Array, training: Any) -> None:
         self._require_usable_state()
@@ -77,41 +87,41 @@ class Frequency(state.TableLayer):
     def _learns(self, training: Any) -> bool:
         return False
 
-    def warn_if_flat(self) -> None:
+    def _warn_if_flat(self) -> None:
         """For a caller that corrects in-batch negatives, which equal counts would not do."""
 
-    def warn_if_counted(self, padding_id: int | str | None) -> None:
+    def _require_uncounted(self, padding_id: int | str | None) -> None:
         """For a caller that leaves padding out, and so expects the table to have done the same."""
 
-    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
+    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
         """For [N] `ids`, after counting them if the table learns."""
         raise NotImplementedError
 
-    def _warn_if_unknown(self, is_known: Array, counted: Array | None) -> None:
+    def _require_known(
+        self, checks: Checks, name: str, mode: Mode, is_known: Array, counted: Array | None
+    ) -> None:
         message = (
-            f"{self._title} does not know most of the ids in a batch. They all get the same "
-            "probability, so the loss goes uncorrected. Fill it with the same ids that it is "
-            "called with: both raw, or both after the same lookup."
+            f"{type(self).__name__} does not know most of the ids in `{name}`. They all get the "
+            "same probability, so the loss would go uncorrected. Fill it from today's training "
+            "rows, with the ids that it is called with: both raw, or both after the same lookup. "
+            "For validation on new items, pass `training=False`."
         )
-        if not self._once.wanted(message):
-            return
         ones = xp.full([xp.size(is_known)], 1, "float32")
         ones = ones if counted is None else xp.where(counted, ones, 0)
         asked, unknown = xp.sum(ones), xp.sum(xp.where(~is_known, ones, 0))
-        # More than half, by two standard deviations, so that no small batch does it by chance.
-        self._once.warn(unknown > asked / 2 + asked**0.5, message)
+        if mode.is_training:
+            checks.require((asked < _ENOUGH_TO_JUDGE) | (2 * unknown <= asked), message)
+        if context.is_eager() and not (mode.is_training and xp.size(ones) >= _ENOUGH_TO_JUDGE):
+            # More than half, by two standard deviations, so that no small batch does it by chance.
+            self._once.warn(unknown > asked / 2 + asked**0.5, message)
 
 
-def in_batch_estimator(frequency: Frequency | None) -> Estimator | None:
+def in_batch_estimator(frequency: Frequency | None, name: str, mode: Mode) -> Estimator | None:
     """For a caller that corrects in-batch negatives with `frequency`."""
     if frequency is None:
         return None
-
-    def estimate(name: str, ids: Array, training: bool | None, counted: Array | None) -> Array:
-        frequency.warn_if_flat()
-        return frequency._estimate(name, ids, training, counted)
-
-    return estimate
+    frequency._warn_if_flat()
+    return functools.partial(frequency._estimate, name, mode)
 
 
 def checked_frequency(frequency: Any) -> Frequency:

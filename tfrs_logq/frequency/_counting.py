@@ -36,9 +36,9 @@ def _chunks(name: str, data: Any) -> Any:
     if not hasattr(data, "element_spec"):
         return [data]
     # Whoever has a `tf.data.Dataset` has TensorFlow, on any back end.
-    from tfrs_logq._frameworks import tf_data
+    from tfrs_logq._frameworks.tf_data.ids import id_chunks
 
-    return tf_data.id_chunks(name, data, _CHUNK)
+    return id_chunks(name, data, _CHUNK)
 
 
 def _flat_ids(name: str, value: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
 from tfrs_logq.frequency import _counting
-from tfrs_logq.frequency._base import Frequency, Reading
+from tfrs_logq.frequency._base import Frequency, Lookup
 
 # Fewer items may have equal counts by design or by chance.
 _IMPLAUSIBLY_FLAT = 20
@@ -44,7 +44,12 @@ class ItemFrequency(Frequency):
         self._words = self._add_state("words", nothing, resizable=True)
         self._offsets = self._add_state("offsets", nothing, resizable=True)
         self._corrects_batches = False
-        self._padding_checked: object = None
+        self._may_be_flat = False
+        # The padding ids of the layers that use this table, and those that are checked.
+        self._padding_ids, self._uncounted = (
+            base.Hidden(set[int | str]()),
+            base.Hidden(set[int | str]()),
+        )
         self._has_wide_ids = False
 
     @classmethod
@@ -64,10 +69,14 @@ class ItemFrequency(Frequency):
 
         Pass the item of every training row, repeats included, not the catalogue.
         """
-        self.load_own_variables(_table("data", _counting.count(data)))
+        table = _table("data", _counting.count(data))
+        # Steps that are already traced will not ask again.
+        for padding_id in self._padding_ids.value:
+            self._refuse_if_counted(padding_id, table["keys"], table["counts"])
+        self.load_own_variables(table)
 
     @classmethod
-    def of_catalogue(cls, catalogue: Any, name: str) -> "ItemFrequency":
+    def _of_catalogue(cls, catalogue: Any, name: str) -> "ItemFrequency":
         """A table that serves only to list the ids in `catalogue`."""
         ids, counts = _counting.count(catalogue, "catalogue")
         if len(ids) == 0:
@@ -76,32 +85,45 @@ class ItemFrequency(Frequency):
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         super().load_own_variables(store)
-        self._padding_checked = None
+        self._uncounted.value.clear()
         keys = np.asarray(store["keys"])
         self._has_wide_ids = bool((keys != keys.astype(np.int32)).any())
         if self._corrects_batches:
             # Steps that are already traced will not ask again.
             self._check_spread()
 
-    def warn_if_flat(self) -> None:
+    def _warn_if_flat(self) -> None:
         is_checked = self._corrects_batches and context.is_eager()
         if not is_checked and context.can_read_variables() and not context.only_infers_shapes():
             self._corrects_batches = True
             self._check_spread()
 
-    def warn_if_counted(self, padding_id: int | str | None) -> None:
-        is_checked = self._padding_checked == padding_id and context.is_eager()
-        if padding_id is None or is_checked or not context.can_read_variables():
+    def _require_uncounted(self, padding_id: int | str | None) -> None:
+        is_checked = padding_id in self._uncounted.value and context.is_eager()
+        if padding_id is None or is_checked or context.only_infers_shapes():
             return
-        self._padding_checked = padding_id
-        keys, counts = map(variables.to_numpy, (self._keys, self._counts))
-        self._once.warn(
-            counts[keys == framework.host_keys(np.array([padding_id]))[0]].any(),
-            f"{self._title} has counted the padding id {padding_id!r}, which makes every item's "
-            "probability too small. Call `adapt` on the ids without their padding.",
-        )
+        self._padding_ids.value.add(padding_id)
+        if context.can_read_variables():
+            self._refuse_if_counted(
+                padding_id, *map(variables.to_numpy, (self._keys, self._counts))
+            )
+            self._uncounted.value.add(padding_id)
+
+    def _refuse_if_counted(
+        self, padding_id: int | str, keys: np.ndarray, counts: np.ndarray
+    ) -> None:
+        if count := counts[keys == framework.host_keys(np.array([padding_id]))[0]].sum():
+            raise ValueError(
+                f"{self._title} has counted the padding id {padding_id!r}, {count} times. Either "
+                "the ids for `adapt` held padding: leave it out. Or that id is a real item, which "
+                "would never be trained: `mask_zero=True` hides item 0 of `datasets`, and "
+                "yesterday's `padding_id=num_items` is today's first new item. Then give a "
+                "`padding_id` that is no item's."
+            )
 
     def _check_spread(self) -> None:
+        if self._may_be_flat:
+            return
         counts = variables.to_numpy(self._counts)
         counts = counts[counts > 0]
         self._once.warn(
@@ -116,19 +138,18 @@ class ItemFrequency(Frequency):
         if self._has_wide_ids and not context.only_infers_shapes():
             framework.require_room(name, xp.dtype(ids), self._title)
 
-    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Reading:
-        return self.look_up(ids)
+    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
+        return self._look_up(ids)
 
-    def look_up(self, ids: Array) -> Reading:
+    def _look_up(self, ids: Array) -> Lookup:
         """For [N] `ids`. An id that is listed with a count of 0 is known."""
         with xp.wide():
             wanted = framework.keys(ids)
             with self._store.nearby():
-                keys = variables.read(self._keys)
-                rows = xp.find(keys, wanted)
-                is_listed = xp.equal(xp.take(keys, rows), wanted)
-                counts = xp.where(is_listed, xp.take(variables.read(self._counts), rows), 0)
-            return Reading(counts, variables.read(self._total), is_listed)
+                rows = variables.find(self._keys, wanted)
+                is_listed = xp.equal(variables.take(self._keys, rows), wanted)
+                counts = xp.where(is_listed, variables.take(self._counts, rows), 0)
+            return Lookup(counts, variables.read(self._total), is_listed)
 
     def _num_items(self, checks: Checks, name: str, ids: Array) -> Array:
         """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
@@ -136,13 +157,13 @@ class ItemFrequency(Frequency):
         if id_arguments.is_empty(ids):
             state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)
         with self._store.nearby():
-            return checks.after(xp.size(variables.read(self._keys)))
+            return checks.after(variables.length(self._keys))
 
     def _ids_at(self, rows: Array, as_text: bool) -> Array:
         """The listed ids with these numbers, which are below `_num_items`."""
         with self._store.nearby():
             if not as_text:
-                return xp.take(variables.read(self._keys), rows)
+                return variables.take(self._keys, rows)
             offsets = variables.read(self._offsets)
             starts, ends = xp.take(offsets, rows), xp.take(offsets, rows + 1)
             return framework.unpack_strings(self._words, starts, ends - starts)

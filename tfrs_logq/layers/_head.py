@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -43,14 +42,8 @@ class Head(base.Layer):
                 options = dataclasses.replace(options, drop_hits=True)
             # Keras does not look into a loss, so it would neither train nor save these.
             # One attribute each, because Keras 3's checkpoints do not look into a list.
-            for number, variable in enumerate(self._loss.own_variables()):
+            for number, variable in enumerate(self._loss._variables()):
                 setattr(self, f"_loss_variable_{number}", variable)
-                if temperatures.is_untrained_by_keras(variable):
-                    warnings.warn(
-                        f"{type(self._loss).__name__} holds a trainable `tf.Variable`, which "
-                        "Keras 3's `fit` never trains. Make it a `keras.Variable`.",
-                        stacklevel=3,
-                    )
         self._options = options
         self._updates = MetricUpdates()
 
@@ -71,7 +64,7 @@ class Head(base.Layer):
         for metric in () if context.lacks_sizes(batch.weights) else self._loss_metrics:
             update = functools.partial(self._updates.make, metric)
             if isinstance(metric, RowMean):
-                metric.claim_name()
+                metric._claim_name()
             if isinstance(metric, metrics.RobustnessRadius):
                 radii, counts = run.radii(loss._formula(), batch, pool, self._options)
                 update(radii, batch.weights * xp.cast(counts, xp.dtype(radii)))
@@ -117,7 +110,7 @@ def _check_loss(loss: object, loss_metrics: Sequence[keras.metrics.Metric]) -> N
     if not callable(loss) or isinstance(loss, type):
         raise ValueError(f"`loss` must be a Keras loss instance, got {loss!r}.")
     if isinstance(loss, losses.RowLoss):
-        loss.require_plain()
+        loss._require_plain()
     for metric in loss_metrics:
         if isinstance(metric, metrics.RobustnessRadius) and not isinstance(loss, losses.RowLoss):
             raise ValueError(

@@ -4,20 +4,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tfrs_logq import _arguments
-from tfrs_logq._core.batch import Options
+from tfrs_logq._checks import Checks, WarnOnce
+from tfrs_logq._core.batch import Batch, Options
 from tfrs_logq._core.dense import Matrix
-from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._inputs import embeddings, warnings
+from tfrs_logq._frameworks import Array, variables, xp
+from tfrs_logq._inputs import mistakes
 from tfrs_logq._inputs import pool as pools
+from tfrs_logq._inputs.check_embeddings import EmbeddingArguments, check_embeddings
+from tfrs_logq._inputs.correct import correct
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.frequency._base import Frequency, in_batch_estimator
+from tfrs_logq.frequency._base import Frequency, Mode, in_batch_estimator
 from tfrs_logq.layers._head import Head
 
 
 class Outcome(NamedTuple):
     value: Array
-    reading: embeddings.Reading
+    batch: Batch
+    queries: Array  # before the temperature
+    item_ids: Array | None
     matrix: Callable[[], Matrix]
 
 
@@ -40,7 +45,7 @@ class RetrievalLoss(Head):
         in_batch_negatives: If false, the other rows' positives are not negatives.
         merge_duplicates: Repeated candidates are scored once: the same result, sooner. False turns
             that off, and True also insists on `candidate_ids`.
-        cross_replica: Under `tf.distribute`, scores against the candidates of all replicas.
+        cross_replica: Under `tf.distribute` or DDP, scores against the candidates of all replicas.
 
     >>> layer, zeros = RetrievalLoss(remove_accidental_hits=True), [[0.0, 0.0]] * 3
     >>> round(float(layer(zeros, zeros, candidate_ids=[4, 9, 4])), 4)
@@ -82,7 +87,8 @@ class RetrievalLoss(Head):
                 "`in_batch_negatives` is False. Pass the sampler's q as "
                 "`candidate_sampling_probability`."
             )
-        self._once = warnings.WarnOnce()
+        self._once = WarnOnce()
+        variables.list_weights(self, [])
 
     @xp.plain_python
     def call(
@@ -122,7 +128,7 @@ class RetrievalLoss(Head):
             exclude_ids: [B, L], dense or ragged: items that are never the row's negatives, such as
                 its user's history. An id that is no candidate does nothing.
         """
-        arguments = embeddings.Arguments(
+        arguments = EmbeddingArguments(
             query_embeddings=query_embeddings,
             candidate_embeddings=candidate_embeddings,
             sample_weight=sample_weight,
@@ -133,21 +139,33 @@ class RetrievalLoss(Head):
             negative_embeddings=negative_embeddings,
             negative_sampling_probability=negative_sampling_probability,
             negative_ids=negative_ids,
-            training=training,
             candidate_mask=candidate_mask,
             exclude_ids=exclude_ids,
         )
-        return self._run(arguments).value
+        return self._run(arguments, training).value
 
     @xp.plain_python
-    def _run(self, arguments: embeddings.Arguments) -> Outcome:
+    def _run(self, arguments: EmbeddingArguments, training: bool | None) -> Outcome:
         """`call` for the task, whose metrics need more than the loss."""
-        options, frequency = self._options, in_batch_estimator(self._frequency)
-        reading = embeddings.read(arguments, options, self._temperature, frequency)
-        batch, pool = reading.batch, pools.gathered(reading.batch, options.cross_replica)
-        warnings.warn_of_slips(self._once, arguments, batch, pool, options)
-        value = self._evaluate(batch, pool, reading.is_weighted)
-        return Outcome(value, reading, lambda: other_losses.unpadded(batch, pool, options).matrix)
+        checks, options, frequency = Checks(), self._options, self._frequency
+        mistakes.require_samplers_mode(arguments, options)
+        batch, queries, item_ids = check_embeddings(
+            checks, arguments, options, self._temperature, frequency is not None
+        )
+        mistakes.warn_of_flattened_sequences(self._once, batch)
+        if not options.cross_replica:
+            mistakes.require_a_positive(checks, self._once, batch)
+        mode = Mode(training, base.is_training(self, training, queries))
+        batch = correct(
+            checks, batch, item_ids, in_batch_estimator(frequency, "candidate_ids", mode)
+        )
+        pool = pools.gathered(batch, options.cross_replica)
+        is_weighted = arguments.sample_weight is not None or checks.verdict is not None
+
+        def matrix() -> Matrix:
+            return other_losses.unpadded(batch, pool, options).matrix
+
+        return Outcome(self._evaluate(batch, pool, is_weighted), batch, queries, item_ids, matrix)
 
     def get_config(self) -> dict[str, Any]:
         return {

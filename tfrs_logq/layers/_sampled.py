@@ -1,22 +1,25 @@
 """Ids in, loss out."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfrs_logq import _arguments, losses
+from tfrs_logq import _arguments, _callers, losses
+from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Options
-from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._inputs import items
+from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._inputs import pool as pools
-from tfrs_logq._inputs.tower import Tower
-from tfrs_logq._keras import base, internals, towers
+from tfrs_logq._inputs.check_items import ItemArguments, check_items
+from tfrs_logq._inputs.correct import correct
+from tfrs_logq._inputs.draw import draw
+from tfrs_logq._inputs.embed import Embedder, embed
+from tfrs_logq._keras import base, internals, spare_rows, towers
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency
+from tfrs_logq.frequency._base import Frequency, Mode, in_batch_estimator
 from tfrs_logq.layers._head import Head, revived
 from tfrs_logq.sampling import MixedNegatives
 
@@ -40,8 +43,9 @@ class SampledSoftmax(Head):
             "uniform" or "all".
         num_uniform: The number of uniform draws, for "mixed" and "uniform".
         catalogue: The ids to draw from, if not those of `frequency`.
-        padding_id: Entries of `item_ids` with this id make no row. The default is 0 if the tower
-            gives its ids to an `Embedding(mask_zero=True)`.
+        padding_id: Entries of `item_ids` with this id make no row. The default is that of the table
+            that the tower starts with: N for an `IdEmbedding`, 0 with `mask_zero=True`, or a
+            PyTorch `padding_idx`.
         temperature: As in `RetrievalLoss`.
         loss_metrics: As in `RetrievalLoss`.
         cross_replica: As in `RetrievalLoss`.
@@ -94,17 +98,19 @@ class SampledSoftmax(Head):
             **kwargs,
         )
         self._item_tower, self._negatives = item_tower, negatives
-        self._padding_id = _arguments.optional_id("padding_id", padding_id)
-        if padding_id is None and towers.masks_zero(item_tower):
-            self._padding_id = 0
-        # An optimizer is built for the variables that there are. On TensorFlow it waits for the
-        # first step, and so can a tower whose size depends on a later `adapt`.
-        if xp.NAME != "tensorflow" or (IS_KERAS_3 and internals.is_loading()):
+        # An optimizer is built for the variables that there are. Where it waits for the first step,
+        # so can a tower whose size depends on a later `adapt`.
+        if not context.BUILDS_LATE or (IS_KERAS_3 and internals.is_loading()):
             towers.build(self._item_tower)
+        if IS_KERAS_3:
+            towers.build_when_loaded(self._item_tower)
+        self._num_item_rows, own_padding_id = towers.first_table(self._item_tower)
+        padding_id = _arguments.optional_id("padding_id", padding_id)
+        self._padding_id = own_padding_id if padding_id is None else padding_id
         self._cross_replica, self._sampler = bool(cross_replica), None
         if negatives != "batch":
             if frequency is None and not isinstance(catalogue, ItemFrequency):
-                catalogue = ItemFrequency.of_catalogue(catalogue, f"{self.name}_catalogue")
+                catalogue = ItemFrequency._of_catalogue(catalogue, f"{self.name}_catalogue")
             self._sampler = MixedNegatives(
                 catalogue if frequency is None else frequency,
                 num_uniform,
@@ -115,6 +121,15 @@ class SampledSoftmax(Head):
                 name=f"{self.name}_sampler",
                 dtype=self.dtype,
             )
+        variables.list_weights(self, internals.layers_of(self))
+
+    @property
+    def variables(self) -> list[Any]:
+        if IS_KERAS_3 and _callers.is_state_tree():
+            # A state tree skips what is not built, and finds weights by their first call's path.
+            with keras.name_scope(self.name):
+                towers.build(self._item_tower)
+        return super().variables
 
     @xp.plain_python
     def call(
@@ -140,36 +155,36 @@ class SampledSoftmax(Head):
             negative_ids: [B, K]: further negatives for this query or sequence, such as mined ones.
                 They get no correction. `padding_id` marks a slot without one.
         """
+        checks, frequency, sampler, tower = (
+            Checks(),
+            self._frequency,
+            self._sampler,
+            self._item_tower,
+        )
+        if frequency is not None:
+            frequency._require_uncounted(self._padding_id)
         mask = internals.keras_mask(query_embeddings)
-        arguments = items.Arguments(
+        arguments = ItemArguments(
             query_embeddings, item_ids, sample_weight, exclude_ids, negative_ids, mask
         )
-        batch, shaped_like_ids = items.read(arguments, self._source(training), self._temperature)
+        given = check_items(checks, arguments, self._padding_id, self._temperature)
+        mode = Mode(training, base.is_training(self, training, given.queries))
+        if sampler is None:
+            draws, estimate = draw(given), in_batch_estimator(frequency, "item_ids", mode)
+        else:
+            draws = draw(
+                given, functools.partial(sampler._draw, "item_ids", training, checks.verdict)
+            )
+            estimate = functools.partial(sampler._probabilities, "item_ids", mode, draws.uniform)
+
+        def run_tower(ids: Array, counts: Array | None) -> Array:
+            with spare_rows.left_out(tower, counts, training):
+                return towers.run_for(self, tower, ids, training)
+
+        embedder = Embedder(run_tower, spare_rows.needs_rows(tower), self._num_item_rows)
+        batch = correct(checks, embed(checks, given, draws, embedder), draws.item_ids, estimate)
         value = self._evaluate(batch, pools.gathered(batch, self._options.cross_replica))
-        return shaped_like_ids(value) if self._loss.reduction == "none" else value
-
-    def _source(self, training: bool | None) -> items.Source:
-        name, frequency, sampler = "item_ids", self._frequency, self._sampler
-        if frequency is not None and self._options.in_batch_negatives:
-            frequency.warn_if_flat()
-            frequency.warn_if_counted(self._padding_id)
-
-        def draw(ids: Array, verdict: Array | None) -> tuple[Array, Callable[[Array], Array]]:
-            if sampler is not None:
-                drawn = sampler._draw(name, ids, training, verdict)
-                return drawn[0], functools.partial(sampler._probabilities, name, drawn, training)
-            if frequency is not None:
-                return ids, functools.partial(frequency._estimate, name, ids, training)
-            return ids, lambda _: xp.full([xp.size(ids)], 1, "float32")
-
-        def embed(ids: Array, is_any_real: Array | None) -> Array:
-            if is_any_real is None:
-                return towers.run(tower, ids, training)
-            with towers.learning_only_if(is_any_real, tower, training):
-                return towers.run(tower, ids, training)
-
-        tower = self._item_tower
-        return items.Source(draw, Tower(embed, towers.needs_rows(tower), self._padding_id))
+        return given.shaped_like_ids(value) if self._loss.reduction == "none" else value
 
     def _counts(self, item_ids: np.ndarray) -> np.ndarray:
         """For the popularity dial."""
@@ -179,12 +194,6 @@ class SampledSoftmax(Head):
 
     def _temperature_now(self) -> float:
         return 1.0 if self._temperature is None else temperatures.number(self._temperature)
-
-    def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Keras calls this before it loads the tower, which needs its variables by then."""
-        if IS_KERAS_3:
-            towers.build(self._item_tower)
-        super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         sampler = {} if self._sampler is None else self._sampler.get_config()

@@ -1,25 +1,20 @@
 """Batches that hold several positives per query."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from tfrs_logq import _arguments
-from tfrs_logq._inputs import ids as id_arguments
-from tfrs_logq.sampling import _buffering
 
 
 def group_by_query(
-    query_id: str | int | Callable[..., tf.Tensor],
+    query_id: str | int | Callable[..., Any],
     batch_size: int,
     group_size: int = 4,
     *,
     buffer_size: int = 2**22,
     seed: int | None = None,
-) -> Callable[[tf.data.Dataset], tf.data.Dataset]:
+) -> Callable[[Any], Any]:
     """A transformation for `dataset.apply` that takes the place of `shuffle` and `batch`.
 
     Each epoch deals every query's rows anew into groups of `group_size`, shuffles the groups and
@@ -36,6 +31,7 @@ def group_by_query(
         buffer_size: About this many consecutive rows are held and shuffled together.
         seed: Fixes the sequence of epochs.
 
+    >>> import tensorflow as tf
     >>> rows = tf.data.Dataset.from_tensor_slices({"user": [1, 2, 1, 2], "item": [5, 6, 7, 8]})
     >>> batches = rows.apply(group_by_query("user", batch_size=2, group_size=2))
     >>> sorted(batch["user"].numpy().tolist() for batch in batches)
@@ -48,93 +44,10 @@ def group_by_query(
         _arguments.integer("buffer_size", buffer_size) / batch_size
     )
 
-    def transform(dataset: tf.data.Dataset) -> tf.data.Dataset:
-        rows, ids_of, unpack = _packed(dataset, query_id)
+    def transform(dataset: Any) -> Any:
+        # Whoever has a `tf.data.Dataset` has TensorFlow, on any back end.
+        from tfrs_logq._frameworks.tf_data.grouping import grouped
 
-        def batches(buffer: tuple[Any], random: tf.Tensor) -> tf.data.Dataset:
-            (columns,) = buffer
-            order = _grouped_order(_keys(ids_of(columns)), group_size, random)
-            return (
-                tf.data.Dataset.from_tensors(order)
-                .rebatch(batch_size)
-                .map(lambda at: unpack(tf.nest.map_structure(lambda c: tf.gather(c, at), columns)))
-            )
-
-        buffers = _buffering.buffers(rows, buffer_size, batch_size)
-        randoms = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
-        grouped = tf.data.Dataset.zip((buffers, randoms)).flat_map(batches)
-        num_rows = tf.get_static_value(dataset.cardinality())
-        if num_rows is None or num_rows < 0:
-            return grouped
-        return grouped.apply(tf.data.experimental.assert_cardinality(-(-num_rows // batch_size)))
+        return grouped(dataset, query_id, batch_size, group_size, buffer_size, seed)
 
     return transform
-
-
-def _packed(
-    dataset: tf.data.Dataset, query_id: str | int | Callable[..., tf.Tensor]
-) -> tuple[tf.data.Dataset, Callable, Callable]:
-    """Rows to hold, and functions that give the query ids and the features of a batch of them."""
-    structure = dataset.element_spec
-    specs = tf.nest.flatten(structure)
-    if not callable(query_id) and not any(map(_buffering.needs_packing, specs)):
-        # A `map` over single rows would take several times as long as all the rest.
-        return dataset, partial(_field, key=query_id), lambda rows: rows
-
-    packings = list(map(_buffering.packing, specs))
-
-    def pack(row: Any) -> tuple[tf.Tensor, tuple]:
-        if callable(query_id):
-            ids = query_id(*row) if type(row) is tuple else query_id(row)
-        else:
-            ids = _field(row, query_id)
-        features = zip(packings, tf.nest.flatten(row), strict=True)
-        key = _keys(_as_ids(ids)[tf.newaxis])[0]
-        return key, tuple([packing.pack(feature) for packing, feature in features])
-
-    def unpack(rows: tuple[tf.Tensor, tuple]) -> Any:
-        columns = zip(packings, rows[1], strict=True)
-        return tf.nest.pack_sequence_as(structure, [way.unpack(*parts) for way, parts in columns])
-
-    return tf.data.Dataset.zip((dataset,)).map(pack), lambda packed: packed[0], unpack
-
-
-def _field(row: Any, key: str | int) -> Any:
-    fields = list(row) if isinstance(row, Mapping) else []
-    if isinstance(row, tuple):
-        fields = list(range(len(row)))
-    if key not in fields:
-        raise ValueError(f"`query_id` must be a function or one of {fields}, got {key!r}.")
-    return row[key]
-
-
-def _as_ids(value: Any) -> tf.Tensor:
-    # Layers accept whole floats for Keras's sake. Here a float column is more likely a rating.
-    if tf.is_tensor(value) and value.dtype.is_floating:
-        raise ValueError(f"`query_id` must hold integers or strings, got {value.dtype.name}.")
-    return id_arguments.as_ids("query_id", value)
-
-
-def _keys(query_ids: Any) -> tf.Tensor:
-    ids = _as_ids(query_ids)
-    if ids.shape[1:].num_elements() != 1:
-        raise ValueError(
-            f"`query_id` must select one id per row, got shape {ids.shape[1:]}. Apply "
-            "`group_by_query` to a dataset that is not batched."
-        )
-    return id_arguments.keys(tf.reshape(ids, [-1]))
-
-
-def _grouped_order(keys: tf.Tensor, group_size: int, random: tf.Tensor) -> tf.Tensor:
-    def permutation(stream: int) -> tf.Tensor:
-        return tf.random.experimental.stateless_shuffle(positions, tf.stack([random, stream]))
-
-    positions = tf.range(tf.size(keys))
-    shuffled = permutation(0)
-    codes = tf.unique(tf.gather(keys, shuffled)).idx
-    by_query = tf.argsort(codes, stable=True)
-    codes = tf.gather(codes, by_query)
-    within_query = positions - tf.gather(tf.math.segment_min(positions, codes), codes)
-    group_start = positions - within_query % group_size
-    by_group = tf.argsort(tf.gather(permutation(1), group_start), stable=True)
-    return tf.gather(shuffled, tf.gather(by_query, by_group))

@@ -1,5 +1,6 @@
 """Uniform draws from the catalogue, beside or instead of the batch's items."""
 
+import contextlib
 import math
 import random
 from typing import Any
@@ -11,10 +12,10 @@ from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
-from tfrs_logq._inputs import warnings
+from tfrs_logq._inputs import mistakes
 from tfrs_logq._keras import base, state
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency, checked_frequency
+from tfrs_logq.frequency._base import Frequency, Mode, checked_frequency
 
 
 @base.registered
@@ -75,15 +76,16 @@ class MixedNegatives(state.StatefulLayer):
         """`training` is needed only with a `StreamingFrequency`, which counts the batch's ids."""
         name, checks = "batch_item_ids", Checks()
         batch = checks.after(checks.vector(name, id_arguments.as_ids(name, batch_item_ids, checks)))
-        drawn = ids, _ = self._draw(name, batch, training, checks.verdict)
-        from_batch = xp.equal(batch, batch)
-        q = self._probabilities(name, drawn, training, xp.pad(from_batch, xp.size(ids), False))
+        ids, uniform = self._draw(name, training, checks.verdict, batch)
+        from_batch = xp.pad(xp.equal(batch, batch), xp.size(ids), False)
+        mode = Mode(training, base.is_training(self, training))
+        q = self._probabilities(name, mode, uniform, ids, from_batch)
         for output in (ids, q):
-            warnings.remember_sampler_mode(output, self._mode)
+            mistakes.remember_sampler_mode(output, self._mode)
         return ids, q
 
     def _draw(
-        self, name: str, batch: Array, training: Any, verdict: Array | None
+        self, name: str, training: Any, verdict: Array | None, batch: Array
     ) -> tuple[Array, Array]:
         """`batch`, then the drawn ids; and `1 / N`, which is NaN if a compiled check failed."""
         self._require_usable_state()
@@ -93,12 +95,13 @@ class MixedNegatives(state.StatefulLayer):
                 # Now, so that a call that fails leaves the sequence of draws where it was.
                 self._frequency._require_ready(checks, name, batch, training)
             num_items, batch = self._listing()._num_items(checks, name, batch), checks.after(batch)
-            with self._exclusive(batch):
+            with contextlib.nullcontext() if self._mode == "all" else self._exclusive(batch):
                 calls = variables.read(self._calls)
                 drawn = self._listing()._ids_at(self._rows(num_items, calls), is_text)
                 if not is_text:
                     drawn = id_arguments.narrowed(checks, drawn, xp.dtype(batch))
-                variables.assign(self._calls, checks.or_else(calls + 1, calls))
+                if self._mode != "all":
+                    variables.assign(self._calls, checks.or_else(calls + 1, calls))
             uniform = xp.cast(1 / xp.cast(num_items, "float64"), self.dtype)
         return xp.concat([batch, checks.after(drawn)], 0), checks.or_nan(uniform)
 
@@ -115,14 +118,13 @@ class MixedNegatives(state.StatefulLayer):
         return framework.random_below(num_items, self._num_uniform, seed, stream)
 
     def _probabilities(
-        self, name: str, drawn: tuple[Array, Array], training: Any, from_batch: Array
+        self, name: str, mode: Mode, uniform: Array, ids: Array, from_batch: Array
     ) -> Array:
         """The q of `_draw`'s ids. `from_batch` marks those that are among the B real rows."""
-        ids, uniform = drawn
         if self._mode != "mixed":
             return xp.broadcast_to(uniform, [xp.size(ids)])
-        self._frequency.warn_if_flat()
-        p = self._frequency._estimate(name, ids, training, from_batch & (uniform > 0))
+        self._frequency._warn_if_flat()
+        p = self._frequency._estimate(name, mode, ids, from_batch & (uniform > 0))
         with xp.wide():
             p, uniform = (xp.cast(x, "float64") for x in (p, uniform))
             q = xp.cast(self._mixture(ids, p, uniform, from_batch), self.dtype)
@@ -130,14 +132,17 @@ class MixedNegatives(state.StatefulLayer):
 
     def _mixture(self, ids: Array, p: Array, uniform: Array, from_batch: Array) -> Array:
         assert self._num_uniform is not None
-        counts, _, is_listed = self._listing().look_up(ids)
+        counts, _, is_listed = self._listing()._look_up(ids)
         assert is_listed is not None
         if self._listing() is self._frequency:
             # An item listed with a count of 0 truly never comes from the batch.
             p = p * xp.cast(~is_listed | (counts > 0), "float64")
         batch_size, num_uniform = xp.sum(xp.cast(from_batch, "int32")), self._num_uniform
         if self._cross_replica:
-            batch_size, num_uniform = replicas.total(batch_size), num_uniform * replicas.count()
+            batch_size, num_uniform = (
+                replicas.total(batch_size),
+                num_uniform * replicas.count_in_reach(),
+            )
         in_batch = xp.cast(xp.maximum(batch_size - 1, 0), "float64")
         uniform = uniform * xp.cast(is_listed, "float64")
         q = (in_batch * p + num_uniform * uniform) / (in_batch + num_uniform)
@@ -169,4 +174,4 @@ def _checked_catalogue(catalogue: Any, frequency: Frequency, name: str) -> ItemF
         )
     if catalogue is None or isinstance(catalogue, ItemFrequency):
         return catalogue
-    return ItemFrequency.of_catalogue(catalogue, name)
+    return ItemFrequency._of_catalogue(catalogue, name)

@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfrs_logq import _arguments
 from tfrs_logq import _checks as check
-from tfrs_logq._frameworks import xp
-from tfrs_logq._frameworks.tensorflow import context, replicas, variables
-from tfrs_logq._frameworks.tensorflow.ids import WORD_BYTES, unpack_strings
+from tfrs_logq._frameworks import Array, context, replicas, variables, xp
+from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
+
+_WORD_BYTES = 8
 
 
 @base.registered
@@ -55,7 +55,7 @@ class CandidateQueue(state.StatefulLayer):
         self._warmup_steps = _arguments.integer("warmup_steps", warmup_steps, minimum=0)
         self._max_id_bytes = _arguments.size("max_id_bytes", max_id_bytes)
         self._cross_replica = _arguments.flag("cross_replica", cross_replica)
-        self._id_words = math.ceil(max_id_bytes / WORD_BYTES)
+        self._id_words = math.ceil(max_id_bytes / _WORD_BYTES)
         # Newest first, so the first `filled` slots are the filled ones and there is no cursor.
         self._embeddings = self._add_state(
             "embeddings", np.zeros((size, embedding_dim), self.dtype)
@@ -70,7 +70,7 @@ class CandidateQueue(state.StatefulLayer):
     @xp.plain_python
     def call(
         self, embeddings: Any, ids: Any, probabilities: Any, training: bool | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    ) -> tuple[Array, Array, Array]:
         self._require_usable_state()
         learns = base.explicit_training(self, training)
         checks = check.Checks()
@@ -80,89 +80,76 @@ class CandidateQueue(state.StatefulLayer):
         message = f"`embeddings` has width {{}}, but `embedding_dim` is {self._embedding_dim}."
         checks.require(xp.equal(width, self._embedding_dim), message, width)
         ids = checks.vector("ids", id_arguments.as_ids("ids", ids, checks), length, "embeddings")
-        state.require_id_kind(checks, "ids", ids.dtype == tf.string, self._id_kind)
-        q = probabilities if tf.is_tensor(probabilities) else tf.constant(probabilities, self.dtype)
-        q = checks.per_item("probabilities", q, length, "embeddings")
-        q = checks.probabilities("probabilities", q)
-        packed = self._packed(checks, ids)
-        embeddings, q = checks.after((embeddings, q))
-
-        with self._exclusive(embeddings, ids, packed, q):
-            old_embeddings, old_ids, old_q = self._negatives()
-            joined = (
-                tf.concat([embeddings, tf.cast(old_embeddings, embeddings.dtype)], 0),
-                tf.concat([ids, self._unpacked(checks, old_ids, ids.dtype)], 0),
-                checks.or_nan(tf.concat([q, tf.cast(old_q, q.dtype)], 0)),
-            )
-            if learns:
-                self._push(
-                    checks,
-                    tf.stop_gradient(embeddings),
-                    packed,
-                    q,
-                    state.id_kind(ids.dtype == tf.string),
+        is_text = id_arguments.is_text(ids)
+        state.require_id_kind(checks, "ids", is_text, self._id_kind)
+        q = probabilities if xp.is_array(probabilities) else np.asarray(probabilities, self.dtype)
+        q = checks.probabilities(
+            "probabilities", checks.per_item("probabilities", q, length, "embeddings")
+        )
+        with xp.wide():
+            packed = self._packed(checks, ids)
+            embeddings, q = checks.after((embeddings, q))
+            with self._exclusive(embeddings, ids, packed, q):
+                old_embeddings, old_ids, old_q = self._negatives()
+                joined = (
+                    xp.concat([embeddings, xp.cast(old_embeddings, xp.dtype(embeddings))], 0),
+                    xp.concat([ids, self._unpacked(checks, old_ids, xp.dtype(ids))], 0),
+                    checks.or_nan(xp.concat([q, xp.cast(old_q, xp.dtype(q))], 0)),
                 )
+                if learns:
+                    self._push(checks, (xp.stop_gradient(embeddings), packed, q), is_text)
         return joined
 
-    def _negatives(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        usable = self._filled * tf.cast(self._steps >= self._warmup_steps, tf.int64)
-        embeddings, ids, q = (
-            self._embeddings.value(),
-            self._ids.value(),
-            self._probabilities.value(),
-        )
+    def _entries(self) -> tuple[Array, Array, Array]:
+        return self._embeddings, self._ids, self._probabilities
+
+    def _negatives(self) -> tuple[Array, Array, Array]:
+        is_warm = variables.read(self._steps) >= self._warmup_steps
+        usable = xp.cast(xp.where(is_warm, variables.read(self._filled), 0), "int32")
+        embeddings, ids, q = map(variables.read, self._entries())
         if context.shapes_are_fixed():
-            # XLA needs fixed shapes. The task takes q = inf for a slot that holds nothing.
-            is_usable = tf.range(self._size, dtype=tf.int64) < usable
-            return embeddings, ids, tf.where(is_usable, q, tf.constant(math.inf, q.dtype))
+            # The task takes q = inf for a slot that holds nothing.
+            return embeddings, ids, xp.where(xp.arange(self._size) < usable, q, math.inf)
         first, step = (replicas.index(), replicas.count()) if self._cross_replica else (0, 1)
-        slots = slice(first, tf.cast(usable, tf.int32), step)
+        slots = slice(first, usable, step)
         return embeddings[slots], ids[slots], q[slots]
 
-    def _push(
-        self,
-        checks: check.Checks,
-        embeddings: tf.Tensor,
-        ids: tf.Tensor,
-        q: tf.Tensor,
-        id_kind: int,
-    ) -> None:
-        held = (self._embeddings, self._ids, self._probabilities)
-        rows = [
-            replicas.pooled(tf.cast(tensor, variable.dtype))[0]
-            for tensor, variable in zip(checks.after((embeddings, ids, q)), held, strict=True)
+    def _push(self, checks: check.Checks, entries: tuple[Array, ...], is_text: bool) -> None:
+        old = [variables.read(variable) for variable in self._entries()]
+        newest = [
+            replicas.pooled(xp.cast(new, xp.dtype(held)))[0]
+            for new, held in zip(checks.after(entries), old, strict=True)
         ]
         # One overflow in float16 must not spoil every step until it has left the queue.
-        is_sound = checks.or_else(tf.reduce_all(tf.math.is_finite(rows[0])), False)
+        is_sound = checks.or_else(xp.all(xp.isfinite(newest[0])), False)
 
-        def assign(variable: tf.Variable, value: tf.Tensor) -> None:
-            variables.assign(variable, tf.where(is_sound, value, variable.value()))
+        def assign(variable: Array, value: Array) -> None:
+            variables.assign(variable, xp.where(is_sound, value, variables.read(variable)))
 
-        for variable, newest in zip(held, rows, strict=True):
-            assign(variable, tf.concat([newest, variable.value()], 0)[: self._size])
-        assign(self._filled, tf.minimum(self._filled + tf.size(rows[2], tf.int64), self._size))
-        assign(self._steps, self._steps + 1)
-        assign(self._id_kind, tf.constant(id_kind, tf.int64))
+        for variable, new, held in zip(self._entries(), newest, old, strict=True):
+            assign(variable, xp.concat([new, held], 0)[: self._size])
+        filled = variables.read(self._filled) + xp.cast(xp.size(newest[0]), "int64")
+        assign(self._filled, xp.minimum(filled, self._size))
+        assign(self._steps, variables.read(self._steps) + 1)
+        assign(self._id_kind, xp.full([], state.id_kind(is_text), "int64"))
 
-    def _packed(self, checks: check.Checks, ids: tf.Tensor) -> tf.Tensor:
-        if ids.dtype != tf.string:
-            return tf.pad(id_arguments.keys(ids)[:, None], [[0, 0], [0, self._id_words]])
-        lengths = tf.strings.length(ids)
+    def _packed(self, checks: check.Checks, ids: Array) -> Array:
+        if not id_arguments.is_text(ids):
+            return xp.pad(id_arguments.keys(ids)[:, None], 1 + self._id_words, axis=1)
+        words, lengths = framework.pack_strings(ids, self._id_words)
         checks.require(
-            tf.reduce_all(lengths <= self._max_id_bytes),
+            xp.all(lengths <= self._max_id_bytes),
             f"`ids` holds a string of {{}} bytes, but `max_id_bytes` is {self._max_id_bytes}.",
-            tf.reduce_max(lengths),
+            lambda: xp.max(lengths),
         )
-        words = tf.io.decode_raw(ids, tf.int64, fixed_length=self._id_words * WORD_BYTES)
-        return tf.concat([tf.cast(lengths, tf.int64)[:, None], words], 1)
+        return xp.concat([lengths[:, None], words], 1)
 
-    def _unpacked(self, checks: check.Checks, packed: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    def _unpacked(self, checks: check.Checks, packed: Array, dtype: str) -> Array:
         packed = checks.after(packed)
-        if dtype != tf.string:
-            return id_arguments.narrowed(checks, packed[:, 0], dtype.name)
-        slots = tf.range(tf.shape(packed, tf.int64)[0])
-        starts = slots * self._id_words * WORD_BYTES
-        return unpack_strings(packed[:, 1:], starts, packed[:, 0])
+        if dtype != "string":
+            return id_arguments.narrowed(checks, packed[:, 0], dtype)
+        starts = xp.cast(xp.arange(xp.size(packed)), "int64") * self._id_words * _WORD_BYTES
+        return framework.unpack_strings(packed[:, 1:], starts, packed[:, 0])
 
     def get_config(self) -> dict[str, Any]:
         return {

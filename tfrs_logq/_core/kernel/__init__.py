@@ -6,5 +6,7 @@ from tfrs_logq._core.kernel.solving import solve
 from tfrs_logq._core.kernel.sweeping import sweep
 from tfrs_logq._core.kernel.tiling import is_small
 
+solution = Solution
+
 # What a framework's launcher is handed.
-__all__ = ["Solution", "is_small", "solve", "sweep", "whole"]
+__all__ = ["Solution", "is_small", "solution", "solve", "sweep", "whole"]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tfrs_logq._core import logspace, scoring
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
+from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution, Sums
 from tfrs_logq._core.selection import Logits, biased
 from tfrs_logq._frameworks import Array, map_arrays, xp
 
@@ -90,20 +90,20 @@ def for_each_head(per_row: Array, queries: Array) -> Array:
 
 
 def gradients(
-    weights: Array, factor: Array, slope: Array, queries_t: Array, columns: Array, half: bool
+    weights: Array, factor: Array, derivative: Array, queries_t: Array, columns: Array, half: bool
 ) -> tuple[Array, Array]:
     """A block's part of `by_query`, [B * H, D], and of `by_column`, [D + 1, C]."""
     # Normalising scales the small operands, which saves a pass over the block. Scaling after the
     # transpose keeps XLA from folding that into the product, which is several times slower.
     by_query = xp.matmul(weights, columns, half=half) * xp.expand_dims(factor, 1)
-    return by_query, xp.matmul(queries_t * (factor * slope), weights, half=half)
+    return by_query, xp.matmul(queries_t * (factor * derivative), weights, half=half)
 
 
-def whole(problem: Problem, slope: Slope | None, plan: Plan) -> Solution:
+def whole(problem: Problem, derivative: Derivative | None, plan: Plan) -> Solution:
     """The kernel for a batch that is one block."""
-    zeros = None if slope is None else no_gradients(problem.columns, plan)
-    sums, by_column = solve(problem, problem.selection.to_logits(), slope, plan, zeros)
-    return Solution(sums, None if slope is None else by_rows(by_column, plan))
+    zeros = None if derivative is None else no_gradients(problem.columns, plan)
+    sums, by_column = solve(problem, problem.selection.to_logits(), derivative, plan, zeros)
+    return Solution(sums, None if derivative is None else by_rows(by_column, plan))
 
 
 def no_gradients(columns: Array, plan: Plan) -> Array:
@@ -118,21 +118,21 @@ def by_rows(by_column: Array, plan: Plan) -> Array:
 
 
 def solve(
-    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
+    problem: Problem, to_logits: Logits, derivative: Derivative | None, plan: Plan, by_column: Array
 ) -> Solution:
     """For rows whose columns are all in this block."""
     if plan.hardest_slots is not None:
-        return _hardest(problem, to_logits, slope, plan, by_column)
+        return _hardest(problem, to_logits, derivative, plan, by_column)
     queries, columns, rules, *_ = problem
     products = scoring.shared_products(queries, columns, problem.half_scale)
     partial, weights = exponentials(products, to_logits, plan)
     sums, factor = _alone(partial)
-    if slope is None:
+    if derivative is None:
         return Solution(sums)
     weights, factor = scoring.flat_heads(weights), for_each_head(factor, queries)
-    slopes = for_each_head(slope.at(sums.log_sum), queries)
+    derivatives = for_each_head(derivative.at(sums.log_sum), queries)
     by_query, by_block = gradients(
-        weights, factor, slopes, transposed(queries), columns, problem.half_scale is not None
+        weights, factor, derivatives, transposed(queries), columns, problem.half_scale is not None
     )
     by_column += by_block
     sums = sums._replace(by_query=scoring.by_head(by_query, queries))
@@ -144,7 +144,7 @@ def solve(
 
 
 def _hardest(
-    problem: Problem, to_logits: Logits, slope: Slope | None, plan: Plan, by_column: Array
+    problem: Problem, to_logits: Logits, derivative: Derivative | None, plan: Plan, by_column: Array
 ) -> Solution:
     """One product finds each row's hardest columns. The rest reads only those."""
     queries, columns = problem.queries, problem.columns
@@ -159,10 +159,10 @@ def _hardest(
     products = scoring.own_products(queries, embeddings)
     partial, weights = exponentials(products, biased(bias), plan)
     sums, factor = _alone(partial)
-    if slope is None:
+    if derivative is None:
         return Solution(sums)
     weights = weights * logspace.per_row(factor, weights)
-    scaled = with_ones(queries) * logspace.per_row(slope.at(sums.log_sum), queries)
+    scaled = with_ones(queries) * logspace.per_row(derivative.at(sums.log_sum), queries)
     head = "h" * (xp.rank(queries) - 2)
     by_query = xp.einsum(f"b{head}k,bkd->b{head}d", weights, embeddings)
     if head:

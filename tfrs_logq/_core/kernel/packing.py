@@ -1,7 +1,7 @@
 """The step before the kernel's loop: padding is left out, and repeated columns stand once.
 
-Columns are copies only if embedding, q and marks are all equal, and each copy gets its own share of
-the gradient. So packing changes no result, also where dropout makes equal ids differ.
+Columns are copies only if their embeddings, q and ids are all equal, and each copy gets its own
+share of the gradient. So packing changes no result, even where dropout makes equal ids differ.
 """
 
 import math
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tfrs_logq._core import logspace, selection
 from tfrs_logq._core.kernel import blocks
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution, Sums
-from tfrs_logq._core.kernel.tiling import Columns, Grid, Rows, Tiles, ceil_divide
+from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution, Sums
+from tfrs_logq._core.kernel.tiling import Grid, TileColumns, TileRows, Tiles, ceil_divide
 from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
 # Hash buckets per column. A column that meets another kind in its bucket just stays unmerged.
@@ -69,8 +69,8 @@ def of_columns(problem: Problem, plan: Plan) -> Packing:
     is_live = logspace.is_kept(problem.bias)
     if not plan.merges:
         return _in_order(is_live)
-    marks = problem.selection.columns._replace(position=None)
-    traits = [problem.columns, *(mark for mark in marks if mark is not None)]
+    attributes = problem.selection.columns._replace(position=None)
+    traits = [problem.columns, *(attribute for attribute in attributes if attribute is not None)]
     checksum = xp.checksum(traits[0])
     for trait in traits[1:]:
         checksum = checksum * 1_000_003 + xp.checksum(trait)
@@ -94,38 +94,40 @@ class Packed(NamedTuple):
 
 
 def pack(
-    problem: Problem, slope: Slope | None, rows: Packing, columns: Packing, grid: Grid
+    problem: Problem, derivative: Derivative | None, rows: Packing, columns: Packing, grid: Grid
 ) -> Packed:
     num_tiles, height, num_blocks, width = grid
-    row_marks, marks, lists = problem.selection
+    row_attributes, attributes, lists = problem.selection
     room, copies = num_blocks * width, None
     move = columns.mover(room)
-    marks = map_arrays(move, marks._replace(bias=None, position=None))
+    attributes = map_arrays(move, attributes._replace(bias=None, position=None))
     if columns.slot is None:
         bias = xp.pad(problem.bias, room, -math.inf)
     else:
         ones = xp.full([xp.size(problem.bias)], 1, xp.dtype(problem.bias))
         copies = xp.segment_sum(ones, columns.slot, room)
         bias = move(problem.bias) + xp.log(copies)
-    if row_marks.own_column is not None:
-        marks = marks._replace(position=xp.arange(room))
+    if row_attributes.own_column is not None:
+        attributes = attributes._replace(position=xp.arange(room))
         if columns.slot is not None:
-            own = xp.take(columns.slot, row_marks.own_column)
-            row_marks = row_marks._replace(own_column=own)
+            own = xp.take(columns.slot, row_attributes.own_column)
+            row_attributes = row_attributes._replace(own_column=own)
         if columns.is_first is not None:
             # With hits kept, a row's own column goes, and its copies stay.
             own_bias = xp.log1p(-1 / xp.maximum(xp.take(copies, xp.maximum(own, 0)), 1))
-            row_marks = row_marks._replace(own_bias=own_bias)
-    marks, codes = selection.renumbered(marks._replace(bias=bias), lists)
-    if row_marks.mask is not None:
-        mask = xp.pad(row_marks.mask, room, False, 1)
-        row_marks = row_marks._replace(mask=xp.reshape(mask, [xp.size(mask), num_blocks, width]))
+            row_attributes = row_attributes._replace(own_bias=own_bias)
+    attributes, codes = selection.renumbered(attributes._replace(bias=bias), lists)
+    if row_attributes.mask is not None:
+        mask = xp.pad(row_attributes.mask, room, False, 1)
+        row_attributes = row_attributes._replace(
+            mask=xp.reshape(mask, [xp.size(mask), num_blocks, width])
+        )
     move_row = rows.mover(num_tiles * height)
-    per_row = map_arrays(move_row, Rows(problem.queries, row_marks, slope))
-    if per_row.slope is not None and rows.slot is not None:
-        weight = xp.where(xp.arange(num_tiles * height) < rows.count, per_row.slope.weight, 0)
-        per_row = per_row._replace(slope=per_row.slope._replace(weight=weight))
-    per_column = Columns(move(problem.columns), marks)
+    per_row = map_arrays(move_row, TileRows(problem.queries, row_attributes, derivative))
+    if per_row.derivative is not None and rows.slot is not None:
+        weight = xp.where(xp.arange(num_tiles * height) < rows.count, per_row.derivative.weight, 0)
+        per_row = per_row._replace(derivative=per_row.derivative._replace(weight=weight))
+    per_column = TileColumns(move(problem.columns), attributes)
     tiles = Tiles(
         map_arrays(lambda x: _in_parts(x, num_tiles, height), per_row),
         map_arrays(lambda x: _in_parts(x, num_blocks, width), per_column),
@@ -138,7 +140,9 @@ def pack(
     return Packed(tiles, rows, columns, copies)
 
 
-def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solution) -> Solution:
+def unpack(
+    problem: Problem, derivative: Derivative | None, packed: Packed, found: Solution
+) -> Solution:
     """`found` has sums of [tiles, height, ...], and a `by_column` for each slot."""
     _, rows, columns, copies = packed
 
@@ -149,7 +153,7 @@ def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solutio
     sums = map_arrays(per_row, found.sums)
     if problem.is_wanted is not None:
         sums = sums._replace(log_sum=logspace.only(problem.is_wanted, sums.log_sum))
-    if slope is None:
+    if derivative is None:
         return Solution(sums)
     by_slot = found.by_column
     if columns.slot is None:
@@ -158,7 +162,7 @@ def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solutio
     if sums.own_weight is not None:
         own_slot = xp.take(columns.slot, own)
         surplus = _for_each_other_copy(
-            problem, slope, sums, xp.take(copies, xp.maximum(own_slot, 0))
+            problem, derivative, sums, xp.take(copies, xp.maximum(own_slot, 0))
         )
         by_slot = xp.add_at(by_slot, xp.maximum(own_slot, 0), surplus)
     share = xp.divide_or_zero(
@@ -170,9 +174,11 @@ def unpack(problem: Problem, slope: Slope | None, packed: Packed, found: Solutio
     return Solution(sums._replace(own_weight=None), by_column)
 
 
-def _for_each_other_copy(problem: Problem, slope: Slope, sums: Sums, copies: Array) -> Array:
+def _for_each_other_copy(
+    problem: Problem, derivative: Derivative, sums: Sums, copies: Array
+) -> Array:
     """[B, D + 1]: what a row sends to each copy of its own column, and not to that column."""
     is_live = logspace.is_kept(xp.take(problem.bias, problem.selection.rows.own_column))
-    scale = xp.divide_or_zero(xp.where(is_live, slope.at(sums.log_sum), 0), copies - 1)
+    scale = xp.divide_or_zero(xp.where(is_live, derivative.at(sums.log_sum), 0), copies - 1)
     parts = xp.expand_dims(sums.own_weight, -1) * blocks.with_ones(problem.queries)
     return xp.expand_dims(scale, 1) * (parts if xp.rank(parts) == 2 else xp.sum(parts, 1))

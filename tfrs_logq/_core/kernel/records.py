@@ -25,8 +25,8 @@ class Problem(NamedTuple):
     def bias(self) -> Array:
         return self.selection.columns.bias
 
-    def with_rows(self, queries: Array, marks: Any, is_wanted: Array | None) -> "Problem":
-        selection = self.selection._replace(rows=marks)
+    def with_rows(self, queries: Array, attributes: Any, is_wanted: Array | None) -> "Problem":
+        selection = self.selection._replace(rows=attributes)
         return self._replace(queries=queries, selection=selection, is_wanted=is_wanted)
 
     def with_bias(self, bias: Array) -> "Problem":
@@ -59,20 +59,20 @@ class Plan(NamedTuple):
         )
 
 
-class Slope(NamedTuple):
+class Derivative(NamedTuple):
     """The loss's derivative by each row's log-sum: `weight * sigmoid(log_sum - midpoint)`."""
 
     weight: Array  # [B]
-    midpoint: Array | None = None  # [B]; None for a constant slope
-    fits: Array | None = None  # a scalar, for a slope that was fitted and so may be wrong
+    midpoint: Array | None = None  # [B]; None for a constant derivative
+    fits: Array | None = None  # a scalar, for a derivative that was fitted and so may be wrong
 
     def at(self, log_sum: Array) -> Array:
         if self.midpoint is None:
             return xp.where(logspace.is_kept(log_sum), self.weight, 0)
         return self.weight * logspace.share(log_sum, self.midpoint)
 
-    def beside(self, other: Array) -> "Slope":
-        """The slope for a part of the negatives, if the log-sum of the rest is `other`."""
+    def beside(self, other: Array) -> "Derivative":
+        """The derivative for a part of the negatives, if the log-sum of the rest is `other`."""
         is_constant = self.midpoint is None
         midpoint = other if is_constant else logspace.log_add_exp(self.midpoint, other)
         return self._replace(midpoint=midpoint)
@@ -94,5 +94,5 @@ class Solution(NamedTuple):
     by_column: Array | None = None
 
 
-# `solving.solve`, as a framework launches it. It forms gradients if it is given a slope.
-Kernel: TypeAlias = Callable[[Problem, Slope | None, Plan], Solution]
+# `solving.solve`, as a framework launches it. It forms gradients if it is given a derivative.
+Kernel: TypeAlias = Callable[[Problem, Derivative | None, Plan], Solution]

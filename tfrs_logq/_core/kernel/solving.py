@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tfrs_logq._core.kernel import packing, sweeping, tiling
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope, Solution
+from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks import Size, xp
 from tfrs_logq._frameworks.tiles import TileSizes
 
@@ -13,7 +13,7 @@ Room = Callable[[tuple[Size, Size], tuple[Size, Size]], tuple[Size, Size]]
 
 def solve(
     problem: Problem,
-    slope: Slope | None,
+    derivative: Derivative | None,
     *,
     plan: Plan,
     sizes: TileSizes,
@@ -24,5 +24,5 @@ def solve(
     rows, columns = packing.of_rows(problem), packing.of_columns(problem, plan)
     given = (xp.size(problem.queries), xp.size(problem.columns))
     grid = tiling.grid(problem, *room(given, (rows.count, columns.count)), plan, sizes)
-    packed = packing.pack(problem, slope, rows, columns, grid)
-    return packing.unpack(problem, slope, packed, sweep(packed.tiles, plan=plan))
+    packed = packing.pack(problem, derivative, rows, columns, grid)
+    return packing.unpack(problem, derivative, packed, sweep(packed.tiles, plan=plan))

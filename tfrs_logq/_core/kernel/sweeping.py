@@ -6,7 +6,7 @@ from tfrs_logq._core import logspace, scoring, selection
 from tfrs_logq._core.kernel import blocks
 from tfrs_logq._core.kernel.blocks import Partial
 from tfrs_logq._core.kernel.records import Plan, Problem, Solution, Sums
-from tfrs_logq._core.kernel.tiling import Rows, Tiles, ceil_divide
+from tfrs_logq._core.kernel.tiling import TileRows, Tiles, ceil_divide
 from tfrs_logq._core.selection import Selection
 from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 from tfrs_logq._frameworks.records import Record
@@ -20,9 +20,9 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
     queries, embeddings = tiles.rows.queries, tiles.columns.embeddings
     num_blocks, width, depth = (xp.size(embeddings, axis) for axis in range(3))
     dtype, by_column, held = xp.dtype(queries), None, None
-    if tiles.rows.slope is not None and not plan.in_blocks:
+    if tiles.rows.derivative is not None and not plan.in_blocks:
         by_column = blocks.no_gradients(xp.take(embeddings, 0), plan)
-    elif tiles.rows.slope is not None:
+    elif tiles.rows.derivative is not None:
         height = xp.size(queries, 1) * (xp.size(queries, 2) if xp.rank(queries) == 4 else 1)
         by_column = xp.full([num_blocks, depth + 1, width], 0, dtype)
         held = xp.full([num_blocks, height, width], 0, dtype)
@@ -54,51 +54,53 @@ def _put(record: Record, index: Array, values: Record) -> Record:
     return map_arrays(lambda x, value: xp.put(x, index, value), record, values)
 
 
-def _zero_sums(rows: Rows, plan: Plan) -> Sums:
+def _zero_sums(rows: TileRows, plan: Plan) -> Sums:
     def zeros(rank: int, is_needed: bool = True) -> Array | None:
         if not is_needed:
             return None
         sizes = [xp.size(rows.queries, axis) for axis in range(rank)]
         return xp.full(sizes, 0, xp.dtype(rows.queries))
 
-    rank, has_slope = xp.rank(rows.queries), rows.slope is not None
+    rank, has_derivative = xp.rank(rows.queries), rows.derivative is not None
     return Sums(
         log_sum=zeros(2),
-        by_query=zeros(rank, has_slope),
-        own_weight=zeros(rank - 1, has_slope and rows.marks.own_bias is not None),
+        by_query=zeros(rank, has_derivative),
+        own_weight=zeros(rank - 1, has_derivative and rows.attributes.own_bias is not None),
         mean_score=zeros(2, plan.with_moments),
         log_base=zeros(2, plan.with_moments),
     )
 
 
-def _rules(rows: Rows, tiles: Tiles, is_listed: Array | None, block: Array) -> selection.Logits:
-    marks = rows.marks._replace(mask=map_arrays(lambda x: xp.take(x, block, 1), rows.marks.mask))
-    return selection.to_logits(marks, _at(tiles.columns.marks, block), is_listed)
+def _rules(rows: TileRows, tiles: Tiles, is_listed: Array | None, block: Array) -> selection.Logits:
+    attributes = rows.attributes._replace(
+        mask=map_arrays(lambda x: xp.take(x, block, 1), rows.attributes.mask)
+    )
+    return selection.to_logits(attributes, _at(tiles.columns.attributes, block), is_listed)
 
 
-def _listed(rows: Rows, tiles: Tiles) -> Array | None:
+def _listed(rows: TileRows, tiles: Tiles) -> Array | None:
     if tiles.lists is None:
         return None
-    bias = tiles.columns.marks.bias
-    return selection.listed(rows.marks, tiles.lists, xp.size(bias) * xp.size(bias, 1))
+    bias = tiles.columns.attributes.bias
+    return selection.listed(rows.attributes, tiles.lists, xp.size(bias) * xp.size(bias, 1))
 
 
-def _whole_tile(rows: Rows, tiles: Tiles, plan: Plan, by_column: Array) -> Solution:
-    embeddings, marks = _at(tiles.columns, 0)
+def _whole_tile(rows: TileRows, tiles: Tiles, plan: Plan, by_column: Array) -> Solution:
+    embeddings, attributes = _at(tiles.columns, 0)
     problem = Problem(
         rows.queries,
         embeddings,
-        Selection(rows.marks, marks),
+        Selection(rows.attributes, attributes),
         None,
         tiles.num_hardest,
         tiles.half_scale,
     )
     to_logits = _rules(rows, tiles, _listed(rows, tiles), 0)
-    return blocks.solve(problem, to_logits, rows.slope, plan, by_column)
+    return blocks.solve(problem, to_logits, rows.derivative, plan, by_column)
 
 
 def _tile(
-    rows: Rows, tiles: Tiles, plan: Plan, by_column: Array, held: Array
+    rows: TileRows, tiles: Tiles, plan: Plan, by_column: Array, held: Array
 ) -> tuple[Sums, Array, Array]:
     """One pass over the blocks finds the sums and holds the weights. A second forms gradients."""
     queries, embeddings, is_listed = rows.queries, tiles.columns.embeddings, _listed(rows, tiles)
@@ -112,16 +114,16 @@ def _tile(
 
     partials, held = xp.loop(score, (_nothing(rows, tiles, plan), held), tiles.num_blocks)
     sums, factors = blocks.joined(partials)
-    if rows.slope is None:
+    if rows.derivative is None:
         return sums, by_column, held
-    slope = blocks.for_each_head(rows.slope.at(sums.log_sum), queries)
+    derivative = blocks.for_each_head(rows.derivative.at(sums.log_sum), queries)
     queries_t = blocks.transposed(queries)
 
     def differentiate(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         weights, factor, columns, so_far = _at((held, factors, embeddings, state[1]), block)
         factor = blocks.for_each_head(factor, queries)
         by_query, by_block = blocks.gradients(
-            weights, factor, slope, queries_t, columns, tiles.half_scale is not None
+            weights, factor, derivative, queries_t, columns, tiles.half_scale is not None
         )
         so_far += by_block
         return state[0] + by_query, xp.put(state[1], block, so_far)
@@ -129,12 +131,12 @@ def _tile(
     zeros = xp.full([xp.size(held, 1), xp.size(embeddings, 2)], 0, xp.dtype(queries))
     by_query, by_column = xp.loop(differentiate, (zeros, by_column), tiles.num_blocks)
     sums = sums._replace(by_query=scoring.by_head(by_query, queries))
-    if rows.marks.own_bias is not None:
+    if rows.attributes.own_bias is not None:
         sums = sums._replace(own_weight=_own_weights(rows, held, factors))
     return sums, by_column, held
 
 
-def _nothing(rows: Rows, tiles: Tiles, plan: Plan) -> Partial:
+def _nothing(rows: TileRows, tiles: Tiles, plan: Plan) -> Partial:
     """The sums of blocks that are not run."""
     sizes, dtype = (
         [xp.size(tiles.columns.embeddings), xp.size(rows.queries)],
@@ -144,9 +146,9 @@ def _nothing(rows: Rows, tiles: Tiles, plan: Plan) -> Partial:
     return Partial(*(xp.full(sizes, float(value), dtype) for value in values))
 
 
-def _own_weights(rows: Rows, held: Array, factors: Array) -> Array:
+def _own_weights(rows: TileRows, held: Array, factors: Array) -> Array:
     queries, height, width = rows.queries, xp.size(held, 1), xp.size(held, 2)
-    own = xp.maximum(rows.marks.own_column, 0)
+    own = xp.maximum(rows.attributes.own_column, 0)
     block = own // width
     factor = xp.take(xp.reshape(factors, [-1]), block * xp.size(own) + xp.arange(xp.size(own)))
     cells = blocks.for_each_head(block * height * width + own % width, queries)

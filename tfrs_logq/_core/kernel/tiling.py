@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrs_logq._core import scoring
-from tfrs_logq._core.kernel.records import Plan, Problem, Slope
-from tfrs_logq._core.selection import ColumnMarks, RowMarks
+from tfrs_logq._core.kernel.records import Derivative, Plan, Problem
+from tfrs_logq._core.selection import ColumnAttributes, RowAttributes
 from tfrs_logq._frameworks import Array, Size, xp
 from tfrs_logq._frameworks.tiles import TileSizes
 
@@ -18,22 +18,22 @@ class Grid(NamedTuple):
     width: Size
 
 
-class Rows(NamedTuple):
+class TileRows(NamedTuple):
     queries: Array
-    marks: RowMarks
-    slope: Slope | None
+    attributes: RowAttributes
+    derivative: Derivative | None
 
 
-class Columns(NamedTuple):
+class TileColumns(NamedTuple):
     embeddings: Array
-    marks: ColumnMarks
+    attributes: ColumnAttributes
 
 
 class Tiles(NamedTuple):
     """A problem on a grid. Only the tiles and blocks that hold something are run."""
 
-    rows: Rows  # each [tiles, height, ...]; a mask is [tiles, height, blocks, width]
-    columns: Columns  # each [blocks, width, ...]
+    rows: TileRows  # each [tiles, height, ...]; a mask is [tiles, height, blocks, width]
+    columns: TileColumns  # each [blocks, width, ...]
     lists: Array | None
     num_hardest: Array | None
     half_scale: Array | None

@@ -1,1 +1,1 @@
-"""What `_tensorflow` settles, for JAX and PyTorch."""
+"""What JAX and PyTorch share: both run under Keras 3, on dense integer ids."""

@@ -1,22 +1,38 @@
-"""What Keras is doing with the code that calls us. `_tensorflow/context.py` documents each name."""
+"""What Keras is doing with the code that calls us."""
 
 import contextlib
-from collections.abc import Callable
-
-from keras.src.backend.common.stateless_scope import get_stateless_scope
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+import importlib
+from typing import Any
 
 from tfrs_logq import _callers
-from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.common.private import in_symbolic_scope
 from tfrs_logq._frameworks.records import Array
+
+__all__ = [
+    "BUILDS_LATE",
+    "can_read_variables",
+    "is_eager",
+    "is_exporting",
+    "keras",
+    "lacks_sizes",
+    "only_infers_shapes",
+    "outside_graph",
+    "require_tensorflow",
+]
+
+BUILDS_LATE = False
 
 only_infers_shapes = in_symbolic_scope
 is_exporting = _callers.is_keras_export
-outside_graph = contextlib.nullcontext
 
 
-def shapes_are_fixed() -> bool:
-    return xp.NAME == "jax"
+def keras() -> Any:
+    return importlib.import_module("keras")
+
+
+def require_tensorflow(what: str, instead: str, error: type[Exception] = RuntimeError) -> None:
+    backend = keras().backend.backend()
+    raise error(f"{what} needs TensorFlow, but Keras runs on {backend!r}. {instead}")
 
 
 def lacks_sizes(x: Array) -> bool:
@@ -27,29 +43,9 @@ def is_eager() -> bool:
     return not in_symbolic_scope()
 
 
-def may_be_training() -> bool:
-    return False
+def outside_graph() -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext()
 
 
 def can_read_variables() -> bool:
     return True
-
-
-can_call_back = is_eager
-
-
-def call_if(condition: Array, function: Callable[[], None]) -> None:
-    """Nothing, as under TensorFlow's XLA: a callback would hold up every compiled step."""
-
-
-def is_stateless() -> bool:
-    return get_stateless_scope() is not None
-
-
-def step_with(variables: list[object]) -> bool:
-    scope = get_stateless_scope()
-    return scope is not None and all(scope.get_current_value(v) is not None for v in variables)
-
-
-def step_without(variables: list[object]) -> object | None:
-    return None if step_with(variables) else get_stateless_scope()

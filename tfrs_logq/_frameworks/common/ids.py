@@ -1,6 +1,6 @@
-"""Ids as dense integers, the only kind there is. `_tensorflow/ids.py` documents each name."""
+"""Ids as dense integers, the only kind there is without TensorFlow."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -9,13 +9,14 @@ from tfrs_logq._frameworks import xp
 from tfrs_logq._frameworks.records import Array
 
 _WORD = 2**32 - 1
+_BACKEND = keras.backend.backend()
 
 
 def as_array(name: str, value: Any) -> Array:
-    if xp.is_array(value) or hasattr(value, "assign"):
+    if xp.is_array(value) or isinstance(value, keras.Variable):
         return xp.asarray(value)
     given = to_host(name, value)
-    array = xp.asarray(given if hasattr(value, "dtype") or given.dtype.kind != "f" else value)
+    array = xp.asarray(given if hasattr(value, "shape") or given.dtype.kind != "f" else value)
     if xp.dtype(array) != given.dtype.name:
         _require_32_bits(name, given)
     return array
@@ -26,9 +27,9 @@ def uncut(name: str, data: Any) -> Any:
         return data
     if hasattr(data, "element_spec"):
         # Whoever has a `tf.data.Dataset` has TensorFlow.
-        from tfrs_logq._frameworks import tf_data
+        from tfrs_logq._frameworks.tf_data.ids import within_32_bits
 
-        return tf_data.within_32_bits(data, _too_wide(f"`{name}` holds integers above 32 bits"))
+        return within_32_bits(data, _too_wide(f"`{name}` holds integers above 32 bits"))
     if "int64" in str(getattr(data, "dtype", "")):
         _require_32_bits(name, xp.to_numpy(data))
     return data
@@ -41,7 +42,7 @@ def _require_32_bits(name: str, ids: np.ndarray) -> None:
 
 def _too_wide(what: str) -> str:
     return (
-        f"{what}, but Keras cuts them to 32 bits on {xp.NAME!r}, and different ids would become "
+        f"{what}, but Keras cuts them to 32 bits on {_BACKEND!r}, and different ids would become "
         "one. Number them from 0, as `np.unique(ids, return_inverse=True)` does."
     )
 
@@ -65,19 +66,17 @@ def maybe_ragged(name: str, value: Any) -> Any:
     is_uneven = len({len(row) for row in rows if np.ndim(row)}) > 1
     if is_uneven or hasattr(value, "row_splits") or getattr(value, "is_nested", False):
         raise ValueError(
-            f"`{name}` is ragged, which needs TensorFlow, but Keras runs on {xp.NAME!r}. Pad the "
+            f"`{name}` is ragged, which needs TensorFlow, but Keras runs on {_BACKEND!r}. Pad the "
             "lists to one length with an id that is no item's, as `datasets.histories` does."
         )
     return value
 
 
-def positions(flags: Array) -> Array | None:
-    return None if xp.NAME == "jax" else xp.cast(flags.nonzero()[:, 0], "int32")
+def _needs_tensorflow(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError("`as_array` and `maybe_ragged` refuse strings and ragged ids here.")
 
 
-def unique(ids: Array) -> tuple[Array, Array]:
-    distinct, rows = ids.unique(return_inverse=True)
-    return distinct, xp.cast(rows, "int32")
+dense_index = pack_strings = unpack_strings = _needs_tensorflow
 
 
 def to_host(name: str, value: Any) -> np.ndarray:
@@ -86,7 +85,7 @@ def to_host(name: str, value: Any) -> np.ndarray:
     if ids.dtype.kind in "OSUT":
         raise ValueError(
             f"`{name}` must hold integers, got {ids.dtype}. Strings need TensorFlow, but Keras "
-            f"runs on {xp.NAME!r}: number the items first, as `datasets.load` does."
+            f"runs on {_BACKEND!r}: number the items first, as `datasets.load` does."
         )
     return ids
 
@@ -100,7 +99,7 @@ def host_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def random_below(limit: Array, count: int, seed: Array, stream: Array) -> Array:
-    """The numbers that TensorFlow draws, so that a saved sampler goes on alike everywhere."""
+    """The numbers that TensorFlow draws."""
     words = [part for number in (seed, stream) for part in (number & _WORD, (number >> 32) & _WORD)]
     mixed = _philox(words, [0x3EC8F720, 0x02461E29])
     draws = xp.cast(xp.arange(count), "int64")

@@ -1,4 +1,4 @@
-"""JAX. `tensorflow.py` documents each name."""
+"""JAX: eager, or traced with fixed shapes."""
 
 import builtins
 import contextlib
@@ -8,13 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import keras
 import numpy as np
 from jax import lax
 
+from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.records import Array, Record, Size, map_arrays
-
-NAME = "jax"
 
 # Arrays, dtypes and shapes
 
@@ -41,11 +41,12 @@ def ensure_shape(x: Array, sizes: object) -> Array:
 
 
 def asarray(value: Array, hint: str | None = None) -> Array:
-    if hasattr(value, "assign"):
-        return value.value  # A Keras variable's, in the running step.
+    if isinstance(value, keras.Variable):
+        return value.value
     if isinstance(value, list | tuple) and hint is not None:
         return jnp.asarray(value, jax.dtypes.canonicalize_dtype(hint))
-    return jnp.asarray(value)
+    # `jnp.asarray` would compile a copy for each new shape.
+    return jax.device_put(value) if isinstance(value, np.ndarray) else jnp.asarray(value)
 
 
 def copy(x: Array) -> Array:
@@ -192,11 +193,6 @@ def add_at(x: Array, positions: Array, values: Array) -> Array:
     return x.at[positions].add(values)
 
 
-def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
-    places = jnp.unravel_index(positions, x.shape)
-    return x.at[places].set(-jnp.inf), x[places]
-
-
 def flags(positions: Array, count: Size) -> Array:
     return segment_max(jnp.ones(positions.size, jnp.uint8), positions.ravel(), count)
 
@@ -263,6 +259,10 @@ def known(condition: Array) -> bool | None:
         return None
 
 
+def is_pending(condition: Array) -> bool:
+    return False
+
+
 def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
     return None
 
@@ -274,6 +274,7 @@ def after(assertions: Sequence[object], record: Record) -> Record:
 # Gradients
 
 stop_gradient = lax.stop_gradient
+needs_gradient = private.is_differentiated
 
 
 def derivative(function: Callable[[Array], Array], x: Array) -> Array:

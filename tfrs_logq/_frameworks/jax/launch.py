@@ -8,7 +8,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from tfrs_logq._frameworks import tiles
 from tfrs_logq._frameworks.jax import arrays as xp
-from tfrs_logq._frameworks.protocol.launch import Core, Plan, Problem, Slope, Solution
+from tfrs_logq._frameworks.protocol.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array, map_arrays
 from tfrs_logq._frameworks.tiles import TileSizes
 
@@ -27,41 +27,47 @@ def gains_by_bfloat16() -> bool:
     return not _on_cpu()
 
 
-def kernel(core: Core, problem: Problem, slope: Slope, plan: Plan) -> Solution:
+def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
     sizes, distribution = tile_sizes(), keras.distribution.distribution()
     if not gains_by_bfloat16():
         problem = problem._replace(half_scale=None)
     plan = plan._replace(in_blocks=plan.merges)
     if distribution is None or distribution.batch_dim_name is None:
-        return _on_one_device(problem, slope, core, plan, sizes)
+        return _on_one_device(problem, derivative, core, plan, sizes)
     mesh = distribution.device_mesh.backend_mesh
-    return _by_rows(problem, slope, core, plan, sizes, mesh, distribution.batch_dim_name)
+    return _by_rows(problem, derivative, core, plan, sizes, mesh, distribution.batch_dim_name)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _on_one_device(
-    problem: Problem, slope: Slope, core: Core, plan: Plan, sizes: TileSizes
+    problem: Problem, derivative: Derivative, core: Core, plan: Plan, sizes: TileSizes
 ) -> Solution:
     if core.is_small(problem, sizes):
-        return core.whole(problem, slope, plan)
-    return core.solve(problem, slope, plan=plan, sizes=sizes)
+        return core.whole(problem, derivative, plan)
+    return core.solve(problem, derivative, plan=plan, sizes=sizes)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
 def _by_rows(
-    problem: Problem, slope: Slope, core: Core, plan: Plan, sizes: TileSizes, mesh: Mesh, axis: str
+    problem: Problem,
+    derivative: Derivative,
+    core: Core,
+    plan: Plan,
+    sizes: TileSizes,
+    mesh: Mesh,
+    axis: str,
 ) -> Solution:
     def on_device(rows: tuple[Array, ...], shared: Problem) -> tuple[Array, Array]:
-        queries, marks, slope, is_wanted = rows
-        own = shared.with_rows(queries, marks, is_wanted)
-        sums, by_column = _on_one_device(own, slope, core, plan, sizes)
+        queries, attributes, derivative, is_wanted = rows
+        own = shared.with_rows(queries, attributes, is_wanted)
+        sums, by_column = _on_one_device(own, derivative, core, plan, sizes)
         return sums, jax.lax.psum(by_column, axis)
 
     count, split, whole = xp.size(problem.queries), PartitionSpec(axis), PartitionSpec()
-    # A row that fills up has a slope of 0, and so adds nothing to the columns' gradients.
+    # A row that fills up has a derivative of 0, and so adds nothing to the columns' gradients.
     room = count + -count % mesh.shape[axis]
-    rows = (problem.queries, problem.selection.rows, slope, problem.is_wanted)
+    rows = (problem.queries, problem.selection.rows, derivative, problem.is_wanted)
     sums, by_column = jax.shard_map(
         on_device, mesh=mesh, in_specs=(split, whole), out_specs=(split, whole), check_vma=False
     )(map_arrays(lambda x: xp.pad(x, room), rows), problem.with_rows(None, None, None))
-    return core.Solution(map_arrays(lambda x: x[:count], sums), by_column)
+    return core.solution(map_arrays(lambda x: x[:count], sums), by_column)

@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record as tape
 
 from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
-
-
-def under_xla() -> bool:
-    """Whether the caller is being traced for `jit_compile=True`. TensorFlow only."""
-    return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-NAME = "tensorflow"
+from tfrs_logq._frameworks.tensorflow import private
+from tfrs_logq._frameworks.tensorflow.private import under_xla
 
 # Arrays, dtypes and shapes
 
@@ -35,7 +28,6 @@ ensure_shape = tf.ensure_shape
 
 
 def asarray(value: Array, hint: str | None = None) -> Array:
-    """`hint` is the dtype for Python numbers."""
     return tf.convert_to_tensor(value, dtype_hint=hint)
 
 
@@ -44,7 +36,6 @@ def to_numpy(x: Array) -> np.ndarray:
 
 
 def copy(x: Array) -> Array:
-    """For a function that may overwrite its argument."""
     return x
 
 
@@ -53,7 +44,6 @@ def dtype(x: Array) -> str:
 
 
 def shape(x: Array) -> tuple[int | None, ...] | None:
-    """As much as is known while tracing."""
     return None if x.shape.rank is None else tuple(x.shape.as_list())
 
 
@@ -71,7 +61,6 @@ def reshape_like(x: Array, model: Array) -> Array:
 
 
 def arange(count: Size) -> Array:
-    """int32, as all positions are."""
     return tf.range(count)
 
 
@@ -80,7 +69,6 @@ def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
 
 
 def first(x: Array, count: Size) -> Array:
-    """`x[:count]`."""
     if isinstance(count, int) and count == x.shape[0]:
         return x
     # The gradient of `x[:count]` takes several times as long.
@@ -88,7 +76,6 @@ def first(x: Array, count: Size) -> Array:
 
 
 def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
-    """`x` grown to `length` along `axis`."""
     more, axes = length - size(x, axis), range(x.shape.rank)
     filler = tf.constant(np.array(value, x.dtype.as_numpy_dtype))
     if x.dtype == tf.int64 and not under_xla():
@@ -111,7 +98,6 @@ softplus = tf.nn.softplus
 isfinite = tf.math.is_finite
 isnan = tf.math.is_nan
 divide_or_zero = tf.math.divide_no_nan
-# It may overwrite its argument, as `+=` may.
 exp_in_place = tf.exp
 
 
@@ -127,12 +113,10 @@ maximum = _also_on_numbers(tf.maximum, builtins.max)
 
 
 def where(condition: Array, x: Array, otherwise: Array) -> Array:
-    """`otherwise` may be a Python number."""
     return tf.where(condition, x, tf.convert_to_tensor(otherwise, x.dtype))
 
 
 def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Callable[[Array], Array]:
-    """What adds a number, or one for each row, where the two marks agree. It may work in place."""
     amount = tf.expand_dims(amount, 1) if is_array(amount) else amount
     return lambda x: tf.where(tf.equal(tf.expand_dims(of_rows, 1), of_columns), x + amount, x)
 
@@ -151,17 +135,24 @@ einsum = tf.einsum
 def matmul(
     a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
 ) -> Array:
-    """`half` allows the operands to be rounded to bfloat16. The sums stay float32."""
+    if exact and a.dtype == tf.float32 and _may_round_to_tf32():
+        # Only a global setting turns TF32 off, but it never touches float64.
+        wide_a, wide_b = (tf.cast(x, tf.float64) for x in (a, b))
+        return tf.cast(tf.matmul(wide_a, wide_b, transpose_b=transpose_b), a.dtype)
     return tf.matmul(a, b, transpose_b=transpose_b)
 
 
+def _may_round_to_tf32() -> bool:
+    has_gpu = tf.test.is_built_with_cuda() and bool(tf.config.get_visible_devices("GPU"))
+    return has_gpu and tf.config.experimental.tensor_float_32_execution_enabled()
+
+
 def checksum(x: Array) -> Array:
-    """An int32 for each entry along the first axis, equal wherever the bits are."""
     bits = tf.bitcast(x, tf.int32)
     return tf.reduce_sum(bits, list(range(1, bits.shape.rank)))
 
 
-# Indexing and sorting. Negative segments are dropped.
+# Indexing and sorting
 
 segment_sum = tf.math.unsorted_segment_sum
 segment_min = tf.math.unsorted_segment_min
@@ -169,18 +160,16 @@ segment_max = tf.math.unsorted_segment_max
 
 
 def take(x: Array, positions: Array, axis: int = 0) -> Array:
-    """For an `x` that needs no gradient. A scalar position drops the axis."""
     return tf.gather(x, positions, axis=axis)
 
 
 def take_per_row(x: Array, positions: Array) -> Array:
-    """[B, K] entries of a [B, N] matrix."""
     return tf.gather(x, positions, batch_dims=1)
 
 
 def lookup(x: Array, positions: Array) -> Array:
-    """`take` with a dense gradient. A sparse one warns, or keeps a row for each repeat."""
 
+    # A sparse gradient warns, or keeps a row for each repeat.
     @tf.custom_gradient
     def gather(x: Array) -> tuple[Array, object]:
         def backward(upstream: Array) -> Array:
@@ -190,60 +179,34 @@ def lookup(x: Array, positions: Array) -> Array:
 
         return tf.gather(x, positions), backward
 
-    is_constant = tf.executing_eagerly() and not tape.should_record_backprop([x])
+    is_constant = tf.executing_eagerly() and not needs_gradient(x)
     return tf.gather(x, positions) if is_constant else gather(x)
 
 
 def put(x: Array, position: Array, value: Array) -> Array:
-    """`x` with `x[position] = value`, for one position. It may overwrite `x`."""
     return tf.tensor_scatter_nd_update(x, tf.reshape(position, [1, 1]), tf.expand_dims(value, 0))
 
 
 def add_at(x: Array, positions: Array, values: Array) -> Array:
-    """`x` with `x[positions] += values`, where repeats add up. It may overwrite `x`."""
     return tf.tensor_scatter_nd_add(x, tf.expand_dims(positions, -1), values)
 
 
-def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
-    """`x` with -inf at these positions of its flattened form, and what stood there.
-
-    It may overwrite `x`. `in_place` promises that the graph computes nothing else equal to `x`,
-    which TensorFlow would merge with it.
-    """
-    flat = tf.reshape(x, [-1])
-    old = tf.gather(flat, positions)
-    # Deriving the new values from the old ones makes the write wait for the read.
-    new = tf.minimum(old, -math.inf)
-    if in_place:
-        flat = tf.raw_ops.InplaceUpdate(x=flat, i=positions, v=new)
-    else:
-        flat = tf.tensor_scatter_nd_update(flat, tf.expand_dims(positions, 1), new)
-    return reshape_like(flat, x), old
-
-
 def flags(positions: Array, count: Size) -> Array:
-    """[count]: nonzero at `positions`, of which negative ones are dropped."""
     # Bytes are quickest, but a GPU has kernels for them only under XLA.
     ones = tf.ones_like(positions, tf.uint8 if under_xla() else tf.float32)
     return segment_max(ones, positions, count)
 
 
 def top_k(x: Array, k: Size) -> tuple[Array, Array]:
-    """Along the last axis, best first, and their positions. Ties go to the first."""
     return tuple(tf.math.top_k(x, k))
 
 
 def sort(x: Array) -> Array:
-    """Along the last axis."""
     # `tf.sort` negates, which overflows. `-1 - x` reverses the order of all integers.
     return -1 - tf.math.top_k(-1 - x, size(x, -1)).values
 
 
 def find(ordered: Array, wanted: Array) -> Array:
-    """Where each of `wanted` stands in the sorted, non-empty `ordered`, if it is there at all.
-
-    Both are vectors, or both matrices that are searched row by row. Equal entries give one answer.
-    """
     last = size(ordered, -1) - 1
     if not under_xla() or ordered.shape.rank == 2:
         return tf.minimum(tf.searchsorted(ordered, wanted), last)
@@ -259,7 +222,6 @@ def find(ordered: Array, wanted: Array) -> Array:
 
 
 def codes(keys: Array) -> Array:
-    """int32 codes in [0, N) that are equal exactly where the N `keys` are."""
     if not under_xla():
         return tf.unique(keys).idx
     # `tf.unique` has a shape that depends on the data; sorting has not.
@@ -276,22 +238,18 @@ plain_python = tf.autograph.experimental.do_not_convert
 
 
 def wide() -> contextlib.AbstractContextManager[object]:
-    """A block in which 64-bit dtypes are real."""
     return contextlib.nullcontext()
 
 
 def beside(x: object) -> contextlib.AbstractContextManager[object]:
-    """A block that makes new arrays on the device of `x`."""
     return contextlib.nullcontext()
 
 
 def no_autocast(x: Array) -> contextlib.AbstractContextManager[object]:
-    """A block whose products keep their operands' dtype, whatever the caller has asked for."""
     return contextlib.nullcontext()
 
 
 def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
-    """`state = step(i, state)`, `count` times."""
     # It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).
     start = (tf.constant(0), *arrays_of(state))
     _, *arrays = tf.while_loop(
@@ -305,7 +263,6 @@ def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -
 
 
 def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
-    """For a condition on sizes. Both results must have one structure."""
     if not tf.is_symbolic_tensor(condition):
         return then() if condition else otherwise()
     results: list[Record] = []
@@ -321,7 +278,6 @@ def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[],
 def instead_if(
     condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
 ) -> Record:
-    """`function(given)` if a `condition` on values holds."""
     if not under_xla():
         return branch(condition, lambda: function(given), lambda: otherwise)
 
@@ -340,10 +296,7 @@ def _any_size(x: Array) -> tuple[None, ...]:
 def traced_once(
     function: Callable[..., Record], *, jit_compile: bool = False
 ) -> Callable[..., Record]:
-    """`function` as one graph for arrays of every size. Nothing is differentiated through it.
-
-    Positional arguments are records. Keyword arguments are hashable settings.
-    """
+    """One graph serves arrays of every size."""
     graphs: dict[Hashable, Any] = {}
 
     @functools.wraps(function)
@@ -369,12 +322,14 @@ def traced_once(
 
 
 def known(condition: Array) -> bool | None:
-    """The value of a scalar, or None while it is being traced."""
     return None if tf.is_symbolic_tensor(condition) else bool(condition)
 
 
+def is_pending(condition: Array) -> bool:
+    return False
+
+
 def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
-    """For a condition that is not `known`. None where the compiler would drop it."""
     if under_xla():
         return None
     start, *rest = message.split("{}")
@@ -390,7 +345,6 @@ def _says(part: object) -> bool:
 
 
 def after(assertions: Sequence[object], record: Record) -> Record:
-    """`record`, available once the `assertions` have passed."""
     with tf.control_dependencies(assertions):
         return map_arrays(lambda x: tf.identity(x) if is_array(x) else x, record)
 
@@ -400,8 +354,11 @@ def after(assertions: Sequence[object], record: Record) -> Record:
 stop_gradient = tf.stop_gradient
 
 
+def needs_gradient(x: Array) -> bool:
+    return private.is_on_tape(x)
+
+
 def derivative(function: Callable[[Array], Array], x: Array) -> Array:
-    """Of the sum of `function(x)`, as a constant."""
     x = tf.identity(x)
     with tf.GradientTape(watch_accessed_variables=False) as inner:
         inner.watch(x)
@@ -415,21 +372,16 @@ def custom_gradient(
     inputs: tuple[Array, ...],
     constants: object,
 ) -> Array:
-    """A vector as long as `inputs[0]`, with first derivatives by `inputs`. Higher ones fail.
-
-    `forward(inputs, constants, expects_gradient)` returns the vector and a record, from which
-    `backward(record, upstream)` finds the gradients, also if none was expected.
-    """
-    expects_gradient = bool(tape.should_record_backprop(list(inputs)))
+    expects_gradient = private.is_on_tape(*inputs)
 
     @tf.custom_gradient
     def operation(*inputs: Array) -> tuple[Array, Callable[[Array], Sequence[Array]]]:
-        with _unrecorded():
+        with private.stop_recording():
             result, saved = forward(*_constant((inputs, constants)), expects_gradient)
 
         def gradients(upstream: Array) -> Sequence[Array]:
             upstream = tf.convert_to_tensor(upstream)
-            with _unrecorded():
+            with private.stop_recording():
                 found = backward(saved, _constant(upstream))
             for gradient, source in zip(found, inputs, strict=True):
                 gradient.set_shape(source.shape)
@@ -441,9 +393,6 @@ def custom_gradient(
     return operation(*inputs)
 
 
-_unrecorded = tape.stop_recording
-
-
 def _constant(record: Record) -> Record:
     # Without a tape, `tf.gradients` would follow a graph's edges.
     if tf.executing_eagerly():
@@ -453,7 +402,7 @@ def _constant(record: Record) -> Record:
 
 def _last_derivative(gradients: Sequence[Array], sources: Sequence[Array]) -> Sequence[Array]:
     """`gradients`, made to fail if differentiated: TensorFlow would take them for constants."""
-    if tf.executing_eagerly() and not tape.could_possibly_record():
+    if tf.executing_eagerly() and not private.has_tape():
         return gradients
 
     @tf.custom_gradient

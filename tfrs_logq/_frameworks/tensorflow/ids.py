@@ -7,8 +7,6 @@ import tensorflow as tf
 
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 
-WORD_BYTES = 8
-
 
 def as_array(name: str, value: Any) -> tf.Tensor:
     try:
@@ -24,16 +22,14 @@ def as_array(name: str, value: Any) -> tf.Tensor:
 
 
 def require_room(name: str, dtype: str, holder: str) -> None:
-    """For ids that meet 64-bit ones. Here Keras never cuts them, so any dtype will do."""
+    """Here Keras never cuts them, so any dtype will do."""
 
 
 def uncut(name: str, data: Any) -> Any:
-    """An array or a dataset that `fit` will take with all of its bits, as it does here."""
     return data
 
 
 def keys(ids: tf.Tensor) -> tf.Tensor:
-    """An int64 for each id: an integer's value, or a string's stable 63-bit fingerprint."""
     if ids.dtype == tf.string:
         return tf.strings.to_hash_bucket_fast(ids, tf.int64.max)
     return tf.cast(ids, tf.int64)
@@ -44,7 +40,6 @@ def is_ragged(value: object) -> bool:
 
 
 def maybe_ragged(name: str, value: Any) -> Any:
-    """`value` as it is if it is ragged or dense; a sparse tensor or uneven lists as ragged."""
     if isinstance(value, tf.SparseTensor):
         value = tf.RaggedTensor.from_sparse(value)
     elif isinstance(value, list | tuple) and len({_length(row) for row in value}) > 1:
@@ -64,7 +59,6 @@ def _length(row: Any) -> int | None:
 
 
 def dense_index(lists: tf.RaggedTensor) -> tf.Tensor:
-    """[N, longest]: each entry's position in `lists.values`, and their number for an empty slot."""
     splits = tf.cast(lists.row_splits, tf.int32)
     starts, ends = splits[:-1, None], splits[1:, None]
     index = starts + tf.range(tf.maximum(tf.reduce_max(ends - starts), 0))
@@ -72,17 +66,14 @@ def dense_index(lists: tf.RaggedTensor) -> tf.Tensor:
 
 
 def positions(flags: tf.Tensor) -> tf.Tensor | None:
-    """Where `flags` hold. None on a back end that cannot cut arrays to such a size."""
     return tf.cast(tf.where(flags)[:, 0], tf.int32)
 
 
 def unique(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The distinct ids, and each id's position among them. Not where shapes are fixed."""
     return tuple(tf.unique(ids))
 
 
 def to_host(name: str, value: Any) -> np.ndarray:
-    """For filling a table. Strings are bytes objects."""
     ids = as_array(name, value)
     return np.asarray(ids.numpy(), object if ids.dtype == tf.string else None)
 
@@ -98,8 +89,12 @@ def host_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct.numpy(), codes.numpy()
 
 
+def pack_strings(strings: tf.Tensor, num_words: int) -> tuple[tf.Tensor, tf.Tensor]:
+    words = tf.io.decode_raw(strings, tf.int64, fixed_length=num_words * tf.int64.size)
+    return words, tf.cast(tf.strings.length(strings), tf.int64)
+
+
 def unpack_strings(words: tf.Tensor, starts: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-    """The strings at byte offsets `starts` of a buffer of int64 `words`."""
     buffer = tf.reshape(tf.bitcast(words, tf.uint8), [-1])
     offsets = tf.ragged.range(starts, starts + lengths)
     values = tf.cast(tf.gather(buffer, offsets.values), tf.int32)

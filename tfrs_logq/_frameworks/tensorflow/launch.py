@@ -6,12 +6,12 @@ import os
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
 from tfrs_logq._frameworks import tiles
-from tfrs_logq._frameworks.protocol.launch import Core, Plan, Problem, Slope, Solution
+from tfrs_logq._frameworks.protocol.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import map_arrays
 from tfrs_logq._frameworks.tensorflow import arrays as xp
+from tfrs_logq._frameworks.tensorflow import private
 from tfrs_logq._frameworks.tiles import TileSizes
 
 XLA_SWITCH = "TFRS_LOGQ_XLA"
@@ -63,25 +63,25 @@ def _uses_xla(has_gpu: bool) -> bool:
     return given == "1" if given else tf.test.is_built_with_xla() and not is_plugged_in
 
 
-def kernel(core: Core, problem: Problem, slope: Slope, plan: Plan) -> Solution:
+def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
     # TensorFlow's product of bfloat16 operands is rounded to bfloat16.
     problem, device = problem._replace(half_scale=None), device_of(problem.queries)
     is_static = None not in (*problem.queries.shape[:-1], problem.columns.shape[0])
     if is_static and core.is_small(problem, device.sizes):
-        return _whole(problem, slope, core=core, plan=plan)
+        return _whole(problem, derivative, core=core, plan=plan)
     if xp.under_xla():
-        return _at_bounds(core, problem, slope, plan, device.sizes)
-    return _in_buckets(problem, slope, core=core, plan=plan, device=device)
+        return _at_bounds(core, problem, derivative, plan, device.sizes)
+    return _in_buckets(problem, derivative, core=core, plan=plan, device=device)
 
 
 @xp.traced_once
-def _whole(problem: Problem, slope: Slope, *, core: Core, plan: Plan) -> Solution:
-    return core.whole(problem, slope, plan)
+def _whole(problem: Problem, derivative: Derivative, *, core: Core, plan: Plan) -> Solution:
+    return core.whole(problem, derivative, plan)
 
 
 @xp.traced_once
 def _in_buckets(
-    problem: Problem, slope: Slope, *, core: Core, plan: Plan, device: Device
+    problem: Problem, derivative: Derivative, *, core: Core, plan: Plan, device: Device
 ) -> Solution:
     def room(given: object, packed: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         rows, columns = packed
@@ -92,10 +92,12 @@ def _in_buckets(
 
     def tiled() -> Solution:
         sweep = functools.partial(_on_threads, core=core, device=device)
-        return core.solve(problem, slope, plan=plan, sizes=device.sizes, room=room, sweep=sweep)
+        return core.solve(
+            problem, derivative, plan=plan, sizes=device.sizes, room=room, sweep=sweep
+        )
 
     is_small = core.is_small(problem, device.sizes)
-    return xp.branch(is_small, lambda: core.whole(problem, slope, plan), tiled)
+    return xp.branch(is_small, lambda: core.whole(problem, derivative, plan), tiled)
 
 
 def _round_up(value: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
@@ -116,7 +118,7 @@ def _on_threads(work: Any, *, core: Core, plan: Plan, device: Device) -> Solutio
         for axis in (0, 1):
             lists = xp.pad(lists, _round_up(xp.size(lists, axis), _doublings(32)), -1, axis)
         work = work._replace(lists=lists)
-    is_wide = tf.size(work.columns.marks.bias) > device.most_threaded_columns
+    is_wide = tf.size(work.columns.attributes.bias) > device.most_threaded_columns
     # A tensor, or the graph optimiser would compile each thread's call separately.
     stride = tf.where(is_wide, 1, device.threads)
 
@@ -132,37 +134,32 @@ def _on_threads(work: Any, *, core: Core, plan: Plan, device: Device) -> Solutio
 
 
 @xp.traced_once
-def _solve(problem: Problem, slope: Slope, *, core: Core, **settings: Any) -> Solution:
-    return core.solve(problem, slope, **settings)
+def _solve(problem: Problem, derivative: Derivative, *, core: Core, **settings: Any) -> Solution:
+    return core.solve(problem, derivative, **settings)
 
 
 def _at_bounds(
-    core: Core, problem: Problem, slope: Slope, plan: Plan, sizes: TileSizes
+    core: Core, problem: Problem, derivative: Derivative, plan: Plan, sizes: TileSizes
 ) -> Solution:
     """Where sizes depend on the data, XLA knows only their bounds. This solves at those."""
     full = map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
     lists = map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
     full = full._replace(selection=full.selection._replace(lists=lists))
     plan = plan._replace(in_blocks=plan.merges)
-    sums, by_column = _solve(full, map_arrays(_at_bound, slope), core=core, plan=plan, sizes=sizes)
-    return core.Solution(
+    sums, by_column = _solve(
+        full, map_arrays(_at_bound, derivative), core=core, plan=plan, sizes=sizes
+    )
+    return core.solution(
         map_arrays(lambda per_row: _as_long_as(problem.queries, per_row), sums),
         map_arrays(lambda per_column: _as_long_as(problem.columns, per_column), by_column),
     )
-
-
-def without_dynamic_size(tensor: tf.Tensor, axis: int) -> tf.Tensor:
-    """`tensor` at the bound of a size that depends on data, with junk beyond its end."""
-    full = gen_xla_ops.xla_remove_dynamic_dimension_size(tensor, axis)
-    full.set_shape(tensor.shape)
-    return full
 
 
 def _at_bound(tensor: tf.Tensor, filler: float = 0) -> tf.Tensor:
     full = tensor
     for axis, known in enumerate(tensor.shape):
         if known is None:
-            full = without_dynamic_size(full, axis)
+            full = private.without_dynamic_size(full, axis)
             is_real = tf.range(tf.shape(full)[axis]) < tf.shape(tensor)[axis]
             is_real = tf.reshape(is_real, [-1, *[1] * (tensor.shape.rank - 1 - axis)])
             full = tf.where(is_real, full, tf.cast(filler, tensor.dtype))

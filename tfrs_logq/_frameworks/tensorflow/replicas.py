@@ -6,9 +6,11 @@ from tfrs_logq._frameworks.tensorflow import arrays as xp
 
 
 def count() -> int:
-    """How many replicas run the calling code in step."""
     context = tf.distribute.get_replica_context()
     return 1 if context is None else context.num_replicas_in_sync
+
+
+count_in_reach = count
 
 
 def on_parameter_servers() -> bool:
@@ -22,15 +24,14 @@ def index() -> tf.Tensor | int:
     return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
 
 
-def gather(tensor: tf.Tensor) -> tf.Tensor:
-    """Every replica's `tensor`, joined along the first axis."""
+def gather(x: tf.Tensor) -> tf.Tensor:
     if count() == 1:
-        return tensor
-    if tensor.dtype == tf.bool:
+        return x
+    if x.dtype == tf.bool:
         # Collectives carry only numbers.
-        return gather(tf.cast(tensor, tf.int32)) > 0
-    joined = tf.distribute.get_replica_context().all_gather(tensor, axis=0)
-    return tf.ensure_shape(joined, [None, *tensor.shape[1:]])
+        return gather(tf.cast(x, tf.int32)) > 0
+    joined = tf.distribute.get_replica_context().all_gather(x, axis=0)
+    return tf.ensure_shape(joined, [None, *x.shape[1:]])
 
 
 def are_cut_off() -> bool:
@@ -39,19 +40,15 @@ def are_cut_off() -> bool:
     return xp.under_xla() and not is_tpu
 
 
-def pooled(tensor: tf.Tensor) -> tuple[tf.Tensor, int]:
-    """The rows to update state with, and how many rows of the global batch each stands for.
-
-    These are all replicas' rows or, where they are out of reach, this replica's own.
-    """
-    return (tensor, count()) if are_cut_off() else (gather(tensor), 1)
+def pooled(x: tf.Tensor) -> tuple[tf.Tensor, int]:
+    return (x, count()) if are_cut_off() else (gather(x), 1)
 
 
-def total(tensor: tf.Tensor) -> tf.Tensor:
+def total(x: tf.Tensor) -> tf.Tensor:
     if count() == 1:
-        return tensor
+        return x
     reduce = tf.distribute.get_replica_context().all_reduce
-    return reduce(tf.distribute.ReduceOp.SUM, tf.convert_to_tensor(tensor))
+    return reduce(tf.distribute.ReduceOp.SUM, tf.convert_to_tensor(x))
 
 
 # A mean divides by the rows of all replicas, since their gradients are added.

@@ -5,7 +5,6 @@ work under XLA and across workers.
 """
 
 import contextlib
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,55 +12,40 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq import _callers
-from tfrs_logq._frameworks.tensorflow import context, replicas
-
-Native = tf.Variable
+from tfrs_logq._frameworks import state_tree
+from tfrs_logq._frameworks.tensorflow import arrays as xp
+from tfrs_logq._frameworks.tensorflow import context, private, replicas
 
 _EAGER_LOCK = threading.RLock()
 
 
-@dataclasses.dataclass
-class _Leaf:
-    """As much of a Keras 3 variable as a state tree asks for."""
-
-    path: str
-    value: tf.Variable
-    trainable: bool = False
-
-    def numpy(self) -> np.ndarray:
-        return self.value.numpy()
-
-    def assign(self, value: Any) -> None:
-        self.value.assign(value)
-
-
-class Store:
-    """Makes one layer's variables, and knows where they live. Keras does not look into it."""
-
+class _Store:
     def __init__(self) -> None:
-        self._leaves: list[_Leaf] = []
+        self._variables: dict[str, tf.Variable] = {}
         self._server: str | None = None
 
-    def add(self, layer: object, path: str, value: np.ndarray, resizable: bool) -> tf.Variable:
+    def add(self, path: str, value: np.ndarray, resizable: bool) -> tf.Variable:
         with contextlib.ExitStack() as stack:
             if self._server is not None:
                 # This also keeps a partitioner from splitting it.
                 extended = tf.distribute.get_strategy().extended
-                stack.enter_context(extended.colocate_vars_with(self._leaves[0].value))
+                stack.enter_context(
+                    extended.colocate_vars_with(next(iter(self._variables.values())))
+                )
             shape = [None] if resizable else None
             variable = tf.Variable(value, trainable=False, name=path, shape=shape)
-        if not self._leaves and replicas.on_parameter_servers():
+        if not self._variables and replicas.on_parameter_servers():
             self._server = variable.device
         if resizable and self._server is not None:
-            hide_shape_from_workers(variable)
-        self._leaves.append(_Leaf(path, variable))
+            private.hide_shape_from_workers(variable)
+        self._variables[path] = variable
         return variable
 
     def unlisted(self) -> list[Any]:
-        """What to add to the layer's `variables`."""
-        # Keras's other uses of that list take the shapes for fixed, and updates for its own.
-        return self._leaves if _callers.is_state_tree() else []
+        held = self._variables.items()
+        return state_tree.if_asked(
+            lambda: [state_tree.Leaf(k, v, v.numpy, v.assign) for k, v in held]
+        )
 
     def require_reachable(self, owner: str) -> None:
         if self._server is None and not context.is_eager() and replicas.on_parameter_servers():
@@ -71,21 +55,24 @@ class Store:
             )
 
     def nearby(self) -> contextlib.AbstractContextManager[object]:
-        """For work on a whole variable, which should not travel to a worker in each step."""
         is_remote = self._server is not None and not context.is_exporting()
         return tf.device(self._server) if is_remote else contextlib.nullcontext()
 
     def exclusive(self, name: str, *inputs: tf.Tensor) -> contextlib.AbstractContextManager[object]:
-        """A block that runs alone among those of this `name`, and reads only `inputs` and state."""
         if context.is_eager():
             # A strategy's replicas are threads that take turns inside the block.
             return contextlib.nullcontext() if tf.distribute.has_strategy() else _EAGER_LOCK
-        is_shared = self._server is not None or _callers.is_dataset_function()
+        # `tf.data` may run a function on several threads.
+        is_shared = self._server is not None or private.is_in_dataset_function()
         if not is_shared or context.shapes_are_fixed() or context.is_exporting():
             return contextlib.nullcontext()
         # A worker's replicas wait for each other, so the first locks for all.
         is_first = tf.get_static_value(replicas.index()) == 0
         return _locked(name, self._server, inputs) if is_first else contextlib.nullcontext()
+
+
+def store_for(layer: Any) -> _Store:
+    return _Store()
 
 
 def read(variable: tf.Variable) -> tf.Tensor:
@@ -94,6 +81,14 @@ def read(variable: tf.Variable) -> tf.Tensor:
 
 def take(variable: tf.Variable, positions: tf.Tensor) -> tf.Tensor:
     return tf.gather(variable, positions)
+
+
+def find(variable: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:
+    return xp.find(read(variable), wanted)
+
+
+def length(variable: tf.Variable) -> tf.Tensor:
+    return xp.size(read(variable))
 
 
 def shape(variable: tf.Variable) -> tuple[int | None, ...]:
@@ -158,15 +153,13 @@ def _locked(name: str, server: str | None, inputs: tuple[tf.Tensor, ...]) -> Ite
         tf.raw_ops.ConsumeMutexLock(mutex_lock=lock)
 
 
-def hide_shape_from_workers(variable: tf.Variable) -> None:
-    """For a resizable variable on a parameter server.
+def is_native(value: object) -> bool:
+    return isinstance(value, tf.Variable)
 
-    A remote handle is sent along with its variable's shape, and an unknown size in that aborts the
-    worker that receives it. A copy of the handle is sent without.
-    """
-    while hasattr(variable, "_v"):
-        variable = variable._v
-    with tf.init_scope(), tf.device(variable.device):
-        copy = tf.raw_ops.Identity(input=variable.handle)
-    copy._handle_data = variable.handle._handle_data
-    variable._handle = copy
+
+def adopted(value: Any) -> Any:
+    return value
+
+
+def list_weights(layer: Any, parts: list[Any]) -> None:
+    """A checkpoint finds them as attributes."""

@@ -1,8 +1,9 @@
-"""PyTorch. `tensorflow.py` documents each name."""
+"""PyTorch: eager, on any device."""
 
 import builtins
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,15 +11,14 @@ from typing import Any
 import keras
 import numpy as np
 import torch
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from tfrs_logq._frameworks.common.private import in_symbolic_scope
 from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
+from tfrs_logq._frameworks.torch import private
 
 # `with torch.device(...)` would slow every operation down.
 _DEVICE: contextvars.ContextVar[Any] = contextvars.ContextVar("device", default=None)
-
-NAME = "torch"
 
 # Arrays, dtypes and shapes
 
@@ -36,8 +36,26 @@ def to_numpy(x: Array) -> np.ndarray:
     return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True).copy()
 
 
+@functools.cache
+def has_float64(device: Any) -> bool:
+    """Apple's GPU has none."""
+    try:
+        torch.zeros((), dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
+def _torch_dtype(name: str, device: Any) -> Any:
+    return torch.float32 if name == "float64" and not has_float64(device) else getattr(torch, name)
+
+
 def cast(x: Array, dtype: str) -> Array:
-    return torch.as_tensor(x, dtype=getattr(torch, dtype), device=_DEVICE.get())
+    if isinstance(x, int | float):
+        # Copying a number to an accelerator would wait for it.
+        return full((), x, dtype)
+    device = _DEVICE.get() or (x.device if is_array(x) else None)
+    return torch.as_tensor(x, dtype=_torch_dtype(dtype, device), device=device)
 
 
 def transpose(x: Array, axes: Sequence[int] = (1, 0)) -> Array:
@@ -50,16 +68,17 @@ def ensure_shape(x: Array, sizes: object) -> Array:
 
 def asarray(value: Array, hint: str | None = None) -> Array:
     value = value.value if isinstance(value, keras.Variable) else value
-    if is_array(value):
-        return value.to(_DEVICE.get())
-    if hasattr(value, "__array__"):
+    if not is_array(value) and hasattr(value, "__array__"):
         # A copy, since PyTorch takes no array that is read-only or runs backwards.
         value = np.array(value)
         if value.dtype.name == "bfloat16":
             return cast(value.astype(np.float32), "bfloat16")
-    elif hint is not None:
-        return cast(value, hint)
-    return torch.as_tensor(value, device=_DEVICE.get())
+        value = torch.from_numpy(value)
+    if is_array(value):
+        return cast(value, dtype(value))
+    if hint is None and isinstance(value, float):
+        hint = "float32"
+    return torch.as_tensor(value, device=_DEVICE.get()) if hint is None else cast(value, hint)
 
 
 def dtype(x: Array) -> str:
@@ -87,7 +106,8 @@ def arange(count: Size) -> Array:
 
 
 def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
-    return torch.full(sizes, value, dtype=getattr(torch, dtype), device=_DEVICE.get())
+    device = _DEVICE.get()
+    return torch.full(sizes, value, dtype=_torch_dtype(dtype, device), device=device)
 
 
 def first(x: Array, count: Size) -> Array:
@@ -148,7 +168,8 @@ def exp_in_place(x: Array) -> Array:
 
 def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Callable[[Array], Array]:
     cells = _few_equal_cells(of_rows, of_columns) if of_rows.device.type == "cpu" else None
-    amount = torch.as_tensor(amount, device=of_rows.device).expand(len(of_rows))
+    if not is_array(amount):
+        amount = of_rows.new_full(of_rows.shape, amount, dtype=torch.float32)
     if cells is None:
         is_equal = of_rows[:, None] == of_columns
         return lambda x: x.add_(torch.where(is_equal, amount[:, None], 0))
@@ -209,14 +230,7 @@ def matmul(
     is_large = a.dtype == torch.float32 and a.numel() > 2**12 and b.numel() > 0
     if not (is_large and torch.backends.mkldnn.is_available()) or torch.is_grad_enabled():
         return a @ b
-    # Only this setting gives float32 sums of bfloat16 products on a CPU.
-    setting: Any = torch.backends.mkldnn.matmul
-    before, setting.fp32_precision = setting.fp32_precision, "bf16" if half else "ieee"
-    try:
-        # As `torch.compile` does it. On AMD's CPUs, `a @ b` takes up to twice as long.
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
-    finally:
-        setting.fp32_precision = before
+    return private.onednn_product(a, b)
 
 
 def checksum(x: Array) -> Array:
@@ -273,18 +287,16 @@ def add_at(x: Array, positions: Array, values: Array) -> Array:
     return x.index_add_(0, positions.reshape(-1), values.flatten(0, positions.ndim - 1))
 
 
-def erase(x: Array, positions: Array, *, in_place: bool) -> tuple[Array, Array]:
-    flat = x.reshape(-1)
-    old = flat.index_select(0, positions)
-    return flat.index_fill_(0, positions.long(), -math.inf).reshape(x.shape), old
-
-
 def flags(positions: Array, count: Size) -> Array:
     table = positions.new_zeros([count + 1], dtype=torch.uint8)
     return table.index_fill_(0, positions.clamp(min=-1).reshape(-1).long(), 1)[:count]
 
 
 def top_k(x: Array, k: Size) -> tuple[Array, Array]:
+    if not x.is_cpu:
+        # Finding the rows with ties would wait for the device.
+        best, positions = x.sort(stable=True, descending=True)
+        return best[..., :k], positions[..., :k].int()
     # `torch.topk` breaks ties in any way. Only rows with a tie at the edge need a whole sort.
     best, positions = torch.topk(x, builtins.min(k + 1, x.shape[-1]))
     if 0 < k < x.shape[-1]:
@@ -359,6 +371,10 @@ def known(condition: Array) -> bool | None:
     return None if is_array(condition) and in_symbolic_scope() else bool(condition)
 
 
+def is_pending(condition: Array) -> bool:
+    return is_array(condition) and not condition.is_cpu and not in_symbolic_scope()
+
+
 def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
     return None
 
@@ -370,6 +386,10 @@ def after(assertions: Sequence[object], record: Record) -> Record:
 # Gradients
 
 stop_gradient = torch.detach
+
+
+def needs_gradient(x: Array) -> bool:
+    return is_array(x) and x.requires_grad and torch.is_grad_enabled()
 
 
 def derivative(function: Callable[[Array], Array], x: Array) -> Array:
@@ -417,6 +437,6 @@ def custom_gradient(
     inputs: tuple[Array, ...],
     constants: object,
 ) -> Array:
-    expects_gradient = torch.is_grad_enabled() and builtins.any(x.requires_grad for x in inputs)
+    expects_gradient = builtins.any(map(needs_gradient, inputs))
     constants = map_arrays(torch.detach, constants)
     return _Operation.apply(lambda x: forward(x, constants, expects_gradient), backward, *inputs)

@@ -3,7 +3,7 @@
 import torch
 
 from tfrs_logq._frameworks import tiles
-from tfrs_logq._frameworks.protocol.launch import Core, Plan, Problem, Slope, Solution
+from tfrs_logq._frameworks.protocol.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tiles import TileSizes
 from tfrs_logq._frameworks.torch import arrays as xp
@@ -17,18 +17,21 @@ def tile_sizes(x: Array) -> TileSizes:
 
 
 def gains_by_bfloat16(x: Array) -> bool:
-    if x.is_cuda:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return x.is_cpu and torch.cpu._is_amx_tile_supported()
+    # On a CPU, only a global setting gives float32 sums of bfloat16 products.
+    return x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def kernel(core: Core, problem: Problem, slope: Slope, plan: Plan) -> Solution:
-    sizes, plan = tile_sizes(problem.queries), plan._replace(shifts_scores=_may_be_huge(problem))
+def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
+    sizes = tile_sizes(problem.queries)
+    is_small = core.is_small(problem, sizes)
+    # For a small batch on an accelerator, a second pass costs less than the wait for this answer.
+    if problem.queries.is_cpu or not is_small:
+        plan = plan._replace(shifts_scores=_may_be_huge(problem))
     if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
         problem = problem._replace(half_scale=None)
-    if core.is_small(problem, sizes):
-        return core.whole(problem, slope, plan)
-    return core.solve(problem, slope, plan=plan, sizes=sizes, room=_just_enough)
+    if is_small:
+        return core.whole(problem, derivative, plan)
+    return core.solve(problem, derivative, plan=plan, sizes=sizes, room=_just_enough)
 
 
 def _may_be_huge(problem: Problem) -> bool:

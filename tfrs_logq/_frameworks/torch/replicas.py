@@ -14,6 +14,9 @@ def count() -> int:
     return distributed.get_world_size() if is_running else 1
 
 
+count_in_reach = count
+
+
 def index() -> int:
     return 0 if count() == 1 else distributed.get_rank()
 

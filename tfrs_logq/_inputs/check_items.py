@@ -1,15 +1,14 @@
-"""The call of `layers.SampledSoftmax`: item ids in one of three layouts, as flat rows."""
+"""The first step for ids: checks the call of `SampledSoftmax`, and makes its rows flat."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
-from tfrs_logq._core.batch import Batch, Candidates, KeyLists, OwnNegatives
-from tfrs_logq._frameworks import Array, Size, replicas, xp
+from tfrs_logq._core.batch import KeyLists
+from tfrs_logq._frameworks import Array, Size, xp
 from tfrs_logq._frameworks import ids as framework
-from tfrs_logq._inputs import common, ids
-from tfrs_logq._inputs.tower import Tower, embedded
+from tfrs_logq._inputs import ids, numbers
 
 _LAYOUTS = (
     "[B] with queries [B, D] or [B, H, D], [B, T] with queries [B, T, D], or [B, P] with queries "
@@ -17,7 +16,7 @@ _LAYOUTS = (
 )
 
 
-class Arguments(NamedTuple):
+class ItemArguments(NamedTuple):
     """As the caller gave them. `layers.SampledSoftmax.call` describes each."""
 
     query_embeddings: Array
@@ -28,17 +27,20 @@ class Arguments(NamedTuple):
     keras_mask: Array | None = None  # of the queries
 
 
-class Source(NamedTuple):
-    """Where the candidates come from."""
+class CheckedItems(NamedTuple):
+    """R rows, one for each entry of the B lists of `item_ids`. Flags that are None all hold."""
 
-    # From the rows' ids and the checks' verdict, to those ids and any further negatives, and to a
-    # function that gives their q if it is told which are the batch's real items.
-    draw: Callable[[Array, Array | None], tuple[Array, Callable[[Array], Array]]]
-    tower: Tower
-
-
-class Reading(NamedTuple):
-    batch: Batch  # with a row for each entry of `item_ids`
+    queries: Array  # one for each row, or for each list with `has_several`
+    item_ids: Array  # [R]
+    weights: Array  # [R]
+    is_real: Array | None  # [R]
+    owners: Array  # [R]: the list that each row comes from
+    has_real_row: Array | None  # [B]
+    has_several: bool  # whether a list holds several positives of one query
+    excluded: tuple[KeyLists, ...]
+    negative_ids: Array | None  # [B, K]
+    padding_id: int | str | None
+    temperature: Array | None
     shaped_like_ids: Callable[[Array], Array]
 
 
@@ -63,8 +65,12 @@ class _Layout(NamedTuple):
         return KeyLists(ids.keys(self.given))
 
 
-def read(given: Arguments, source: Source, temperature: Array | None) -> Reading:
-    checks = Checks()
+def check_items(
+    checks: Checks,
+    given: ItemArguments,
+    padding_id: int | str | None = None,
+    temperature: Array | None = None,
+) -> CheckedItems:
     layout = _layout(checks, given.item_ids)
     _, flat, owners, num_owners = layout
     queries, has_several = _queries(checks, given.query_embeddings, layout)
@@ -73,78 +79,26 @@ def read(given: Arguments, source: Source, temperature: Array | None) -> Reading
     if given.exclude_ids is not None:
         excluded += (ids.exclusions(checks, given.exclude_ids, num_owners, ("item_ids", flat)),)
     own_ids = _negative_ids(checks, given.negative_ids, layout)
-    padding_id = source.tower.padding_id
-    is_real = _both(ids.is_item(flat, padding_id), _unmasked(checks, given, layout))
+    temperature = numbers.temperature(checks, temperature)
+    is_real = ids.both(ids.is_item(flat, padding_id), _unmasked(checks, given, layout))
     queries, flat, weights, own_ids = checks.after((queries, flat, weights, own_ids))
-
-    is_owner = None
+    has_real_row = None
     if is_real is not None and (has_several or own_ids is not None):
-        is_owner = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
-    has_row = is_owner if has_several else is_real
-    item_ids, probabilities = source.draw(flat, checks.verdict)
-    num_columns = xp.size(item_ids)
-    is_column = None if is_real is None else xp.pad(is_real, num_columns, True)
-    # A catalogue that lists the padding id yields draws of it. They count, like any dropped draw.
-    is_usable = _both(is_column, ids.is_item(item_ids, padding_id))
-    if own_ids is None:
-        table, table_rows = embedded(checks, source.tower, item_ids, is_usable, queries)
-    else:
-        is_drawn = _both(xp.equal(own_ids, own_ids), ids.is_item(own_ids, padding_id))
-        is_drawn = _both(is_drawn, ids.per_entry(is_owner))
-        wanted = (
-            _joined(item_ids, own_ids),
-            None if is_usable is None else _joined(is_usable, is_drawn),
-        )
-        table, rows = embedded(checks, source.tower, *wanted, queries)
-        table_rows, own_rows = rows[:num_columns], xp.reshape_like(rows[num_columns:], own_ids)
-    dtype, half_scale = (
-        check.working_dtype(queries, table),
-        common.half_scale(temperature, queries, table),
-    )
-    table, negatives = xp.cast(table, dtype), None
-    if own_ids is not None:
-        own = own_rows, is_drawn, ids.keys(own_ids)
-        negatives = _own_negatives(table, *(x if has_several else xp.take(x, owners) for x in own))
-    queries = common.tempered(checks, xp.cast(common.cleaned(queries, has_row), dtype), temperature)
-
-    # Last, so that a call that fails leaves a StreamingFrequency as it was.
-    from_batch = checks.or_else(xp.equal(flat, flat) if is_real is None else is_real, False)
-    q = probabilities(xp.pad(from_batch, num_columns, False))
-    batch = Batch(
+        has_real_row = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
+    return CheckedItems(
         queries=queries,
-        candidates=Candidates(
-            table,
-            common.log_q(q, is_column, dtype),
-            ids.keys(item_ids),
-            is_barred=None if is_usable is None else ~is_usable,
-            table_rows=table_rows,
-        ),
-        weights=xp.cast(common.cleaned(weights, is_real), dtype),
+        item_ids=flat,
+        weights=weights,
         is_real=is_real,
-        negatives=negatives,
+        owners=owners,
+        has_real_row=has_real_row,
+        has_several=has_several,
         excluded=excluded,
-        half_scale=half_scale,
+        negative_ids=own_ids,
+        padding_id=padding_id,
+        temperature=temperature,
+        shaped_like_ids=layout.shaped,
     )
-    if has_several:
-        query_keys = owners * replicas.count() + replicas.index()
-        batch = batch._replace(query_keys=query_keys, query_of_row=owners)
-    else:
-        batch = batch._replace(list_of_row=owners)
-    batch = checks.after(batch)
-    return Reading(batch._replace(weights=checks.or_nan(batch.weights)), layout.shaped)
-
-
-def _both(a: Array | None, b: Array | None) -> Array | None:
-    return b if a is None else a if b is None else a & b
-
-
-def _joined(shared: Array, own: Array) -> Array:
-    return xp.concat([shared, xp.reshape(own, [xp.size(own) * xp.size(own, 1)])], 0)
-
-
-def _own_negatives(table: Array, rows: Array, is_drawn: Array, keys: Array) -> OwnNegatives:
-    q = xp.full([], 1, xp.dtype(table))
-    return OwnNegatives(xp.lookup(table, rows), common.log_q(q, is_drawn, xp.dtype(table)), keys)
 
 
 def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array | None:
@@ -162,7 +116,7 @@ def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array
     return narrowed
 
 
-def _unmasked(checks: Checks, given: Arguments, layout: _Layout) -> Array | None:
+def _unmasked(checks: Checks, given: ItemArguments, layout: _Layout) -> Array | None:
     """For each entry of a sequence, what its query's Keras mask says."""
     mask = given.keras_mask
     if mask is None or xp.rank(layout.given) != 2 or len(given.query_embeddings.shape) != 3:
@@ -190,8 +144,8 @@ def _layout(checks: Checks, value: Array) -> _Layout:
 def _queries(checks: Checks, value: Array, layout: _Layout) -> tuple[Array, bool]:
     """The queries, with a sequence's flattened, and whether each has several positives."""
     if framework.is_ragged(value):
-        return common.queries(_entries(checks, "query_embeddings", value, layout)), False
-    queries, is_nested = common.queries(value), xp.rank(layout.given) == 2
+        return numbers.queries(_entries(checks, "query_embeddings", value, layout)), False
+    queries, is_nested = numbers.queries(value), xp.rank(layout.given) == 2
     checks.same_size("item_ids", layout.num_owners, "queries", xp.size(queries))
     if is_nested and xp.rank(queries) == 3:
         return _entries(checks, "query_embeddings", queries, layout), False
@@ -232,5 +186,5 @@ def _weights(checks: Checks, value: Array | None, layout: _Layout) -> Array:
     dtype, sizes = check.working_dtype(value), check.shape(value)
     if xp.rank(layout.given) == 2 and len(sizes) == 2 and sizes[1] != 1:
         return xp.cast(_entries(checks, name, value, layout), dtype)
-    weights = common.row_weights(checks, value, layout.num_owners, dtype)
+    weights = numbers.row_weights(checks, value, layout.num_owners, dtype)
     return xp.lookup(checks.after(weights), layout.owners)

@@ -1,4 +1,4 @@
-"""The arguments of numbers that several entry points take."""
+"""Arguments that hold numbers."""
 
 import math
 
@@ -24,12 +24,21 @@ def cleaned(values: Array, is_real: Array | None) -> Array:
     return values if is_real is None else logspace.or_zero(is_real, values)
 
 
-def tempered(checks: Checks, values: Array, temperature: Array | None) -> Array:
-    if temperature is not None and not isinstance(temperature, float):
-        temperature = xp.reshape(xp.cast(xp.asarray(temperature), xp.dtype(values)), [])
-        message = "`temperature` must be positive and finite, got {}."
-        checks.require((temperature > 0) & (temperature < math.inf), message, temperature)
-    return scoring.tempered(values, temperature)
+def temperature(checks: Checks, value: Array | None) -> Array | None:
+    """None, a float or a scalar array."""
+    if value is None or isinstance(value, float):
+        return value
+    value = xp.reshape(xp.asarray(value), [])
+    message = "`temperature` must be positive and finite, got {}."
+    checks.require((value > 0) & xp.isfinite(xp.cast(value, "float32")), message, value)
+    return value
+
+
+def tempered(values: Array, temperature: Array | None) -> Array:
+    is_array = xp.is_array(temperature)
+    return scoring.tempered(
+        values, xp.cast(temperature, xp.dtype(values)) if is_array else temperature
+    )
 
 
 def half_scale(temperature: Array | None, *embeddings: Array) -> Array | None:

@@ -1,12 +1,13 @@
-"""The call of a loss: `y_pred` as scores or as stacked embeddings, and `y_true` to match."""
+"""Checks the call of a loss: `y_pred` as scores or as stacked embeddings, and `y_true` to match."""
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.dense import DROPPED, Labelled
-from tfrs_logq._core.selection import ColumnMarks, RowMarks, Selection
+from tfrs_logq._core.selection import ColumnAttributes, RowAttributes, Selection
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._inputs import common, ids
-from tfrs_logq._inputs.embeddings import Arguments, Estimator
+from tfrs_logq._inputs import ids, numbers
+from tfrs_logq._inputs.check_embeddings import EmbeddingArguments
+from tfrs_logq._inputs.correct import Estimator
 
 
 def predictions(y_pred: Array) -> Array:
@@ -16,7 +17,7 @@ def predictions(y_pred: Array) -> Array:
 
 def stacked(
     y_true: Array, y_pred: Array, sample_weight: Array | None, mask: Array | None
-) -> Arguments:
+) -> EmbeddingArguments:
     """A Keras `mask` marks padding."""
     checks, count = Checks(), xp.size(y_pred, 1)
     message = "`y_pred` of rank 3 must stack a query and its item as [B, 2, D], got [B, {}, D]."
@@ -29,7 +30,7 @@ def stacked(
     item_ids = checks.after(_item_ids(checks, y_true, y_pred))
     y_pred = checks.or_nan(y_pred)
     queries, candidates = y_pred[:, 0], y_pred[:, 1]
-    return Arguments(
+    return EmbeddingArguments(
         queries, candidates, sample_weight, candidate_ids=item_ids, candidate_mask=mask
     )
 
@@ -45,21 +46,26 @@ def labelled(
     checks = Checks()
     given = xp.cast(y_pred, check.working_dtype(y_pred))
     # A dropped score, once divided, could overflow and spoil the temperature's gradient.
-    scores = common.tempered(
-        checks, xp.maximum(given, -1e30) if temperature is not None else given, temperature
+    temperature = numbers.temperature(checks, temperature)
+    scores = (
+        given if temperature is None else numbers.tempered(xp.maximum(given, -1e30), temperature)
     )
     rows, columns = xp.size(scores, 0), xp.size(scores, 1)
     if frequency is None:
         labels = _labels(checks, y_true, scores, takes_several)
-        rules = Selection(RowMarks(), ColumnMarks(xp.full([columns], 0, xp.dtype(scores))))
+        rules = Selection(
+            RowAttributes(), ColumnAttributes(xp.full([columns], 0, xp.dtype(scores)))
+        )
     else:
         message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
         checks.require(xp.equal(rows, columns), message, rows, columns)
         item_ids = checks.after(_item_ids(checks, y_true, scores))
-        log_q = common.log_q(frequency("y_true", item_ids, None, None), None, xp.dtype(scores))
+        log_q = numbers.log_q(
+            frequency(item_ids, xp.equal(item_ids, item_ids)), None, xp.dtype(scores)
+        )
         keys = ids.keys(item_ids)
         labels = xp.equal(xp.expand_dims(xp.arange(rows), 1), xp.arange(rows))
-        rules = Selection(RowMarks(item=keys), ColumnMarks(-log_q, item=keys))
+        rules = Selection(RowAttributes(item=keys), ColumnAttributes(-log_q, item=keys))
     return checks.after(Labelled(checks.or_nan(scores), given < DROPPED / 2, labels, rules))
 
 

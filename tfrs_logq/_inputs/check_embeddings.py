@@ -1,18 +1,14 @@
-"""The call of the task and the layer: embeddings, and what goes with them."""
+"""Checks the call of the task and of `RetrievalLoss`: embeddings, and what goes with them."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Batch, Candidates, KeyLists, Options, OwnNegatives
 from tfrs_logq._frameworks import Array, Size, context, replicas, xp
 from tfrs_logq._frameworks import ids as framework
-from tfrs_logq._inputs import common, ids
-
-# A frequency table: from an argument's name, its ids, `training` and which ids count, to their q.
-Estimator: TypeAlias = Callable[[str, Array, bool | None, Array | None], Array]
+from tfrs_logq._inputs import ids, numbers
 
 SEQUENCE_ADVICE = (
     "Queries of rank 3 are read as [B, H, D] heads. For sequences, give the [B, T, D] queries and "
@@ -20,7 +16,7 @@ SEQUENCE_ADVICE = (
 )
 
 
-class Arguments(NamedTuple):
+class EmbeddingArguments(NamedTuple):
     """As the caller gave them. `layers.RetrievalLoss.call` describes each."""
 
     query_embeddings: Array
@@ -33,29 +29,28 @@ class Arguments(NamedTuple):
     negative_embeddings: Array | None = None
     negative_sampling_probability: Array | None = None
     negative_ids: Array | None = None
-    training: bool | None = None
     candidate_mask: Array | None = None
     exclude_ids: Array | None = None
 
 
-class Reading(NamedTuple):
-    batch: Batch
+class CheckedEmbeddings(NamedTuple):
+    batch: Batch  # corrected only by the q that was given
     # For corpus metrics: before the temperature, and as strings or integers.
     queries: Array
     item_ids: Array | None
-    is_weighted: bool
 
 
-def read(
-    given: Arguments,
+def check_embeddings(
+    checks: Checks,
+    given: EmbeddingArguments,
     options: Options,
-    temperature: Array | None,
-    frequency: Estimator | None,
-) -> Reading:
-    checks = Checks()
-    needs_ids = _needs_ids(given, options, frequency)
+    temperature: Array | None = None,
+    has_frequency: bool = False,
+) -> CheckedEmbeddings:
+    needs_ids = _needs_ids(given, options, has_frequency)
+    temperature = numbers.temperature(checks, temperature)
     queries, candidates = _embeddings(checks, given)
-    half_scale = common.half_scale(temperature, queries, candidates)
+    half_scale = numbers.half_scale(temperature, queries, candidates)
     dtype = check.working_dtype(queries, candidates)
     queries, candidates = xp.cast(queries, dtype), xp.cast(candidates, dtype)
     num_rows, num_columns = xp.size(queries), xp.size(candidates)
@@ -63,8 +58,8 @@ def read(
     is_row = None if is_column is None else xp.first(is_column, num_rows)
     if is_column is not None:
         queries, candidates = checks.after((queries, candidates))
-    queries, candidates = common.cleaned(queries, is_row), common.cleaned(candidates, is_column)
-    weights = common.row_weights(checks, given.sample_weight, num_rows, dtype)
+    queries, candidates = numbers.cleaned(queries, is_row), numbers.cleaned(candidates, is_column)
+    weights = numbers.row_weights(checks, given.sample_weight, num_rows, dtype)
 
     item_ids = query_keys = None
     if given.candidate_ids is not None:
@@ -81,7 +76,6 @@ def read(
         excluded = (ids.exclusions(checks, given.exclude_ids, num_rows, items, is_row),)
     negatives = _own_negatives(checks, given, queries, item_ids, is_row)
     mask = _score_mask(checks, given.score_mask, num_rows, num_columns, options)
-    tempered = common.tempered(checks, queries, temperature)
     if not options.in_batch_negatives and negatives is None:
         checks.require(
             (num_columns > num_rows) | xp.equal(num_rows, 0),
@@ -90,20 +84,15 @@ def read(
             num_columns,
             num_rows,
         )
-
-    # Last, so that a call that fails leaves a StreamingFrequency as it was.
-    if frequency is not None:
+    if has_frequency:
         _require_no_extras(checks, is_column, num_rows, num_columns)
-        counted = checks.counted(item_ids, is_column)
-        q = frequency("candidate_ids", checks.after(item_ids), given.training, counted)
-    else:
-        q = _given_q(checks, given.candidate_sampling_probability, is_column, num_rows, num_columns)
-    log_q = xp.full([num_columns], 0, dtype) if q is None else common.log_q(q, is_column, dtype)
+    q = _given_q(checks, given.candidate_sampling_probability, is_column, num_rows, num_columns)
+    log_q = xp.full([num_columns], 0, dtype) if q is None else numbers.log_q(q, is_column, dtype)
 
     batch = Batch(
-        queries=tempered,
+        queries=numbers.tempered(queries, temperature),
         candidates=Candidates(candidates, log_q, ids.keys(item_ids) if needs_ids else None),
-        weights=weights,
+        weights=numbers.cleaned(checks.after(weights), is_row),
         is_real=is_row,
         query_keys=query_keys,
         mask=mask,
@@ -111,14 +100,11 @@ def read(
         excluded=excluded,
         half_scale=half_scale,
     )
-    batch = checks.after(batch)
-    weights, may_be_nan = common.cleaned(batch.weights, is_row), checks.verdict is not None
-    batch = batch._replace(weights=checks.or_nan(weights) if may_be_nan else weights)
-    return Reading(batch, queries, item_ids, given.sample_weight is not None or may_be_nan)
+    return CheckedEmbeddings(batch, queries, item_ids)
 
 
-def _needs_ids(given: Arguments, options: Options, frequency: Estimator | None) -> bool:
-    if frequency is not None and given.candidate_sampling_probability is not None:
+def _needs_ids(given: EmbeddingArguments, options: Options, has_frequency: bool) -> bool:
+    if has_frequency and given.candidate_sampling_probability is not None:
         raise ValueError(
             "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
             "Use one of the two."
@@ -131,7 +117,7 @@ def _needs_ids(given: Arguments, options: Options, frequency: Estimator | None) 
             "which is None."
         )
     needs = (
-        ("`frequency`", frequency is not None),
+        ("`frequency`", has_frequency),
         ("Removing accidental hits, as RefinedSoftmax always does,", options.drop_hits),
         ("`merge_duplicates`", options.merge_duplicates is True),
         ("`exclude_ids`", given.exclude_ids is not None),
@@ -143,14 +129,14 @@ def _needs_ids(given: Arguments, options: Options, frequency: Estimator | None) 
     return any(is_on for _, is_on in needs)
 
 
-def _embeddings(checks: Checks, given: Arguments) -> tuple[Array, Array]:
-    name, queries = "candidate_embeddings", common.queries(given.query_embeddings)
+def _embeddings(checks: Checks, given: EmbeddingArguments) -> tuple[Array, Array]:
+    name, queries = "candidate_embeddings", numbers.queries(given.query_embeddings)
     candidates = check.floating(name, given.candidate_embeddings)
     if xp.rank(queries) == 3:
         _refuse_sequences(queries, candidates, given.candidate_ids)
     expected = f"[C, D] to go with `query_embeddings` of shape {xp.shape(queries)}"
     candidates = check.ranked(name, candidates, (2,), expected)
-    common.same_width(checks, f"`{name}`", candidates, queries)
+    numbers.same_width(checks, f"`{name}`", candidates, queries)
     checks.require(
         xp.size(candidates) >= xp.size(queries),
         f"`{name}` must hold a positive for each query, got {{}} candidates for {{}} queries.",
@@ -242,8 +228,8 @@ def _given_q(
     exempt = None
     if is_column is not None:
         q, exempt = checks.after(q), ~is_column
-    if xp.NAME == "tensorflow" and context.shapes_are_fixed() and check.is_floating(q):
-        # XLA needs fixed shapes, so there a queue marks its empty slots and sends them along.
+    if context.shapes_are_fixed() and check.is_floating(q):
+        # Where shapes are fixed, a queue marks its empty slots and sends them along.
         empty_slots = xp.equal(q, math.inf) & (xp.arange(xp.size(q)) >= num_rows)
         exempt = empty_slots if exempt is None else exempt | empty_slots
     return checks.probabilities(name, q, exempt)
@@ -251,7 +237,7 @@ def _given_q(
 
 def _own_negatives(
     checks: Checks,
-    given: Arguments,
+    given: EmbeddingArguments,
     queries: Array,
     item_ids: Array | None,
     is_row: Array | None,
@@ -262,7 +248,7 @@ def _own_negatives(
     embeddings = check.floating(name, given.negative_embeddings)
     embeddings = xp.cast(check.ranked(name, embeddings, (3,), "[B, K, D]"), xp.dtype(queries))
     checks.same_size(name, xp.size(embeddings), "queries", xp.size(queries))
-    common.same_width(checks, f"`{name}`", embeddings, queries)
+    numbers.same_width(checks, f"`{name}`", embeddings, queries)
     shape = [xp.size(embeddings, 0), xp.size(embeddings, 1)]
 
     def per_negative(name: str, value: Array) -> Array:
@@ -278,14 +264,14 @@ def _own_negatives(
         q = xp.broadcast_to(q, shape) if xp.shape(q) == () else per_negative(name, q)
         if is_row is not None:
             q = xp.where(ids.per_entry(is_row), q, 1)
-        log_q = common.log_q(checks.probabilities(name, q), None, xp.dtype(queries))
+        log_q = numbers.log_q(checks.probabilities(name, q), None, xp.dtype(queries))
     if given.negative_ids is not None:
         name = "negative_ids"
         own_ids = per_negative(name, ids.as_array(name, given.negative_ids))
         own_ids = ids.as_ids(name, own_ids, checks, ids.per_entry(is_row))
         ids.same_kind(name, own_ids, "candidate_ids", item_ids)
         keys = ids.keys(own_ids)
-    return OwnNegatives(common.cleaned(checks.after(embeddings), is_row), log_q, keys)
+    return OwnNegatives(numbers.cleaned(checks.after(embeddings), is_row), log_q, keys)
 
 
 def _score_mask(

@@ -14,36 +14,38 @@ Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 Feature: TypeAlias = Column | tf.SparseTensor
 
 
-class Packing(NamedTuple):
+class Encoding(NamedTuple):
     """How a feature is held: `pack` takes one row, and `unpack` a batch of what that gave."""
 
     pack: Callable[[Feature], tuple[Column, ...]]
     unpack: Callable[..., Feature]
 
 
-def needs_packing(spec: tf.TypeSpec) -> bool:
+def needs_encoding(spec: tf.TypeSpec) -> bool:
     if isinstance(spec, tf.TensorSpec):
         return not spec.shape.is_fully_defined()
     return not isinstance(spec, tf.RaggedTensorSpec)
 
 
-def packing(spec: tf.TypeSpec) -> Packing:
+def encoding(spec: tf.TypeSpec) -> Encoding:
     """Turns a feature into tensors of fixed shape or ragged ones, which can be gathered."""
     if isinstance(spec, tf.SparseTensorSpec):
-        return Packing(
+        return Encoding(
             lambda row: (tf.io.serialize_sparse(row),), lambda rows: _unpack_sparse(rows, spec)
         )
     if isinstance(spec, tf.RaggedTensorSpec):
         # `map` would turn a ragged row of one dimension into a dense one, but not a list of it.
-        return Packing(lambda row: (_listed(row, spec.row_splits_dtype),), lambda rows: rows.values)
+        return Encoding(
+            lambda row: (_listed(row, spec.row_splits_dtype),), lambda rows: rows.values
+        )
     if not isinstance(spec, tf.TensorSpec):
         raise ValueError(f"Features must be dense, ragged or sparse tensors, got {spec}.")
-    if needs_packing(spec):
-        return Packing(
+    if needs_encoding(spec):
+        return Encoding(
             lambda row: (_listed(tf.reshape(row, [-1])), _listed(tf.shape(row))),
             lambda values, shapes: _unpack_dense(values.flat_values, shapes.values, spec),
         )
-    return Packing(lambda row: (row,), lambda rows: rows)
+    return Encoding(lambda row: (row,), lambda rows: rows)
 
 
 def _listed(row: Column, splits_dtype: tf.DType = tf.int64) -> tf.RaggedTensor:

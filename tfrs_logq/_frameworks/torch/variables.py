@@ -1,0 +1,205 @@
+"""State in buffers, which `state_dict` and `to` reach, and which no optimizer sees."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+
+from tfrs_logq import _callers
+from tfrs_logq._frameworks import state_tree
+from tfrs_logq._frameworks.common.private import in_symbolic_scope
+from tfrs_logq._frameworks.records import Array
+from tfrs_logq._frameworks.torch import arrays as xp
+from tfrs_logq._frameworks.torch import private
+
+# Part of the keys in a `state_dict`, and so a saved format.
+_BUFFERS, _WEIGHTS = "_stored", "weights"
+
+
+class _Buffers(private.MovedOnly):
+    def place(self, name: str, value: Array, device: torch.device) -> None:
+        fits = value.dtype != torch.float64 or xp.has_float64(device)
+        self.register_buffer(name, value.to(device if fits else "cpu"))
+
+    def move(self, device: torch.device) -> None:
+        for name, value in list(self.named_buffers()):
+            self.place(name, value, device)
+
+
+@dataclasses.dataclass(eq=False)
+class Cell:
+    buffers: _Buffers
+    path: str
+    resizable: bool
+
+    @property
+    def name(self) -> str:
+        return self.path.partition("/")[2]
+
+    @property
+    def value(self) -> Array:
+        return self.buffers.get_buffer(self.name)
+
+
+class _Store:
+    def __init__(self, layer: Any) -> None:
+        self._cells: list[Cell] = []
+        self._buffers = _Buffers()
+        layer.add_module(_BUFFERS, self._buffers)
+        layer.register_load_state_dict_pre_hook(_load_state)
+
+    def add(self, path: str, value: np.ndarray, resizable: bool) -> Cell:
+        cell = Cell(self._buffers, path, resizable)
+        self._buffers.place(cell.name, torch.from_numpy(value.copy()), keras.ops.zeros(()).device)
+        self._cells.append(cell)
+        return cell
+
+    def unlisted(self) -> list[Any]:
+        def leaf(cell: Cell) -> state_tree.Leaf:
+            get, put = functools.partial(to_numpy, cell), functools.partial(load, cell)
+            return state_tree.Leaf(cell.path, cell.value, get, put)
+
+        return state_tree.if_asked(lambda: list(map(leaf, self._cells)))
+
+    def require_reachable(self, owner: str) -> None:
+        """Each process holds all of its state."""
+
+    def nearby(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def exclusive(self, name: str, *inputs: Array) -> contextlib.AbstractContextManager[object]:
+        if private.is_in_backward_pass():
+            raise ValueError(
+                f"{name} changes its state in every call, and `torch.utils.checkpoint` repeats the "
+                "call in the backward pass, which would give wrong gradients. Put the checkpoint "
+                "inside the tower, not round the layer."
+            )
+        return contextlib.nullcontext()
+
+
+def store_for(layer: Any) -> _Store:
+    return _Store(layer)
+
+
+def _load_state(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
+    """Hands a `state_dict` to the layer, which checks it and gives the buffers their sizes."""
+    own = f"{prefix}{_BUFFERS}."
+    # Format 1 holds the state as Keras variables, and a Keras model repeats those of its layers.
+    if old := [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
+        state.update({own + key.rpartition("/")[2]: state.pop(key) for key in old})
+        endings = tuple(key.removeprefix(prefix) for key in old)
+        root = _callers.owner(torch.nn.Module, ("load_state_dict",))
+        root.register_load_state_dict_post_hook(functools.partial(_excuse_repeats, endings))
+    stored = {k.removeprefix(own): xp.to_numpy(x) for k, x in state.items() if k.startswith(own)}
+    if stored:
+        layer.load_own_variables(stored)
+
+
+def _excuse_repeats(endings: tuple[str, ...], root: Any, report: Any) -> None:
+    report.unexpected_keys[:] = [key for key in report.unexpected_keys if not key.endswith(endings)]
+
+
+def read(variable: Cell) -> Array:
+    return xp.asarray(variable.value)
+
+
+def take(variable: Cell, positions: Array) -> Array:
+    table = variable.value
+    return xp.asarray(xp.take(table, positions.to(table.device)))
+
+
+def find(variable: Cell, wanted: Array) -> Array:
+    return xp.asarray(xp.find(variable.value, wanted.to(variable.value.device)))
+
+
+def length(variable: Cell) -> int:
+    return len(variable.value)
+
+
+def shape(variable: Cell) -> tuple[int | None, ...]:
+    return (None,) if variable.resizable else tuple(variable.value.shape)
+
+
+def to_numpy(variable: Cell) -> np.ndarray:
+    return xp.to_numpy(variable.value)
+
+
+def load(variable: Cell, value: np.ndarray) -> None:
+    old = variable.value
+    new = torch.from_numpy(np.array(xp.to_numpy(value), xp.dtype(old)))
+    variable.buffers.place(variable.name, new, old.device)
+
+
+def _like(table: Array, values: Array) -> Array:
+    # In two steps, because the device that they come from may lack the dtype.
+    return values.detach().to(table.device).to(table.dtype)
+
+
+def assign(variable: Cell, value: Array) -> None:
+    if not in_symbolic_scope():
+        variable.value.copy_(_like(variable.value, value))
+
+
+def scatter(variable: Cell, positions: Array, values: Array) -> None:
+    if not in_symbolic_scope():
+        table = variable.value
+        table.index_put_((positions.to(table.device),), _like(table, values))
+
+
+def is_native(value: object) -> bool:
+    return False
+
+
+def adopted(value: Any) -> Any:
+    if not isinstance(value, torch.nn.Parameter):
+        return value
+    return keras.Variable(value, trainable=value.requires_grad)
+
+
+def list_weights(layer: Any, parts: list[Any]) -> None:
+    # A module in a `Sequential` or a functional model is otherwise out of reach of `eval` and `to`.
+    reached = set(layer.modules())
+    wrappers = [x for x in parts if isinstance(x, keras.layers.TorchModuleWrapper)]
+    if hidden := [x for x in wrappers if x not in reached]:
+        layer.add_module("_wrapped", torch.nn.ModuleList(hidden))
+    listed = {id(x) for key, x in layer.named_parameters() if private.KERAS_PREFIX not in key}
+    values = enumerate(variable.value for variable in layer.variables)
+    private.set_parameters(layer, {str(place): x for place, x in values if id(x) not in listed})
+    layer.register_state_dict_post_hook(_number_weights)
+    layer.register_load_state_dict_pre_hook(_name_weights)
+
+
+def _keras_keys(layer: Any) -> dict[str, int]:
+    """Keras's key for each of the layer's variables, and the variable's place in its list.
+
+    Such a key holds a layer's name, which differs for each new layer.
+    """
+    places = {id(variable.value): place for place, variable in enumerate(layer.variables)}
+    named = layer.named_parameters(remove_duplicate=False)
+    return {
+        key: places[id(x)] for key, x in named if private.KERAS_PREFIX in key and id(x) in places
+    }
+
+
+def _number_weights(layer: Any, state: dict[str, Array], prefix: str, metadata: Any) -> None:
+    for key, place in _keras_keys(layer).items():
+        if prefix + key in state:
+            state[f"{prefix}{_WEIGHTS}.{place}"] = state.pop(prefix + key)
+
+
+def _name_weights(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
+    keys, start, held = _keras_keys(layer), f"{prefix}{_WEIGHTS}.", layer.variables
+    given = {place: state.pop(f"{start}{place}", None) for place in set(keys.values())}
+    if any(key.startswith(prefix) and private.KERAS_PREFIX in key for key in state):
+        # Format 1 has a variable under its path, at some of its owners, which may be above us.
+        for place in [place for place, value in given.items() if value is None]:
+            ending = private.KERAS_PREFIX + held[place].path
+            found = [state.pop(key) for key in list(state) if key.endswith(ending)]
+            given[place] = found[0] if found else held[place].value
+    for key, place in keys.items():
+        if given[place] is not None:
+            state.setdefault(prefix + key, given[place])

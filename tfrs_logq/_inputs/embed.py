@@ -1,0 +1,137 @@
+"""The third step for ids: the item tower runs once, and each distinct id gets one embedding."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tfrs_logq import _checks as check
+from tfrs_logq._checks import Checks
+from tfrs_logq._core.batch import Batch, Candidates, OwnNegatives
+from tfrs_logq._frameworks import Array, context, replicas, xp
+from tfrs_logq._frameworks import ids as framework
+from tfrs_logq._inputs import ids, numbers
+from tfrs_logq._inputs.check_items import CheckedItems
+from tfrs_logq._inputs.draw import Draws
+
+
+class Embedder(NamedTuple):
+    """The item tower, as this step needs it."""
+
+    # It takes [U] ids and, unless all of them count, flags for those that do.
+    run: Callable[[Array, Array | None], Array]
+    needs_rows: bool = False  # whether it must never get an empty batch
+    num_rows: int | None = None  # of a table that takes the ids as row numbers
+
+
+def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder) -> Batch:
+    """The batch, with a row for each entry of `item_ids`, and not yet corrected."""
+    wanted, is_usable, own_ids = draws.item_ids, draws.is_usable, given.negative_ids
+    if own_ids is not None:
+        wanted = _joined(wanted, own_ids)
+        is_usable = None if is_usable is None else _joined(is_usable, draws.is_own_usable)
+    table, rows = _table(checks, embedder, wanted, is_usable, given.padding_id)
+    numbers.same_width(checks, "The output of `item_tower`", table, given.queries)
+    dtype = check.working_dtype(given.queries, table)
+    half_scale = numbers.half_scale(given.temperature, given.queries, table)
+    table, negatives, count = xp.cast(table, dtype), None, xp.size(draws.item_ids)
+    if own_ids is not None:
+        own = xp.reshape_like(rows[count:], own_ids), draws.is_own_usable, ids.keys(own_ids)
+        own_rows, is_own, keys = (x if given.has_several else xp.take(x, given.owners) for x in own)
+        log_q = numbers.log_q(xp.full([], 1, dtype), is_own, dtype)
+        rows, negatives = rows[:count], OwnNegatives(xp.lookup(table, own_rows), log_q, keys)
+    queries = numbers.cleaned(
+        given.queries, given.has_real_row if given.has_several else given.is_real
+    )
+    batch = Batch(
+        queries=numbers.tempered(xp.cast(queries, dtype), given.temperature),
+        candidates=Candidates(
+            table,
+            numbers.log_q(xp.full([count], 1, dtype), draws.is_drawn, dtype),
+            ids.keys(draws.item_ids),
+            is_barred=None if draws.is_usable is None else ~draws.is_usable,
+            table_rows=rows,
+        ),
+        weights=xp.cast(numbers.cleaned(given.weights, given.is_real), dtype),
+        is_real=given.is_real,
+        negatives=negatives,
+        excluded=given.excluded,
+        half_scale=half_scale,
+    )
+    if not given.has_several:
+        return batch._replace(list_of_row=given.owners)
+    query_keys = given.owners * replicas.count() + replicas.index()
+    return batch._replace(query_keys=query_keys, query_of_row=given.owners)
+
+
+def _joined(shared: Array, own: Array) -> Array:
+    return xp.concat([shared, xp.reshape(own, [xp.size(own) * xp.size(own, 1)])], 0)
+
+
+def _table(
+    checks: Checks, embedder: Embedder, item_ids: Array, is_usable: Array, padding_id: object
+) -> tuple[Array, Array]:
+    """A table, and each id's row of it. Padding never reaches the tower, and its row is zeros."""
+    if embedder.num_rows is not None and not ids.is_text(item_ids):
+        _require_row_numbers(checks, item_ids, is_usable, embedder.num_rows)
+    item_ids = checks.after(item_ids)
+    stand_in = None if is_usable is None else _stand_in(item_ids, padding_id)
+    if context.shapes_are_fixed():
+        chosen, rows, counts = _every_slot(item_ids, is_usable, stand_in)
+    else:
+        chosen, rows, counts = _distinct(item_ids, is_usable, stand_in, embedder.needs_rows)
+    name = "item_tower(ids)"
+    table = check.floating(name, embedder.run(chosen, counts))
+    table = check.ranked(name, table, (2,), "[U, D] for [U] ids")
+    checks.same_size(name, xp.size(table), "ids", xp.size(chosen))
+    table = numbers.cleaned(checks.after(table), counts)
+    if is_usable is None:
+        return table, rows
+    return xp.pad(table, xp.size(chosen) + 1), xp.where(is_usable, rows, xp.size(chosen))
+
+
+def _require_row_numbers(checks: Checks, item_ids: Array, is_usable: Array, count: int) -> None:
+    """An `Embedding` wraps a negative number round, and may clip one that is too large."""
+    rows = ids.keys(item_ids) if is_usable is None else xp.where(is_usable, ids.keys(item_ids), 0)
+    checks.require(
+        xp.all((rows >= 0) & (rows < count)),
+        f"`item_tower` starts with a table of {count} rows, so the item ids must be from 0 to "
+        f"{count - 1}, got ids from {{}} to {{}}. If one of these is padding, give it as "
+        "`padding_id`.",
+        lambda: -xp.max(-rows),  # TensorFlow has no GPU kernel for the minimum of int64.
+        lambda: xp.max(rows),
+    )
+
+
+def _stand_in(item_ids: Array, padding_id: object) -> Array:
+    """[1]: an id for a batch of nothing but padding. Its embedding is never read."""
+    if not isinstance(padding_id, int):
+        return item_ids[:1]
+    return xp.full([1], padding_id + (1 if padding_id <= 0 else -1), xp.dtype(item_ids))
+
+
+def _distinct(
+    item_ids: Array, is_usable: Array | None, stand_in: Array, needs_rows: bool
+) -> tuple[Array, Array, Array | None]:
+    if is_usable is None:
+        return *framework.unique(item_ids), None
+    kept = framework.positions(is_usable)
+    distinct, rows = framework.unique(xp.take(item_ids, kept))
+    rows = xp.segment_sum(rows, kept, xp.size(item_ids))
+    if not needs_rows:
+        return distinct, rows, None
+    chosen = xp.concat([distinct, stand_in], 0)[: xp.maximum(xp.size(distinct), 1)]
+    return chosen, rows, xp.arange(xp.size(chosen)) < xp.size(distinct)
+
+
+def _every_slot(
+    item_ids: Array, is_usable: Array | None, stand_in: Array
+) -> tuple[Array, Array, Array]:
+    """The number of ids cannot depend on the data, so all go in, and each id's first counts."""
+    codes, positions = xp.codes(ids.keys(item_ids)), xp.arange(xp.size(item_ids))
+    usable_codes = codes if is_usable is None else xp.where(is_usable, codes, -1)
+    first = xp.take(xp.segment_min(positions, usable_codes, xp.size(codes)), codes)
+    counts = xp.equal(first, positions)
+    if is_usable is None:
+        return item_ids, first, counts
+    is_first = counts & xp.equal(xp.cumsum(xp.cast(counts, "int32")), 1)
+    real = xp.sum(xp.where(is_first, item_ids, 0))
+    return xp.where(is_usable, item_ids, xp.where(xp.any(is_usable), real, stand_in)), first, counts
