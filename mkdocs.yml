@@ -19,7 +19,11 @@ nav:
       - new-items.md
       - negatives.md
       - evaluation.md
+      - tuning.md
+      - retraining.md
       - serving.md
+      - saved-model.md
+      - search.md
       - scale.md
       - troubleshooting.md
   - Background:
