@@ -5,7 +5,6 @@ keeps every trial, so that an interrupted run resumes.
 """
 
 import argparse
-import itertools
 import time
 from operator import itemgetter
 from pathlib import Path
@@ -24,16 +23,26 @@ OPTIMIZERS = {"Adam": keras.optimizers.Adam, "LazyAdam": optimizers.LazyAdam}
 class Preset(NamedTuple):
     temperature: float
     epochs: int
-    # For each optimizer, the rates and the decays. A lazy row is decayed less often.
-    grids: dict[str, tuple[list[float], list[float]]]
+    # Each optimizer's pairs of rate and decay. A lazy row is decayed less often, so it needs more.
+    trials: dict[str, list[tuple[float, float]]]
 
 
 PRESETS = {
     "electronic": Preset(
-        0.2, 8, {"Adam": ([0.01, 0.03], [0.1, 0.3]), "LazyAdam": ([0.01, 0.03], [1.0, 3.0])}
+        temperature=0.2,
+        epochs=8,
+        trials={
+            "LazyAdam": [(0.03, 1.0), (0.03, 3.0), (0.1, 1.0), (0.1, 3.0)],
+            "Adam": [(0.01, 0.1), (0.01, 0.3), (0.03, 0.1), (0.03, 0.3), (0.03, 1.0), (0.1, 0.3)],
+        },
     ),
     "gowalla": Preset(
-        0.1, 4, {"Adam": ([0.01, 0.03], [0.03, 0.1]), "LazyAdam": ([0.01, 0.03], [0.3, 1.0])}
+        temperature=0.1,
+        epochs=3,
+        trials={
+            "LazyAdam": [(0.03, 1.0), (0.03, 3.0)],
+            "Adam": [(0.03, 0.1), (0.03, 0.3)],
+        },
     ),
 }
 
@@ -84,10 +93,8 @@ def main() -> None:
         return run
 
     best = {
-        name: max(
-            (trial(name, *pair) for pair in itertools.product(*grid)), key=itemgetter("score")
-        )
-        for name, grid in preset.grids.items()
+        name: max((trial(name, *pair) for pair in pairs), key=itemgetter("score"))
+        for name, pairs in preset.trials.items()
     }
     if args.validation:
         return
