@@ -115,3 +115,13 @@ def test_a_torch_module():
     before = recommender.predict(ITEM_TABLE, verbose=0)
     model.fit(ITEM_TABLE, ITEMS[:7], verbose=0)
     assert_equal(recommender.predict(ITEM_TABLE, verbose=0), before)
+
+
+@pytest.mark.backends("torch")
+def test_a_torch_module_keeps_its_mode_and_serves_without_dropout():
+    import torch
+
+    module = torch.nn.Sequential(torch.nn.Dropout(0.9))
+    model = TwoTower(module, embedding(ITEM_TABLE))
+    assert_equal(model.embed_queries(ITEM_TABLE), ITEM_TABLE)
+    assert module[0].training

@@ -104,9 +104,7 @@ def test_nothing_but_padding_gets_an_empty_list(kind):
     items = IdEmbedding(6, 3)
     last = [keras.layers.Dense(3)] + [keras.layers.GlobalMaxPooling1D()] * (kind == "pooled")
     tower = towers.functional([keras.layers.Embedding(7, 3), *last], (None,))
-    model = trained(
-        TwoTower(tower, items, padding_id=6), np.array([[1, 2, 6], [3, 6, 6]]), np.array([3, 4])
-    )
+    model = trained(TwoTower(tower, items), np.array([[1, 2, 6], [3, 6, 6]]), np.array([3, 4]))
     recommender = model.recommender(range(6), k=2)
     scores, ids = map(to_numpy, recommender([[6, 6, 6], [6, 0, 6]]))
     assert_equal((ids[0], scores[0]), ([-1, -1], [-np.inf, -np.inf]))
@@ -262,3 +260,13 @@ def test_an_export_with_strings_answers_without_this_package(tmp_path, capsys):
     scores = model.embed_queries({"user": users}) @ model.embed_items(items).T
     for_ann = items[1:][np.argsort(-scores[0, 1:])].tolist()
     assert run_python("-c", SERVE, tmp_path / "out") == [for_ann, ["x", ""]]
+
+
+@pytest.mark.backends("torch")
+def test_a_state_dict_loads_into_another_model():
+    first, second = (
+        trained(TwoTower(keras.layers.Embedding(7, 3), keras.layers.Embedding(7, 3)), USERS, ITEMS)
+        for _ in range(2)
+    )
+    second.load_state_dict(first.state_dict())
+    assert_equal(second.get_weights(), first.get_weights())

@@ -48,7 +48,7 @@ def test_the_worked_case(ids):
 def shop(ids):
     items = IdEmbedding(ids, 3, features=[FEATURES[key] for key in ids], name="items")
     tower = keras.Sequential([items, keras.layers.Dense(3)])
-    return TwoTower(tower, items, padding_id=len(ids))
+    return TwoTower(tower, items)
 
 
 def test_a_two_tower_serves_a_new_item_at_once_and_goes_on_training(tmp_path):

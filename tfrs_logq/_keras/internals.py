@@ -227,7 +227,8 @@ def _base_of(layer: keras.layers.Layer) -> Any:
 def _tracking_attributes(base: Any) -> set[str]:
     held = vars(base(name="blank"))
     names = {name for name, value in held.items() if not isinstance(value, int | str | None)}
-    return names - {"_auto_config", "_call_spec"} | {"_obj_reference_counts_dict", "_torch_params"}
+    later = {"_obj_reference_counts_dict", "_torch_params", "load_own_variables"}
+    return names - {"_auto_config", "_call_spec"} | later
 
 
 def blank_like(layer: keras.layers.Layer) -> Any:

@@ -1,16 +1,32 @@
 """Running each tower outside training: built, with its ids checked, and safe from threads."""
 
+import contextlib
 import math
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrs_logq._checks import Checks
-from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._keras import feeds, internals, specs, towers
+from tfrs_logq._frameworks import Array, context, xp
+from tfrs_logq._keras import copying, feeds, internals, specs, towers
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.models import _batches, _data, _row_numbers
 from tfrs_logq.models._positions import Padding, Positions
+
+_MODES = threading.RLock()
+
+
+@contextlib.contextmanager
+def _keeping_modes(tower: Any) -> Iterator[None]:
+    """A `torch.nn.Module` has one mode for all threads, and gets it back after the block."""
+    wrappers = list(filter(copying.wraps_torch_module, internals.layers_of(tower)))
+    with (
+        _MODES if wrappers else contextlib.nullcontext(),
+        context.running_tower(None, wrappers, False),
+    ):
+        yield
 
 
 class QuerySide:
@@ -20,8 +36,9 @@ class QuerySide:
         self.tower, self.inputs, self._dtype = tower, inputs, dtype
         self.output_rank = 0
         internals.build_declared(tower)
-        specs.dry_run(self._note_rank, inputs)
-        self.positions = Positions(padding, feeds.find(tower, inputs))
+        with _keeping_modes(tower):
+            specs.dry_run(self._note_rank, inputs)
+            self.positions = Positions(padding, feeds.find(tower, inputs))
         self._compiled: dict[Any, Any] = {}
 
     def _note_rank(self, x: Nest) -> Nest:
@@ -64,7 +81,8 @@ class QuerySide:
     def run(self, method: Any, x: Any) -> Nest:
         """One of those three, on a batch as a user gives it."""
         self.require_valid(x := _data.prepared("x", x))
-        return self.compiled(method)(_data.as_tensors("x", x))
+        with _keeping_modes(self.tower):
+            return self.compiled(method)(_data.as_tensors("x", x))
 
     def require_valid(self, x: Nest, name: str = "x") -> None:
         require_length(name, x)
@@ -97,7 +115,8 @@ class ItemSide:
     def __init__(self, tower: Any, padding_id: object, id_dtype: str, dtype: str) -> None:
         self._padding_id, self.id_dtype = padding_id, id_dtype
         towers.build(tower, (id_dtype,))
-        self.feeds = feeds.find(tower, specs.Spec((), id_dtype))
+        with _keeping_modes(tower):
+            self.feeds = feeds.find(tower, specs.Spec((), id_dtype))
         self._tower, self._dtype = tower, dtype
         self.forget_compiled()
 
@@ -131,4 +150,5 @@ class ItemSide:
                 f"`catalogue` must hold ids like those of training, {self.id_dtype}, got {given}."
             )
         self.require_valid(item_ids, "catalogue")
-        return xp.to_numpy(self._run(_data.as_tensors("catalogue", item_ids)))
+        with _keeping_modes(self._tower):
+            return xp.to_numpy(self._run(_data.as_tensors("catalogue", item_ids)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrs_logq import _arguments, layers, losses, metrics
 from tfrs_logq._checks import Checks
-from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._keras import base, copying, internals, sharing, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
@@ -72,6 +72,7 @@ class TwoTower(Fitting):
         if getattr(loss, "reduction", None) == "none":
             raise ValueError("`loss` must reduce to one number, got `reduction='none'`.")
         self.query_tower, self.item_tower = query_tower, item_tower
+        self._has_listed_weights = False
         self._counts_itself = isinstance(frequency, str)
         if isinstance(frequency, str):
             _arguments.one_of("frequency", frequency, ("auto",))
@@ -109,17 +110,21 @@ class TwoTower(Fitting):
     def call(self, inputs: Nest, training: bool | None = None) -> Array:
         checks, seen = Checks(), self._seen
         if not isinstance(inputs, Step):
-            output = self.query_tower(seen.checked(checks, inputs), training=training)
+            output = self._query(seen.checked(checks, inputs), training)
             return output if checks.verdict is None else specs.mapped(checks.or_nan, output)
         x, y = inputs.x, inputs.y
         seen.note(x, y.item_ids)
         x, y = seen.checked(checks, x), seen.checked_targets(checks, y)
         with self._compiled_towers():
-            queries = seen.positions.for_loss(x, self.query_tower(x, training=training), y.item_ids)
+            queries = seen.positions.for_loss(x, self._query(x, training), y.item_ids)
             arguments = {**y._asdict(), "sample_weight": inputs.sample_weight}
             loss = self._head(queries, **arguments, training=training)
         # Where no check can raise, this also keeps a wrong batch's gradient from the weights.
         return checks.or_nan(loss)
+
+    def _query(self, x: Nest, training: bool | None) -> Array:
+        with context.running_tower(self, internals.layers_of(self.query_tower), training):
+            return self.query_tower(x, training=training)
 
     def _compiled_towers(self) -> contextlib.AbstractContextManager[None]:
         compile_tower = training.compile_tower
@@ -135,6 +140,9 @@ class TwoTower(Fitting):
         if inputs is not None and self._seen.queries is None:
             with training.variable_scope(self):
                 self._seen.build(self.query_tower, self.item_tower, inputs)
+            if not self._has_listed_weights:
+                variables.list_weights(self, internals.layers_of(self))
+                self._has_listed_weights = True
 
     def _query_side(self, x: Nest) -> QuerySide:
         self._build(self._seen.inputs)

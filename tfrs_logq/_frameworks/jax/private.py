@@ -3,6 +3,7 @@
 `tests/backends/test_private.py` has a test for each, so that an upgrade fails there and by name.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from tfrs_logq._frameworks.records import Array
@@ -21,3 +22,20 @@ def held_value(variable: Any) -> Array | None:
 def allow_shape(variable: Any, shape: tuple[int, ...]) -> None:
     """Keras has no way to change a variable's size."""
     variable._shape = shape
+
+
+def hold(variables: list[Any], values: Iterator[Array]) -> None:
+    """`assign` without its checks, which would take longer than a small step."""
+    for variable, value in zip(variables, values, strict=True):
+        variable._value = value
+
+
+def forget_state(model: Any) -> None:
+    """Keras would copy this record of an earlier step over the variables."""
+    vars(model)["_jax_state"] = None
+
+
+def single_steps(batch: Any) -> list[Any]:
+    """With `steps_per_execution`, batches of unequal shapes come in a list, and any may fail."""
+    is_list = type(batch).__name__ == "PartialBatchList"
+    return [type(batch)([part]) for part in batch] if is_list else [batch]

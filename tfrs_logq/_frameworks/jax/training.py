@@ -15,6 +15,7 @@ import numpy as np
 from tfrs_logq._frameworks.common.training import placeholder as placeholder
 from tfrs_logq._frameworks.common.training import trace as trace
 from tfrs_logq._frameworks.common.training import variable_scope as variable_scope
+from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
 
 COMPILES_EACH_SHAPE = True
@@ -49,7 +50,7 @@ class _Step:
 
     @classmethod
     def of(cls, model: Any, function: Any, optimizers: list[Any]) -> "_Step":
-        _forget_state(model)
+        private.forget_state(model)
         weights = model.trainable_variables, model.non_trainable_variables
         variables = list(itertools.chain(*weights, *optimizers, model.metrics_variables))
         return cls(model, function.function if isinstance(function, cls) else function, variables)
@@ -57,11 +58,11 @@ class _Step:
     def __call__(self, state: Any, batches: Iterator[Any]) -> tuple[Any, Any]:
         # Outside the block below, so that Ctrl-C still stops a stalled input pipeline.
         first = next(batches)
-        for part in _single_steps(first):
+        for part in private.single_steps(first):
             with _interrupt_deferred():
-                _forget_state(self.model)
+                private.forget_state(self.model)
                 logs, state = self.function(state, itertools.chain([part], batches))
-                _hold(self.variables, itertools.chain(*state))
+                private.hold(self.variables, itertools.chain(*state))
         return logs, state
 
 
@@ -125,23 +126,3 @@ def copy_of(weight: Any) -> Array:
 def from_all_processes(value: Any) -> list[Any]:
     """Each process is given the whole dataset, which `keras.distribution` then shards."""
     return [value]
-
-
-# Private
-
-
-def _hold(variables: list[Any], values: Iterator[Array]) -> None:
-    """`assign` without its checks, which would take longer than a small step."""
-    for variable, value in zip(variables, values, strict=True):
-        variable._value = value
-
-
-def _forget_state(model: Any) -> None:
-    """Keras would copy this record of an earlier step over the variables."""
-    vars(model)["_jax_state"] = None
-
-
-def _single_steps(batch: Any) -> list[Any]:
-    """With `steps_per_execution`, batches of unequal shapes come in a list, and any may fail."""
-    is_list = type(batch).__name__ == "PartialBatchList"
-    return [type(batch)([part]) for part in batch] if is_list else [batch]
