@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfrs_logq import serving as serving
     from tfrs_logq import tasks as tasks
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _NUMPY_MODULES = ("datasets", "evaluation", "serving")
 _KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")

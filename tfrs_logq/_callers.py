@@ -1,6 +1,5 @@
-"""Every look at the call stack. No value of a loss or a gradient depends on one.
+"""Every look at the call stack. Keras tells a layer none of these things.
 
-Keras tells a layer none of these things.
 `tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
