@@ -22,7 +22,7 @@ def stages(cells: dict[str, str]) -> Callable[[str], contextlib.AbstractContextM
     def stage(name: str) -> Iterator[None]:
         rise, start = peak_rise(), time.perf_counter()
         yield
-        cells[name] = f"{time.perf_counter() - start:.2f} s, {rise() / 2**10:.1f} GiB"
+        cells[name] = f"{time.perf_counter() - start:.2f} s, {rise() / 2**10:.2f} GiB"
         print(f"{name}: {cells[name]}", flush=True)
 
     return stage

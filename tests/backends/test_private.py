@@ -88,3 +88,41 @@ def test_to_reaches_a_module_through_one_method():
     module.register_buffer("held", torch.ones(1))
     torch.nn.Sequential(module).to("meta", torch.bfloat16)
     assert moves == [torch.device("meta")] and module.held.dtype == torch.float32
+
+
+@on_jax
+def test_a_keras_variable_can_be_released_and_assigned():
+    variable = keras.Variable([1.0])
+    private.release(variable)
+    assert private.held_value(variable) is None
+    variable.assign([2.0])
+    assert variable.numpy() == 2
+
+
+@on_jax
+def test_an_inner_trace_can_be_told_from_the_outer_one():
+    import jax
+
+    outer, inner = private.current_trace(), []
+    jax.checkpoint(lambda x: inner.append(private.current_trace()))(1.0)
+    assert private.current_trace() == outer != inner[0]
+
+
+@on_torch
+def test_keras_and_ddp_can_be_kept_off_a_model_or_its_parameters(tmp_path, monkeypatch):
+    from torch import distributed
+
+    kept, wrapped = (keras.Sequential([keras.Input((5,)), keras.layers.Dense(1)]) for _ in range(2))
+    private.keep_out_of_ddp(kept)
+    named = wrapped.named_parameters(remove_duplicate=False)
+    private.hide_from_ddp(wrapped, [name for name, _ in named if "kernel" in name])
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        for model in kept, wrapped:
+            model.compile("sgd", "mse")
+            model.make_train_function()
+    finally:
+        distributed.destroy_process_group()
+    assert kept.ddp_model is kept
+    assert wrapped.ddp_model._get_ddp_logging_data()["total_parameter_size_bytes"] == 4

@@ -232,3 +232,30 @@ def test_a_model_keeps_what_it_was_compiled_with():
     assert internals.compile_arguments(model) == {}
     model.compile("sgd", loss="mse")
     assert internals.compile_arguments(model)["loss"] == "mse"
+
+
+def test_an_optimizer_says_where_a_weights_moments_are_and_whether_it_decays():
+    dense, adam = keras.layers.Dense(2), keras.optimizers.Adam(weight_decay=0.1)
+    dense.build((None, 3))
+    adam.exclude_from_weight_decay([dense.bias])
+    adam.build(dense.weights)
+    moments = internals.adam_moments(adam, internals.index_in(adam, dense.bias))
+    assert [tuple(moment.shape) for moment in moments] == [(2,), (2,)]
+    assert [internals.is_decayed(adam, weight) for weight in dense.weights] == [True, False]
+
+
+def test_adam_has_the_steps_that_lazy_adam_overrides():
+    own = [] if hasattr(keras, "ops") else ["_deduplicate_sparse_grad"]
+    assert {"_apply_weight_decay", "_clip_gradients", *own} <= set(dir(keras.optimizers.Adam))
+
+
+@pytest.mark.keras3
+def test_a_loss_scaler_builds_its_optimizer_and_asks_check_finite():
+    class Blind(keras.optimizers.SGD):
+        def build(self, weights):
+            super().build(weights)
+            internals.check_finite_on(keras.ops.zeros_like, self)
+
+    weight = keras.Variable([0.0])
+    keras.optimizers.LossScaleOptimizer(Blind()).apply([keras.ops.array([np.inf])], [weight])
+    assert np.isinf(weight.numpy()).all()

@@ -6,6 +6,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jax._src import core
+
 from tfrs_logq._frameworks.records import Array
 
 
@@ -39,3 +41,13 @@ def single_steps(batch: Any) -> list[Any]:
     """With `steps_per_execution`, batches of unequal shapes come in a list, and any may fail."""
     is_list = type(batch).__name__ == "PartialBatchList"
     return [type(batch)([part]) for part in batch] if is_list else [batch]
+
+
+def release(variable: Any) -> None:
+    """Frees a Keras variable's value, ahead of an `assign`."""
+    variable._value = None
+
+
+def current_trace() -> object:
+    """Compares unequal inside any further transformation. JAX has exported it under two names."""
+    return core.get_opaque_trace_state(None)

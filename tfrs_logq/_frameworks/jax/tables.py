@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import keras
 import numpy as np
-from jax._src.core import get_opaque_trace_state as current_trace
 from jax.experimental.sparse import BCOO
 from jax.sharding import NamedSharding, PartitionSpec
 
 from tfrs_logq._frameworks.jax import arrays as xp
+from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 
@@ -53,7 +53,7 @@ def view(weight: Weight) -> np.ndarray:
 
 
 def load(weight: Weight, array: np.ndarray) -> None:
-    weight._value = None
+    private.release(weight)
     weight.assign(array)
     jax.block_until_ready(weight.value)
 
@@ -65,7 +65,7 @@ def take(weight: Weight, rows: Array) -> Array:
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     reads = _READS.get({}).get(id(weight))
     # The rows can't get out of an inner trace, such as that of `scan` or `remat`.
-    if reads is None or reads.trace != current_trace(None):
+    if reads is None or reads.trace != private.current_trace():
         return take(weight, rows)
     reads.rows.append(rows)
     return xp.take(reads.table, rows) + next(reads.zeros, 0)
@@ -127,7 +127,7 @@ def _gradients(
     """`jax.grad(loss, has_aux=True)(values)`, sparse for the tables that only `read` reaches."""
 
     def run(given: list[Array], zeros: dict[int, list[Array]]) -> tuple[Array, Any]:
-        reads = {i: _Reads(values[i], iter(zeros[i]), current_trace(None)) for i in zeros}
+        reads = {i: _Reads(values[i], iter(zeros[i]), private.current_trace()) for i in zeros}
         token = _READS.set({id(weights[i]): reads[i] for i in reads})
         try:
             total, rest = loss(given)

@@ -37,3 +37,14 @@ class MovedOnly(torch.nn.Module):
     def _apply(self, fn: Callable[[Array], Array], recurse: bool = True) -> "MovedOnly":
         self.move(fn(next(self.buffers()).new_zeros(0, dtype=torch.int64)).device)
         return self
+
+
+def hide_from_ddp(model: Any, names: list[str]) -> None:
+    """DDP will neither broadcast these parameters nor average their gradients."""
+    hidden = {*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *names}
+    object.__setattr__(model, "_ddp_params_and_buffers_to_ignore", sorted(hidden))
+
+
+def keep_out_of_ddp(model: Any) -> None:
+    """Keras will take the model for its own DDP wrapper."""
+    object.__setattr__(model, "ddp_model", model)

@@ -10,7 +10,12 @@ import torch
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import arrays as xp
-from tfrs_logq._frameworks.torch import replicas
+from tfrs_logq._frameworks.torch import private, replicas
+
+
+def expose(layer: Any, weights: dict[str, Weight]) -> None:
+    """Keras's own keys in `state_dict` hold the layer's name, which differs for each new layer."""
+    private.set_parameters(layer, {name: weight.value for name, weight in weights.items()})
 
 
 def value(weight: Weight) -> Array:
@@ -85,13 +90,13 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
     taken = {id(weight.value) for weight in tables}
     # DDP refuses a model that leaves it nothing to train.
     if all(id(x) in taken or not x.requires_grad for x in model.parameters()):
-        _keep_unwrapped(model)
+        private.keep_out_of_ddp(model)
         taken = set(map(id, model.parameters()))
     for parameter in model.parameters():
         if id(parameter) in taken:
             torch.distributed.broadcast(parameter.detach(), 0)
     named = model.named_parameters(remove_duplicate=False)
-    _hide_from_ddp(model, [name for name, parameter in named if id(parameter) in taken])
+    private.hide_from_ddp(model, [name for name, parameter in named if id(parameter) in taken])
 
 
 def _is_outside_ddp(weight: Weight) -> bool:
@@ -104,20 +109,3 @@ def _averaged(gradient: Gradient) -> Gradient:
     if rows is None:
         return replicas.total(values)
     return sparse(replicas.gather(rows), replicas.gather(values), gradient)
-
-
-# Private
-
-
-def expose(layer: Any, weights: dict[str, Weight]) -> None:
-    """Keras's own keys in `state_dict` hold the layer's name, which differs for each new layer."""
-    layer._torch_params = torch.nn.ParameterDict({k: w.value for k, w in weights.items()})
-
-
-def _hide_from_ddp(model: Any, names: list[str]) -> None:
-    hidden = {*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *names}
-    object.__setattr__(model, "_ddp_params_and_buffers_to_ignore", sorted(hidden))
-
-
-def _keep_unwrapped(model: Any) -> None:
-    object.__setattr__(model, "ddp_model", model)
