@@ -6,6 +6,7 @@ and differentiates by those zeros.
 
 import contextvars
 import dataclasses
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,6 +57,8 @@ def load(weight: Weight, array: np.ndarray) -> None:
     private.release(weight)
     weight.assign(array)
     jax.block_until_ready(weight.value)
+    # JAX lets go of `array` only in a collection, which might come after the next one is read.
+    gc.collect(0)
 
 
 def take(weight: Weight, rows: Array) -> Array:
