@@ -7,13 +7,21 @@ _ROOT = Path(__file__).parent
 EVERY_BACKEND = (
     "tests/backends",
     "tests/export",
+    "tests/frequency",
     "tests/models",
+    "tests/sampling",
     "tests/tables",
+    "tests/core/test_edges.py",
     "tests/core/test_kernel.py",
     "tests/evaluation/test_callback.py",
     "tests/evaluation/test_metrics.py",
     "tests/examples/test_notebooks.py",
     "tests/test_docs.py",
+    "tests/test_losses.py",
+    "tests/test_metrics.py",
+    "tests/test_other_losses.py",
+    "tests/test_padding.py",
+    "tests/test_row_loss.py",
     "tests/test_top_k_layer.py",
 )
 

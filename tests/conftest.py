@@ -33,6 +33,15 @@ def compiled_tiles(monkeypatch):
     _use_tiles(monkeypatch, compiles=True)
 
 
+@pytest.fixture
+def wide():
+    """64-bit numbers, which JAX has only when asked."""
+    from tests import frameworks
+
+    with frameworks.float64():
+        yield
+
+
 @pytest.fixture(scope="session")
 def strategy():
     """One for the process: a second would reuse the first's collective keys, with other shapes."""

@@ -2,9 +2,17 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from tests import reference
+from tests import frameworks, reference
+from tests.frameworks import (
+    combinations,
+    constant,
+    result,
+    stack,
+    tf,
+    thinned,
+    transpose,
+)
 from tests.problems import BILATERAL, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq import losses
@@ -20,38 +28,39 @@ REDUCTIONS = {
     "mean_with_sample_weight": lambda rows, weights: rows.sum() / weights.sum(),
 }
 MARKS = {"auto": "keras2", "mean": "keras3", "mean_with_sample_weight": "keras3"}
-each_reduction = pytest.mark.parametrize(
-    "reduction",
-    [
-        pytest.param(r, marks=getattr(pytest.mark, MARKS[r]) if r in MARKS else ())
-        for r in REDUCTIONS
-    ],
-)
-each_loss = pytest.mark.parametrize("loss", LOSSES)
+# Only Keras 2 knows "auto", which must not take a loss's one turn on JAX.
+EACH_REDUCTION = [
+    pytest.param(r, marks=getattr(pytest.mark, MARKS[r]) if r in MARKS else ())
+    for r in REDUCTIONS
+    if r != "auto" or frameworks.NAME == "tensorflow"
+]
+wide = pytest.mark.usefixtures("wide")
 
 
 def assert_matches(batch, loss, reduction, function):
     """`function(queries, candidates)` gives the reference's value and gradient."""
-    queries, candidates = (tf.constant(batch.inputs[name]) for name in ("queries", "candidates"))
-    with tf.GradientTape() as tape:
-        tape.watch(queries)
-        value = function(queries, candidates)
+    value, gradients = frameworks.value_and_gradients(
+        lambda queries, candidates: function(queries, candidates),
+        {name: constant(batch.inputs[name]) for name in ("queries", "candidates")},
+        ["queries"],
+    )
 
     def expected(queries):
         return REDUCTIONS[reduction](batch.expected(loss, queries=queries), batch.weights)
 
-    np.testing.assert_allclose(value, expected(queries.numpy()), rtol=1e-6)
+    queries = batch.inputs["queries"]
+    np.testing.assert_allclose(value, expected(queries), rtol=1e-6)
     direction = np.random.default_rng(0).normal(size=queries.shape)
-    slope = reference.slope(lambda point: expected(point).sum(), queries.numpy(), direction)
-    np.testing.assert_allclose(np.sum(tape.gradient(value, queries) * direction), slope, rtol=1e-5)
+    slope = reference.slope(lambda point: expected(point).sum(), queries, direction)
+    np.testing.assert_allclose(np.sum(gradients["queries"] * direction), slope, rtol=1e-5)
 
 
 def scores(queries, candidates):
-    return tf.matmul(queries, candidates, transpose_b=True) / 0.8
+    return queries @ transpose(candidates) / 0.8
 
 
-@each_loss
-@each_reduction
+@wide
+@combinations(loss=LOSSES, reduction=EACH_REDUCTION)
 def test_with_labels(loss, reduction):
     batch = problem(("extra",))
     batch.options["ids"] = None
@@ -60,8 +69,8 @@ def test_with_labels(loss, reduction):
     assert_matches(batch, loss, reduction, lambda *e: function(labels, scores(*e), batch.weights))
 
 
-@each_loss
-@each_reduction
+@wide
+@combinations(loss=thinned(LOSSES[::-1], 3), reduction=thinned(EACH_REDUCTION[::-1], 3))
 def test_with_ids(loss, reduction):
     batch = problem(("hits",))
     ids, counts = batch.options["ids"], np.array([5, 1, 9, 2, 3])
@@ -71,9 +80,10 @@ def test_with_ids(loss, reduction):
     assert_matches(batch, loss, reduction, lambda *e: function(ids, scores(*e), batch.weights))
 
 
-@each_loss
-@each_reduction
-@pytest.mark.parametrize("corrected", [True, False])
+@wide
+@combinations(
+    loss=thinned(LOSSES, 3), reduction=thinned(EACH_REDUCTION, 3), corrected=[True, False]
+)
 def test_with_stacked_embeddings(loss, reduction, corrected):
     batch = problem(("hits",))
     ids, counts, frequency = batch.options["ids"], np.array([5, 1, 9, 2, 3]), None
@@ -81,23 +91,25 @@ def test_with_stacked_embeddings(loss, reduction, corrected):
         batch.options["q"] = counts[ids] / 20
         frequency = ItemFrequency.from_counts(range(5), counts, dtype="float64")
     function = make_loss(loss, frequency=frequency, reduction=reduction, temperature=0.8)
-    assert_matches(batch, loss, reduction, lambda *e: function(ids, tf.stack(e, 1), batch.weights))
+    assert_matches(batch, loss, reduction, lambda *e: function(ids, stack(e, 1), batch.weights))
 
 
 def test_a_temperature_divides_a_score_matrix_too():
-    value = losses.LogQSoftmax(temperature=0.5)([[1, 0, 0]], [[1.0, 2.0, tf.float32.min / 100]])
+    value = losses.LogQSoftmax(temperature=0.5)(
+        [[1, 0, 0]], [[1.0, 2.0, float(np.finfo(np.float32).min) / 100]]
+    )
     np.testing.assert_allclose(value, np.log(1 + np.exp(2)), rtol=1e-6)
 
 
 def test_a_keras_mask_marks_padding_among_stacked_embeddings():
-    stacked = tf.zeros([3, 2, 4])
-    stacked._keras_mask = tf.constant([True, False, True])
+    stacked = constant(np.zeros([3, 2, 4], np.float32))
+    stacked._keras_mask = constant([True, False, True])
     value = losses.LogQSoftmax(reduction="sum_over_batch_size")([1, 2, 3], stacked)
     np.testing.assert_allclose(value, np.log(2), rtol=1e-6)
 
 
-@each_loss
-@each_reduction
+@wide
+@combinations(loss=thinned(LOSSES, 2), reduction=thinned(EACH_REDUCTION, 2))
 def test_on_the_kernel(loss, reduction):
     batch = problem(("q", "hits"))
     layer = RetrievalLoss(make_loss(loss, reduction=reduction), temperature=0.8, **batch.settings())
@@ -105,12 +117,16 @@ def test_on_the_kernel(loss, reduction):
     assert_matches(batch, loss, reduction, lambda *embeddings: layer(*embeddings, **rest))
 
 
+@wide
 def test_multi_hot_labels_are_a_querys_positives():
     batch = problem(("groups",))
     groups = batch.options["query_ids"]
     batch.inputs["queries"] = batch.inputs["queries"][groups]
-    value = make_loss("bilateral", reduction="none")(
-        groups[:, None] == groups, scores(batch.inputs["queries"], batch.inputs["candidates"])
+    value = result(
+        lambda labels, *embeddings: make_loss("bilateral", reduction="none")(
+            labels, scores(*embeddings)
+        ),
+        *(groups[:, None] == groups, batch.inputs["queries"], batch.inputs["candidates"]),
     )
     np.testing.assert_allclose(value * batch.weights, batch.expected("bilateral"))
 
@@ -119,6 +135,7 @@ def test_multi_hot_labels_are_a_querys_positives():
     ("loss", "features"),
     [*((loss, ("hits", "mask", "extra")) for loss in LOSSES), ("logq", ("q", "hits", "hard"))],
 )
+@pytest.mark.backends("tensorflow")
 def test_in_the_stock_task(loss, features):
     import tensorflow_recommenders as tfrs
 
@@ -132,6 +149,7 @@ def test_in_the_stock_task(loss, features):
     np.testing.assert_allclose(task(**batch.arguments(np.float32)), batch.expected(loss), atol=2e-5)
 
 
+@pytest.mark.backends("tensorflow")
 def test_no_positive_has_the_right_gradient_in_the_stock_task_with_q():
     import tensorflow_recommenders as tfrs
 
@@ -150,23 +168,21 @@ def test_no_positive_has_the_right_gradient_in_the_stock_task_with_q():
     np.testing.assert_allclose(np.sum(gradient * direction), slope, rtol=1e-4)
 
 
-@each_loss
+@pytest.mark.parametrize("loss", LOSSES)
 def test_large_scores(loss):
     logits = np.array([[1e4, -1e4, 0], [1e4, -1e4, 0]], np.float32)
     expected = reference.row_losses(loss, logits, np.eye(3), **BILATERAL)
-    value = make_loss(loss, reduction="none")(np.eye(2, 3), logits)
+    value = result(make_loss(loss, reduction="none"), np.eye(2, 3), logits)
     np.testing.assert_allclose(value, expected, rtol=1e-6)
 
 
+@wide
 def test_second_order_gradients_are_right_on_a_score_matrix():
-    score = tf.constant(0.3, tf.float64)
-    with tf.GradientTape() as outer:
-        outer.watch(score)
-        with tf.GradientTape() as inner:
-            inner.watch(score)
-            value = losses.LogQSoftmax()([[0, 1]], tf.stack([score, 0])[None])
-        slope = inner.gradient(value, score)
-    np.testing.assert_allclose(outer.gradient(slope, score), np.exp(0.3) / (1 + np.exp(0.3)) ** 2)
+    curvature = frameworks.second_derivative(
+        lambda score: losses.LogQSoftmax()([[0, 1]], score * constant(np.eye(1, 2))),
+        constant(np.array(0.3)),
+    )
+    np.testing.assert_allclose(curvature, np.exp(0.3) / (1 + np.exp(0.3)) ** 2)
 
 
 @pytest.mark.parametrize(

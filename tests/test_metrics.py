@@ -2,20 +2,24 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from scipy import optimize, special
 
 from tests import reference
+from tests.frameworks import (
+    QUICKEST,
+    compiled,
+    keras,
+)
 from tests.problems import BILATERAL, make_loss, problem
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.metrics import MeanLoss, RobustnessRadius
 
-pytestmark = pytest.mark.both_keras
+pytestmark = pytest.mark.usefixtures("wide")
 
 
 def measured(metric, batch, loss, temperature=0.8):
     layer = RetrievalLoss(loss, loss_metrics=[metric], temperature=temperature, **batch.settings())
-    layer(**batch.arguments())
+    compiled(lambda given: layer(**given), QUICKEST, metric)(batch.arguments())
     return float(metric.result())
 
 
@@ -31,7 +35,6 @@ def worst_case_radius(scores, base):
     return divergence(optimize.minimize(cost, np.log(base), jac="3-point", tol=1e-11).x)
 
 
-@pytest.mark.keras2
 @pytest.mark.parametrize(
     ("loss", "features"),
     [
@@ -50,6 +53,7 @@ def test_the_radius_solves_the_worst_case_problem(loss, features):
     assert measured(RobustnessRadius(), batch, make_loss(loss)) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.both_keras
 def test_a_lower_temperature_buys_a_larger_radius():
     radii = [measured(RobustnessRadius(), problem(("q",)), None, t) for t in (1e3, 2.0, 0.5, 0.1)]
     assert radii == sorted(set(radii))
@@ -57,14 +61,16 @@ def test_a_lower_temperature_buys_a_larger_radius():
 
 
 @pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.both_keras
 def test_mean_loss_is_the_weighted_mean(dense):
     batch = problem(("q", "hits"))
-    loss = tf.keras.losses.CategoricalCrossentropy(from_logits=True) if dense else None
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True) if dense else None
     expected = batch.expected("logq").sum() / batch.weights.sum()
     assert measured(MeanLoss(), batch, loss) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("metric", [MeanLoss, RobustnessRadius])
+@pytest.mark.both_keras
 def test_a_reduced_loss_is_refused(metric):
     with pytest.raises(ValueError, match="needs a value for each row"):
         metric().update_state(3.0)

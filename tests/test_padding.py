@@ -2,11 +2,19 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tfrs_logq
 from tests import reference
+from tests.frameworks import (
+    QUICKEST,
+    combinations,
+    compiled,
+    keras,
+    on_tensorflow,
+    result,
+    tf,
+)
 from tests.problems import Problem, make_loss, problem, value_and_gradients
 from tfrs_logq import frequency, losses, metrics
 from tfrs_logq.layers import RetrievalLoss
@@ -34,16 +42,25 @@ def test_a_mask_of_other_numbers_is_refused():
         refined()(QUERIES, CANDIDATES, candidate_ids=IDS, candidate_mask=IDS)
 
 
+def padded(lists):
+    return np.array([row + [0] * (2 - len(row)) for row in lists])
+
+
+TENSORFLOWS_FORMS = [
+    lambda lists: lists,
+    lambda lists: tf.ragged.constant(lists),
+    lambda lists: tf.ragged.constant(lists).to_sparse(),
+    lambda lists: tf.ragged.constant(lists).to_tensor(),
+]
+
+
 @pytest.mark.parametrize(
-    "form",
+    ("form", "kind"),
     [
-        lambda lists: lists,
-        tf.ragged.constant,
-        lambda lists: tf.ragged.constant(lists).to_sparse(),
-        lambda lists: tf.ragged.constant(lists).to_tensor(),
+        (padded, int),
+        *(on_tensorflow(form, kind) for form in TENSORFLOWS_FORMS for kind in (int, str)),
     ],
 )
-@pytest.mark.parametrize("kind", [int, str])
 def test_the_worked_value_with_histories(form, kind):
     lists = form([[kind(item) for item in row] for row in ([10, 20], [10, 99], [])])
     value = refined()(QUERIES, CANDIDATES, None, Q, list(map(kind, IDS)), exclude_ids=lists)
@@ -51,11 +68,13 @@ def test_the_worked_value_with_histories(form, kind):
 
 
 @pytest.mark.parametrize("lists", [[[], [], []], np.zeros((3, 0), int)])
-def test_empty_histories_change_nothing(lists):
-    value = refined()(QUERIES, CANDIDATES, None, Q, list("abcd"), exclude_ids=lists)
+@pytest.mark.parametrize("ids", [IDS, on_tensorflow(list("abcd"))])
+def test_empty_histories_change_nothing(lists, ids):
+    value = refined()(QUERIES, CANDIDATES, None, Q, ids, exclude_ids=lists)
     assert_allclose(value, [0.52790, 1.39731, 0.67938], atol=1e-5)
 
 
+@pytest.mark.backends("tensorflow")
 def test_ragged_histories_under_xla_are_explained():
     step = tf.function(
         lambda x: refined()(QUERIES, CANDIDATES, None, Q, IDS, exclude_ids=x), jit_compile=True
@@ -65,8 +84,10 @@ def test_ragged_histories_under_xla_are_explained():
 
 
 def test_an_excluded_score_may_dwarf_the_rest():
-    value = RetrievalLoss(losses.NoPositiveSoftmax())(
-        [[1.0]], [[0.0], [200.0], [1.0]], candidate_ids=[1, 2, 3], exclude_ids=[[2]]
+    layer = RetrievalLoss(losses.NoPositiveSoftmax())
+    value = result(
+        lambda *embeddings: layer(*embeddings, candidate_ids=[1, 2, 3], exclude_ids=[[2]]),
+        *([[1.0]], [[0.0], [200.0], [1.0]]),
     )
     assert_allclose(value, 1 - np.log(2), rtol=1e-6)
 
@@ -86,12 +107,17 @@ def cut(batch):
 DENSE_FEATURES = ("q", "hits", "extra", "padding", "exclude", "negatives", "mask")
 
 
-@pytest.mark.parametrize("mode", ["eager", pytest.param("static_xla", marks=pytest.mark.keras3)])
-@pytest.mark.parametrize("reduction", ["none", "sum_over_batch_size"])
-@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "eager",
+        pytest.param("static_xla", marks=[pytest.mark.keras3, pytest.mark.backends("tensorflow")]),
+    ],
+)
+@combinations(reduction=["none", "sum_over_batch_size"], dense=[True, False])
 def test_both_paths_match_the_reference(mode, reduction, dense):
     batch = problem((*DENSE_FEATURES, "hard"))
-    entropy = tf.keras.losses.CategoricalCrossentropy(from_logits=True, reduction=reduction)
+    entropy = keras.losses.CategoricalCrossentropy(from_logits=True, reduction=reduction)
     loss = entropy if dense else make_loss("logq", reduction=reduction)
     value, gradients = value_and_gradients(batch, loss, mode=mode, dtype=np.float32)
     divisor = 1 if reduction == "none" else batch.options["real"][:11].sum()
@@ -103,6 +129,7 @@ def test_both_paths_match_the_reference(mode, reduction, dense):
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.backends("tensorflow")
 def test_no_metric_sees_padding(jit_compile):
     import tensorflow_recommenders as tfrs
 
@@ -114,10 +141,10 @@ def test_no_metric_sees_padding(jit_compile):
             losses.LogQSoftmax(reduction="none"),
             metrics=tfrs.metrics.FactorizedTopK(index, ks=(5,)),
             batch_metrics=[
-                tf.keras.metrics.CategoricalAccuracy(),
-                tf.keras.metrics.BinaryAccuracy(),
+                keras.metrics.CategoricalAccuracy(),
+                keras.metrics.BinaryAccuracy(),
             ],
-            loss_metrics=[metrics.MeanLoss(), metrics.RobustnessRadius(), tf.keras.metrics.Mean()],
+            loss_metrics=[metrics.MeanLoss(), metrics.RobustnessRadius(), keras.metrics.Mean()],
             **given.settings(),
         )
         call = tf.function(task, jit_compile=True) if jit_compile and given is batch else task
@@ -127,15 +154,28 @@ def test_no_metric_sees_padding(jit_compile):
     assert min(results[0]) > 0
 
 
+@pytest.mark.backends("jax", "torch")
+def test_no_metric_of_keras_sees_padding():
+    batch, results = problem(DENSE_FEATURES), []
+    for given in (batch, cut(batch)):
+        measures = [metrics.MeanLoss(), metrics.RobustnessRadius(), keras.metrics.Mean()]
+        loss = losses.LogQSoftmax(reduction="none")
+        layer = RetrievalLoss(loss, loss_metrics=measures, **given.settings())
+        compiled(lambda x, layer=layer: layer(**x), "xla", *measures)(given.arguments(np.float32))
+        results.append([float(metric.result()) for metric in measures])
+    assert_allclose(*results, rtol=1e-5)
+    assert min(results[0]) > 0
+
+
 def test_a_streaming_table_counts_no_padding():
     counts = frequency.StreamingFrequency(num_buckets=64, half_life=1e12)
     layer = RetrievalLoss(frequency=counts)
-    layer(
-        QUERIES, CANDIDATES, candidate_ids=[1, 9, 2, 9], candidate_mask=[1, 0, 1, 0], training=True
-    )
+    given = {"candidate_ids": [1, 9, 2, 9], "candidate_mask": [1, 0, 1, 0], "training": True}
+    compiled(lambda: layer(QUERIES, CANDIDATES, **given), QUICKEST, counts)()
     assert_allclose(counts([1, 2], training=False), [0.5, 0.5], rtol=1e-6)
 
 
+@pytest.mark.backends("tensorflow")
 def test_padding_and_histories_across_replicas(strategy):
     batch = problem(("q", "hits", "groups", "padding", "exclude"), rows=10)
     layer = RetrievalLoss(

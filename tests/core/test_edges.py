@@ -2,13 +2,32 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from tests.frameworks import (
+    QUICKEST,
+    combinations,
+    compiled,
+    thinned,
+)
 from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
 
-pytestmark = [pytest.mark.parametrize("loss", LOSSES)]
+
+def one_row():
+    return problem(("q",), rows=1)
+
+
+def empty():
+    return problem(("q", "groups", "negatives"), rows=0)
+
+
+def empty_merged():
+    return problem(("q", "merge"), rows=0)
+
+
+def only_extra():
+    return problem(("extra",), rows=0)
 
 
 def one_item():
@@ -47,13 +66,13 @@ def only_positives_unmasked():
     return batch
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        pytest.param(lambda: problem(("q",), rows=1), id="one_row"),
-        pytest.param(lambda: problem(("q", "groups", "negatives"), rows=0), id="empty"),
-        pytest.param(lambda: problem(("q", "merge"), rows=0), id="empty_merged"),
-        pytest.param(lambda: problem(("extra",), rows=0), id="only_extra"),
+@combinations(
+    loss=LOSSES,
+    make=[
+        one_row,
+        empty,
+        empty_merged,
+        only_extra,
         one_item,
         zero_weights,
         pytest.param(all_masked, marks=pytest.mark.filterwarnings("ignore:`score_mask` is false")),
@@ -61,8 +80,8 @@ def only_positives_unmasked():
         all_excluded,
         only_positives_unmasked,
     ],
+    reduction=["sum", "sum_over_batch_size"],
 )
-@pytest.mark.parametrize("reduction", ["sum", "sum_over_batch_size"])
 def test_nothing_to_learn_gives_zeros(loss, make, reduction):
     value, gradients = value_and_gradients(make(), make_loss(loss, reduction=reduction))
     assert value == 0
@@ -70,12 +89,14 @@ def test_nothing_to_learn_gives_zeros(loss, make, reduction):
         np.testing.assert_array_equal(gradient, 0)
 
 
+@pytest.mark.parametrize("loss", thinned(LOSSES[3:] + LOSSES[:3], 6))
 def test_some_rows_fully_masked(loss):
     batch = problem(("q", "mask", "groups"))
     batch.options["mask"][::2] = False
     assert_matches_reference(batch, loss)
 
 
+@pytest.mark.parametrize("loss", thinned(LOSSES, 6))
 def test_one_repeated_item_with_hits_kept(loss):
     batch = problem(("q", "merge"))
     batch.options["ids"][:] = 3
@@ -83,24 +104,28 @@ def test_one_repeated_item_with_hits_kept(loss):
     assert_matches_reference(batch, loss)
 
 
-@pytest.mark.parametrize("broken", [np.nan, np.inf])
-@pytest.mark.parametrize(
-    ("features", "source"),
-    [
+@pytest.mark.usefixtures("wide")
+@combinations(
+    loss=thinned(LOSSES, 2),
+    broken=[np.nan, np.inf],
+    place=[
         (("hits",), "queries"),
         (("merge", "extra"), "candidates"),
         (("mask", "extra"), "candidates"),
         (("negatives",), "negatives"),
     ],
 )
-def test_a_broken_embedding_gives_nan(loss, features, source, broken):
+def test_a_broken_embedding_gives_nan(loss, place, broken):
+    features, source = place
     batch = problem(features)
     batch.inputs[source][-1, 0] = broken
     if "mask" in features:
         batch.options["mask"][:, -1] = False
-    assert np.isnan(RetrievalLoss(make_loss(loss), **batch.settings())(**batch.arguments()))
+    layer = RetrievalLoss(make_loss(loss), **batch.settings())
+    assert np.isnan(compiled(lambda given: layer(**given), QUICKEST)(batch.arguments()))
 
 
+@pytest.mark.parametrize("loss", LOSSES)
 def test_a_broken_score_gives_nan(loss):
     assert np.isnan(make_loss(loss)([[1, 0, 0]], [[0.0, np.nan, 1.0]]))
-    assert np.isnan(make_loss(loss)([[1, 0]], [[np.nan, tf.float32.min]]))
+    assert np.isnan(make_loss(loss)([[1, 0]], [[np.nan, float(np.finfo(np.float32).min)]]))

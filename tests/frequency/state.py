@@ -1,16 +1,31 @@
-"""A check that a failing call changes nothing."""
+"""A layer's state: read, restored, and unchanged by a call that fails."""
 
 import contextlib
 
 import numpy as np
 import pytest
-import tensorflow as tf
+
+from tests.frameworks import keras, tf
 
 
 def snapshot(layer):
     store = {}
     layer.save_own_variables(store)
-    return store
+    # Copies, since PyTorch's arrays share their memory with the state.
+    return {name: np.array(value) for name, value in store.items()}
+
+
+def restore(source, target, folder):
+    """Through a TensorFlow checkpoint or, on the other back ends, a file of weights."""
+    if tf:
+        path = tf.train.Checkpoint(layer=source).save(str(folder / "state"))
+        tf.train.Checkpoint(layer=target).restore(path).assert_consumed()
+        return
+    saved, loaded = keras.Model(), keras.Model()
+    saved.layer, loaded.layer = source, target
+    saved.built = loaded.built = True
+    saved.save_weights(folder / "state.weights.h5")
+    loaded.load_weights(folder / "state.weights.h5")
 
 
 @contextlib.contextmanager
@@ -22,6 +37,6 @@ def unchanged(*layers):
 
 @contextlib.contextmanager
 def refused(message, *layers):
-    errors = (ValueError, tf.errors.InvalidArgumentError)
+    errors = (ValueError, tf.errors.InvalidArgumentError) if tf else ValueError
     with unchanged(*layers), pytest.raises(errors, match=message):
         yield

@@ -2,12 +2,19 @@ import collections
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from tests import frameworks
+from tests.frameworks import (
+    compiled,
+    constant,
+    on_tensorflow,
+    tf,
+    to_list,
+)
 from tests.frequency.state import refused
 from tfrs_logq.frequency import ItemFrequency, _counting
 
-Dataset = tf.data.Dataset
+Dataset = tf and tf.data.Dataset
 KINDS = {
     "int32": np.array([5, -3, 0, 7], np.int32),
     "uint8": np.array([255, 3, 0, 7], np.uint8),
@@ -23,8 +30,10 @@ FORMS = {
     "array": lambda ids: ids,
     "matrix": lambda ids: ids.reshape(3, 2),
     "list": lambda ids: ids.tolist(),
-    "tensor": tf.constant,
-    "unbatched": Dataset.from_tensor_slices,
+    "tensor": constant,
+}
+DATASETS = {
+    "unbatched": lambda ids: Dataset.from_tensor_slices(ids),
     "batched": lambda ids: Dataset.from_tensor_slices(ids).batch(4),
     "columns": lambda ids: Dataset.from_tensor_slices(ids[:, None]).batch(4),
     "ragged": lambda ids: Dataset.from_tensor_slices(
@@ -40,21 +49,27 @@ def adapted(data):
     return layer
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_kinds_of_id(kind):
+@pytest.mark.parametrize(
+    "kind", [*list(KINDS)[:4], on_tensorflow("strings"), on_tensorflow("bytes")]
+)
+def test_kinds_of_id(kind, request):
+    if kind.startswith("above"):
+        request.getfixturevalue("wide")
     ids = KINDS[kind]
     np.testing.assert_allclose(adapted(ids[DRAWS])(ids), EXPECTED, 1e-6)
     np.testing.assert_allclose(ItemFrequency.from_counts(ids[:3], [3, 2, 1])(ids), EXPECTED, 1e-6)
 
 
 @pytest.mark.filterwarnings("ignore:.*output_types")
-@pytest.mark.parametrize("kind", ["above 2^53", "strings"])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", ["above 2^53", on_tensorflow("strings")])
+@pytest.mark.parametrize("form", [*FORMS, *map(on_tensorflow, DATASETS)])
+@pytest.mark.usefixtures("wide")
 def test_forms_of_data(kind, form):
     ids = KINDS[kind]
-    np.testing.assert_allclose(adapted(FORMS[form](ids[DRAWS]))(ids), EXPECTED, 1e-6)
+    np.testing.assert_allclose(adapted((FORMS | DATASETS)[form](ids[DRAWS]))(ids), EXPECTED, 1e-6)
 
 
+@pytest.mark.backends("tensorflow")
 def test_counts_add_up_over_chunks(monkeypatch):
     monkeypatch.setattr(_counting, "_CHUNK", 16)
     ids = np.random.default_rng(0).zipf(1.3, 500)
@@ -67,33 +82,37 @@ def test_counts_add_up_over_chunks(monkeypatch):
 def test_output_has_the_shape_of_the_ids(ids):
     q = ItemFrequency.from_counts([5, 6], [1, 3])(ids)
     np.testing.assert_array_equal(q, np.where(np.equal(ids, 5), 0.25, 0.75))
-    assert q.shape == np.shape(ids)
+    assert tuple(q.shape) == np.shape(ids)
 
 
+@pytest.mark.backends("tensorflow")
 def test_no_ids_suit_a_table_of_strings():
     assert ItemFrequency.from_counts(["a"], [1])([]).shape == [0]
 
 
 def test_repeated_ids_add_up_and_a_zero_count_is_unseen():
     layer = ItemFrequency.from_counts([1, 2, 1, 3], [1.0, 1.0, 2.0, 0.0])
-    assert layer([1, 2, 3]).numpy().tolist() == [0.75, 0.25, 0.125]
+    assert to_list(layer([1, 2, 3])) == [0.75, 0.25, 0.125]
 
 
+@pytest.mark.usefixtures("wide")
 def test_counts_have_64_bits():
     counts = [2**40 + 1, 2**40, 1]
     layer = ItemFrequency.from_counts([1, 2, 3], counts, dtype="float64")
     np.testing.assert_allclose(layer([1, 2, 3]), [c / sum(counts) for c in counts], 1e-15)
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_traced_function_follows_a_new_table(jit_compile):
+@pytest.mark.usefixtures("wide")
+@pytest.mark.parametrize("mode", [on_tensorflow("graph"), "xla"])
+def test_traced_function_follows_a_new_table(mode):
     layer = adapted([2**60 + 1, 2**60 + 1, 2**60 + 1, -4])
-    look_up = tf.function(lambda ids: layer(ids), jit_compile=jit_compile)
-    ids = tf.constant([-9, -4, 7, 2**60, 2**60 + 1, 2**61])
+    traces = []
+    look_up = compiled(lambda ids: traces.append(1) or layer(ids), mode, autograph=True)
+    ids = constant([-9, -4, 7, 2**60, 2**60 + 1, 2**61])
     np.testing.assert_allclose(look_up(ids), np.array([0.5, 1, 0.5, 0.5, 3, 0.5]) / 4)
     layer.adapt([-9, 7, 7, 2**60, 2**61, 2**61, 2**61, 3])
     np.testing.assert_allclose(look_up(ids), np.array([1, 0.5, 2, 1, 0.5, 3]) / 8)
-    assert look_up.experimental_get_tracing_count() == 1
+    assert len(traces) == 1 or frameworks.NAME != "tensorflow"
 
 
 def test_xla_finds_every_id_of_a_larger_table():
@@ -101,21 +120,34 @@ def test_xla_finds_every_id_of_a_larger_table():
     layer = ItemFrequency.from_counts(2 * counts, counts)
     ids = np.arange(2003)
     expected = np.where((ids % 2 == 0) & (ids > 0) & (ids <= 2000), ids / 2, 0.5) / counts.sum()
-    np.testing.assert_allclose(tf.function(layer, jit_compile=True)(ids), expected, 1e-6)
+    np.testing.assert_allclose(compiled(layer, "xla", layer, autograph=True)(ids), expected, 1e-6)
 
 
-def test_use_before_adapt():
-    layer, ids = ItemFrequency(), tf.constant([1, 2])
-    graph = tf.function(lambda ids: layer(ids))
-    for call in (layer, graph):
-        with refused("ItemFrequency is empty. Call `adapt`", layer):
-            call(ids)
-    assert np.isnan(tf.function(lambda ids: layer(ids), jit_compile=True)(ids)).all()
+@pytest.mark.parametrize("mode", ["eager", on_tensorflow("graph")])
+def test_use_before_adapt(mode):
+    layer, ids = ItemFrequency(), constant([1, 2])
+    look_up = compiled(lambda ids: layer(ids), mode, autograph=True)
+    with refused("ItemFrequency is empty. Call `adapt`", layer):
+        look_up(ids)
     layer.adapt([1, 1, 1, 2])
-    assert graph(ids).numpy().tolist() == [0.75, 0.25]
+    assert to_list(look_up(ids)) == [0.75, 0.25]
 
 
-def test_bad_ids():
+@pytest.mark.backends("tensorflow", "jax")
+def test_use_before_adapt_under_xla_gives_nan():
+    layer = ItemFrequency()
+    assert np.isnan(
+        compiled(lambda ids: layer(ids), "xla", layer, autograph=True)(constant([1, 2]))
+    ).all()
+
+
+def test_fractions_are_no_ids():
+    with refused("`ids` must hold integers or strings, got float32"):
+        adapted([1])([1.5])
+
+
+@pytest.mark.backends("tensorflow")
+def test_bad_ids_for_a_table_of_strings():
     layer = adapted(["1"])
     with refused("`ids` holds integers, but this layer holds string ids"):
         layer([1])
@@ -125,18 +157,25 @@ def test_bad_ids():
         tf.function(lambda ids: layer(ids), jit_compile=True)(tf.constant(["1"]))
 
 
+ONE_KIND = "`data` must hold " + ("only integers or only strings" if tf else "integers, got")
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         (lambda: [], "`data` must hold at least one draw"),
-        (lambda: Dataset.range(0), "`data` must hold at least one draw"),
+        on_tensorflow(lambda: Dataset.range(0), "`data` must hold at least one draw"),
         (lambda: [1.5], "`data` must hold integers or strings, got float32"),
-        (lambda: Dataset.from_tensors([1.5]), "`data` must hold integers or strings, got float32"),
-        (lambda: Dataset.from_tensors(1.5), "`data` must hold integers or strings, got float32"),
-        (lambda: [1, "a"], "`data` must hold only integers or only strings"),
-        (lambda: None, "`data` must hold only integers or only strings"),
-        (lambda: Dataset.from_tensors({"id": 1}), "Select the id first"),
-        (lambda: Dataset.range(2).repeat(), "`data` repeats for ever"),
+        on_tensorflow(
+            lambda: Dataset.from_tensors([1.5]), "`data` must hold integers or strings, got float32"
+        ),
+        on_tensorflow(
+            lambda: Dataset.from_tensors(1.5), "`data` must hold integers or strings, got float32"
+        ),
+        (lambda: [1, "a"], ONE_KIND),
+        (lambda: None, ONE_KIND),
+        on_tensorflow(lambda: Dataset.from_tensors({"id": 1}), "Select the id first"),
+        on_tensorflow(lambda: Dataset.range(2).repeat(), "`data` repeats for ever"),
     ],
 )
 def test_bad_data_leaves_the_table(data, message):

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from tests import reference
-from tests.distribute.problem import make_loss, row_losses
+from tests import frameworks, reference
+from tests.frameworks import (
+    keras,
+    tf,
+    thinned,
+)
+from tests.problems import BILATERAL, make_loss
 from tfrs_logq import frequency, layers, sampling
 
 pytestmark = pytest.mark.both_keras
@@ -14,22 +18,25 @@ USERS, ITEMS = np.arange(10) % 3, np.array([0, 1, 2, 0, 3, 0, 1, 4, 0, 1])
 P = np.bincount(ITEMS) / len(ITEMS)
 M, QUEUE_SIZE = 3, 6
 SOURCES = ("mixed", "uniform", "all", "queue", "streaming")
+# Keras cuts ids to 32 bits on the other back ends, and JAX compiles a step for each batch size.
+FIRST_ID = 2**60 if tf else 2**30
+SIZES = [5, 5] if frameworks.NAME == "jax" else [4, 4, 2]
 
 
 def as_ids(items, strings):
-    return np.asarray(items).astype(str) if strings else np.asarray(items) + 2**60
+    return np.asarray(items).astype(str) if strings else np.asarray(items) + FIRST_ID
 
 
 def as_items(ids):
-    return tf.strings.to_number(ids, tf.int64) if ids.dtype == tf.string else ids - 2**60
+    return tf.strings.to_number(ids, tf.int64) if tf and ids.dtype == tf.string else ids - FIRST_ID
 
 
-class Model(tf.keras.Model):
+class Model(keras.Model):
     """Trains on the sum of `losses` over all sources at once, which saves tracing."""
 
     def __init__(self, strings, losses):
         super().__init__()
-        self.towers = [tf.keras.layers.Embedding(5, 2) for _ in range(2)]
+        self.towers = [keras.layers.Embedding(5, 2) for _ in range(2)]
         for seed, tower in enumerate(self.towers):
             tower.build([None])
             tower.set_weights([np.random.default_rng(seed).normal(size=(5, 2))])
@@ -59,7 +66,7 @@ class Model(tf.keras.Model):
         for source, loss in self.pairs.items():
             embeddings, ids, q = self.candidates(source, batch["item"], training)
             value = loss(queries, embeddings, q, ids, batch["user"])
-            record[source] = (embeddings, as_items(ids), value)
+            record[source] = (embeddings, as_items(ids), q, value)
             total += value
         return total, record
 
@@ -73,26 +80,44 @@ def train(strings, losses, eagerly=False):
             total, record = model(batch, training=True)
         weights = model.trainable_weights
         model.optimizer.apply_gradients(zip(tape.gradient(total, weights), weights, strict=True))
-
-        def keep(*values):
-            records.append(tf.nest.pack_sequence_as(record, list(map(np.array, values))))
-
-        tf.numpy_function(keep, tf.nest.flatten(record), [])
+        frameworks.on_host(records.append, record)
         return {"loss": total}
 
     model.train_step = tf.autograph.experimental.do_not_convert(train_step)
     model.built = True
-    model.compile(tf.keras.optimizers.SGD(0.05), run_eagerly=eagerly, jit_compile=False)
+    model.compile(keras.optimizers.SGD(0.05), run_eagerly=eagerly, jit_compile=False)
     rows = tf.data.Dataset.from_tensor_slices({"user": USERS, "item": as_ids(ITEMS, strings)})
     model.fit(rows.apply(sampling.group_by_query("user", 4, 2, seed=0)), epochs=2, verbose=0)
     return records
 
 
+def train_without_tensorflow(losses):
+    """The same with Keras's own training step, on batches in the log's order."""
+    records = []
+
+    class Recorded(Model):
+        def call(self, batch, training=False):
+            total, record = super().call(batch, training)
+            if training:
+                frameworks.on_host(records.append, record)
+            self.add_loss(total)
+            return total
+
+    model = Recorded(False, losses)
+    model.compile(keras.optimizers.SGD(0.05))
+    rows = {"user": USERS, "item": as_ids(ITEMS, False)}
+    model.fit(rows, batch_size=SIZES[0], epochs=2, shuffle=False, verbose=0)
+    return records
+
+
 def check(records, source, name):
-    assert [len(record["users"]) for record in records] == [4, 4, 2] * 2
+    assert [len(record["users"]) for record in records] == SIZES * 2
     seen, held = [], np.zeros((0, 2))
     for record in records:
-        embeddings, items, value = record[source]
+        embeddings, items, given_q, value = record[source]
+        if frameworks.NAME == "jax":
+            # The queue's empty slots.
+            embeddings, items = embeddings[given_q < np.inf], items[given_q < np.inf]
         size = len(record["users"])
         if source == "queue":
             assert items[size:].tolist() == seen[:QUEUE_SIZE]
@@ -105,7 +130,7 @@ def check(records, source, name):
             "queue": P,
             "streaming": np.bincount(seen) / len(seen),
         }.get(source, np.full(5, 1 / 5))
-        rows = row_losses(
+        rows = reference.row_losses(
             name,
             record["queries"],
             embeddings,
@@ -114,6 +139,7 @@ def check(records, source, name):
             remove_hits=True,
             query_ids=record["users"],
             in_batch=source not in ("uniform", "all"),
+            **BILATERAL,
         )
         assert value == pytest.approx(rows.sum(), rel=1e-5, abs=1e-5), (source, name)
 
@@ -141,6 +167,18 @@ def test_with_our_losses(turn, strings):
         check(records, source, name)
 
 
+@pytest.mark.backends("jax", "torch")
+@pytest.mark.parametrize("turn", thinned(range(4), 4))
+def test_on_the_other_back_ends(turn):
+    names = {source: reference.LOSSES[(i + turn) % 4] for i, source in enumerate(SOURCES)}
+    records = train_without_tensorflow(
+        {source: ours(name, source) for source, name in names.items()}
+    )
+    for source, name in names.items():
+        check(records, source, name)
+
+
+@pytest.mark.backends("tensorflow")
 @pytest.mark.keras3
 def test_under_keras_3():
     sources = ("mixed", "queue", "streaming")

@@ -1,12 +1,15 @@
+"""`group_by_query` serves every back end, but takes a `tf.data.Dataset`."""
+
 import collections
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from tfrs_logq._frameworks.tf_data import buffering
+from tests.frameworks import keras, on_host, to_numpy
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.sampling import group_by_query
 
+tf = pytest.importorskip("tensorflow")
 Dataset = tf.data.Dataset
 USERS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 12))
 UNEVEN = np.random.default_rng(0).zipf(1.5, 103) % 20
@@ -55,6 +58,7 @@ def test_each_epoch_deals_new_groups_and_a_seed_fixes_them():
     assert len(groups(repeated[:30]) & groups(repeated[30:])) < 5
 
 
+@pytest.mark.backends("tensorflow")
 def test_fit_reshuffles_each_epoch():
     seen = []
 
@@ -68,6 +72,31 @@ def test_fit_reshuffles_each_epoch():
     model.fit(grouped(USERS, 120, seed=0), epochs=3, verbose=0)
     assert len(set(map(tuple, seen))) == 3
     assert all(sorted(rows) == list(range(120)) for rows in seen)
+
+
+@pytest.mark.backends("jax", "torch")
+def test_fit_and_adapt_take_the_batches_on_other_back_ends():
+    seen, batches = [], grouped(USERS, 120, seed=0)
+
+    class Recorder(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.unused = self.add_weight(shape=())
+
+        def call(self, batch, training=False):
+            if training:
+                on_host(lambda rows: seen.append(rows.tolist()), batch["row"])
+            self.add_loss(0 * self.unused)
+            return batch["row"]
+
+    model = Recorder()
+    model.compile("sgd")
+    model.fit(batches, epochs=3, verbose=0)
+    assert len(set(map(tuple, seen))) == 3
+    assert all(sorted(rows) == list(range(120)) for rows in seen)
+    table = ItemFrequency()
+    table.adapt(batches.map(lambda batch: batch["user"]))
+    np.testing.assert_allclose(to_numpy(table([0, 9])), 0.1, 1e-6)
 
 
 Row = collections.namedtuple("Row", ["item", "user"])
@@ -166,7 +195,7 @@ def test_endless_rows_start_before_the_buffer_is_full():
 
 
 def test_endless_rows_come_once_and_reach_the_full_buffer(monkeypatch):
-    monkeypatch.setattr(buffering, "FIRST_ROWS", 10)
+    monkeypatch.setattr("tfrs_logq._frameworks.tf_data.buffering.FIRST_ROWS", 10)
     rows = Dataset.counter().apply(group_by_query(lambda row: row % 7, 6, buffer_size=96, seed=0))
     buffers = np.reshape(list(rows.take(48)), (3, 96))
     np.testing.assert_array_equal(np.sort(buffers).ravel(), np.arange(288))

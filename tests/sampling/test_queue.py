@@ -1,9 +1,19 @@
+import contextlib
+
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from tests import reference
-from tests.frequency.state import refused, snapshot, unchanged
+from tests import frameworks, reference
+from tests.frameworks import (
+    QUICKEST,
+    compiled,
+    constant,
+    narrow,
+    on_tensorflow,
+    to_list,
+    to_numpy,
+)
+from tests.frequency.state import refused, restore, snapshot, unchanged
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.losses import NoPositiveSoftmax
 from tfrs_logq.sampling import CandidateQueue
@@ -19,30 +29,43 @@ KINDS = {
 }
 
 
-def batch(rows, kind="int64"):
-    return [tf.constant(column[rows]) for column in (EMBEDDINGS, KINDS[kind], Q)]
+@pytest.fixture
+def kind(request):
+    if request.param == "int64":
+        request.getfixturevalue("wide")
+    return request.param
 
 
-def assert_rows(outputs, rows, kind="int64"):
+# Without 64 bits unless a test asks for them, as JAX runs by default.
+USUAL = "int32" if frameworks.NAME == "jax" else "int64"
+
+
+def batch(rows, kind=USUAL):
+    return [constant(column[rows]) for column in (EMBEDDINGS, KINDS[kind], Q)]
+
+
+def assert_rows(outputs, rows, kind=USUAL):
+    # Where shapes are fixed, the slots that hold nothing come last, with an infinite q.
+    if frameworks.NAME == "jax":
+        assert np.isposinf(to_numpy(outputs[2])[len(rows) :]).all()
+        outputs = [to_numpy(output)[: len(rows)] for output in outputs]
     for got, want in zip(outputs, batch(rows, kind), strict=True):
-        assert got.dtype == want.dtype and got.numpy().tolist() == want.numpy().tolist()
+        assert got.dtype == want.dtype and to_list(got) == to_list(want)
 
 
-def learner(queue, specs=None, **options):
+def learner(queue, mode=QUICKEST, **options):
     def learn(embeddings, ids, q):
         return queue(embeddings, ids, q, training=True)
 
-    return tf.function(learn, input_signature=specs, autograph=False, **options)
+    return compiled(learn, mode, queue, **options)
 
 
-@pytest.mark.parametrize("graph", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
-def test_holds_the_newest_candidates(kind, graph):
-    specs = [tf.TensorSpec([None, *t.shape[1:]], t.dtype) for t in batch([0], kind)]
-    learn, held = learner(CandidateQueue(5, 2), specs), []
+@pytest.mark.parametrize("mode", [QUICKEST, on_tensorflow("graph")])
+@pytest.mark.parametrize("kind", ["int32", "int64", on_tensorflow("strings")], indirect=True)
+def test_holds_the_newest_candidates(kind, mode):
+    learn, held = learner(CandidateQueue(5, 2), mode, unknown_axes=1), []
     for rows in ([], [0, 1], [2], [], [3, 4, 5], list(range(6, 13)), [13], [14]):
-        outputs = (learn if graph else learn.python_function)(*batch(rows, kind))
-        assert_rows(outputs, rows + held, kind)
+        assert_rows(learn(*batch(rows, kind)), rows + held, kind)
         held = (rows + held)[:5]
 
 
@@ -58,24 +81,28 @@ def test_warm_up_only_fills_and_evaluation_only_reads():
 
 def test_no_gradient_reaches_an_earlier_batch():
     queue, first, second = CandidateQueue(5, 2), batch([0]), batch([1])
-    with tf.GradientTape() as tape:
-        tape.watch([first[0], second[0]])
-        queue(*first, training=True)
-        joined = queue(*second, training=True)[0]
-    old, new = tape.gradient(joined, [first[0], second[0]])
-    assert old is None and new.numpy().tolist() == [[1, 1]] and not queue.trainable_weights
+
+    def both_steps(old, new):
+        queue(old, *first[1:], training=True)
+        # The second term keeps `old` in the graph, so that its gradient is 0 and not missing.
+        return queue(new, *second[1:], training=True)[0] + 0 * old
+
+    given = {"old": first[0], "new": second[0]}
+    joined, gradients = frameworks.value_and_gradients(both_steps, given, given)
+    assert joined[:2].tolist() == EMBEDDINGS[[1, 0]].tolist()
+    assert gradients["old"].tolist() == [[0, 0]] and gradients["new"].tolist() == [[1, 1]]
+    assert not queue.trainable_weights
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_unfilled_slots_never_count(jit_compile):
+@pytest.mark.parametrize("mode", [on_tensorflow("graph"), "xla"])
+def test_unfilled_slots_never_count(mode):
     queue, layer = CandidateQueue(7, 2, warmup_steps=2), RetrievalLoss(NoPositiveSoftmax())
 
-    @tf.function(jit_compile=jit_compile, autograph=False)
     def step(*inputs):
         embeddings, ids, q = queue(*inputs, training=True)
         return layer(inputs[0], embeddings, None, q, ids)
 
-    held = []
+    step, held = compiled(step, mode, queue), []
     for index, rows in enumerate(np.arange(10).reshape(5, 2).tolist()):
         columns = rows + held if index >= 2 else rows
         expected = reference.row_losses(
@@ -85,14 +112,14 @@ def test_unfilled_slots_never_count(jit_compile):
         held = (rows + held)[:7]
 
 
-@pytest.mark.parametrize("kind", ["int64", "strings"])
+@pytest.mark.parametrize("kind", ["int64", on_tensorflow("strings")], indirect=True)
 def test_checkpoint_holds_it_whole(tmp_path, kind):
     first, second = (CandidateQueue(5, 2, warmup_steps=2) for _ in range(2))
-    first(*batch([0, 1, 2], kind), training=True)
-    path = tf.train.Checkpoint(layer=first).save(str(tmp_path / "state"))
-    tf.train.Checkpoint(layer=second).restore(path).assert_consumed()
-    assert_rows(second(*batch([3], kind), training=True), [3], kind)
-    assert_rows(second(*batch([4], kind), training=True), [4, 3, 0, 1, 2], kind)
+    learner(first)(*batch([0, 1, 2], kind))
+    restore(first, second, tmp_path)
+    resume = learner(second)
+    assert_rows(resume(*batch([3], kind)), [3], kind)
+    assert_rows(resume(*batch([4], kind)), [4, 3, 0, 1, 2], kind)
 
 
 def test_a_batch_that_overflowed_is_not_stored():
@@ -102,14 +129,14 @@ def test_a_batch_that_overflowed_is_not_stored():
 
 
 def test_half_precision_embeddings_keep_a_tiny_q():
-    queue, embeddings = CandidateQueue(5, 2), tf.ones([1, 2], tf.float16)
+    queue, embeddings = CandidateQueue(5, 2), constant(np.ones([1, 2], np.float16))
     for _ in range(2):
         joined, _, q = queue(embeddings, [1], [1e-9], training=True)
-    assert joined.dtype == tf.float16
-    np.testing.assert_allclose(q, [1e-9, 1e-9], 1e-6)
+    assert joined.dtype == embeddings.dtype
+    np.testing.assert_allclose([x for x in to_list(q) if x != np.inf], [1e-9, 1e-9], 1e-6)
 
 
-@pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.keras2)])
+@pytest.mark.parametrize("mode", ["eager", pytest.param("graph", marks=pytest.mark.keras2)])
 @pytest.mark.parametrize(
     ("held", "inputs", "message"),
     [
@@ -118,24 +145,30 @@ def test_half_precision_embeddings_keep_a_tiny_q():
         (1, ([[0.0] * 2], [1, 2], [0.5]), "`ids` has .*2.* entries, but there are .*1.* embed"),
         (1, ([[0.0] * 2], [1], [0.5] * 2), "`probabilities` has .*2.* entries"),
         (1, ([[0.0] * 2], [1], [80.0]), r"`probabilities` must hold probabilities in \(0, 1\]"),
-        (1, ([[0.0] * 2], ["a"], [0.5]), "`ids` holds strings, but this layer holds integer ids"),
-        ("a", ([[0.0] * 2], [1], [0.5]), "`ids` holds integers, but this layer holds string ids"),
-        ("a", ([[0.0] * 2], ["é" * 33], [0.5]), "66.* bytes, but `max_id_bytes` is 64"),
+        on_tensorflow(
+            1, ([[0.0] * 2], ["a"], [0.5]), "`ids` holds strings, but this layer holds integer ids"
+        ),
+        on_tensorflow(
+            "a", ([[0.0] * 2], [1], [0.5]), "`ids` holds integers, but this layer holds string ids"
+        ),
+        on_tensorflow(
+            "a", ([[0.0] * 2], ["é" * 33], [0.5]), "66.* bytes, but `max_id_bytes` is 64"
+        ),
         (2**40, ([[0.0] * 2], [1], [0.5]), "int32, which cannot hold all stored ids"),
     ],
 )
-def test_bad_call_leaves_the_state(graph, held, inputs, message):
+def test_bad_call_leaves_the_state(mode, held, inputs, message):
     queue = CandidateQueue(5, 2)
-    queue([[1.0, 2.0]], [held], [0.5], training=True)
-    inputs = [tf.constant(value) for value in inputs]
-    learn = learner(queue, [tf.TensorSpec([None] * t.shape.rank, t.dtype) for t in inputs])
+    with frameworks.float64() if held == 2**40 else contextlib.nullcontext():
+        queue([[1.0, 2.0]], [held], [0.5], training=True)
     with refused(message, queue):
-        (learn if graph else learn.python_function)(*inputs)
+        learner(queue, mode, unknown_axes=2)(*map(narrow, inputs))
 
 
+@pytest.mark.backends("tensorflow", "jax")
 def test_bad_call_under_xla_gives_nan_and_leaves_the_state():
     queue = CandidateQueue(5, 2)
-    learn, (embeddings, ids, q) = learner(queue, jit_compile=True), batch([0, 1])
+    learn, (embeddings, ids, q) = learner(queue, "xla"), batch([0, 1])
     with unchanged(queue):
         assert np.isnan(learn(embeddings, ids, -q)[2]).all()
     learn(embeddings, ids, q)

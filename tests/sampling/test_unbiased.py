@@ -3,8 +3,14 @@
 import functools
 
 import numpy as np
-import tensorflow as tf
 
+from tests.frameworks import (
+    QUICKEST,
+    compiled,
+    constant,
+    gather,
+    to_numpy,
+)
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.losses import NoPositiveSoftmax
@@ -25,19 +31,18 @@ def row_losses(**options):
         NoPositiveSoftmax(reduction="none"), remove_accidental_hits=True, **options
     )
     queries = np.tile(QUERY, (B, 1))
-    specs = [tf.TensorSpec([None, 2]), tf.TensorSpec([None]), tf.TensorSpec([None], tf.int64)]
-    return tf.function(lambda c, q, ids: layer(queries, c, None, q, ids), specs, autograph=False)
+    return compiled(lambda c, q, ids: layer(queries, c, None, q, ids), "graph", unknown_axes=1)
 
 
-def z_scores(source, wrong_q, **options):
+def z_scores(layer, source, wrong_q, **options):
     """How many standard errors the mean Z_i is off, with the source's q and with `wrong_q`."""
     batches = np.random.default_rng(1).choice(len(P), (STEPS, B), p=P)
-    sample, losses = tf.function(source, autograph=False), row_losses(**options)
+    sample, losses = compiled(source, "graph", layer), row_losses(**options)
     errors = []
     for batch in batches:
-        candidates, ids, q = sample(batch)
-        wrong = np.float32(wrong_q(ids.numpy(), q.numpy()))
-        rows = np.array([losses(candidates, given, ids) for given in (q, wrong)])
+        candidates, ids, q = sample(constant(batch))
+        wrong = np.float32(wrong_q(to_numpy(ids), to_numpy(q)))
+        rows = np.array([to_numpy(losses(candidates, given, ids)) for given in (q, wrong)])
         # The loss is log Z_i - s_ii, and exactly 0 where every negative was a hit.
         z = np.where(rows == 0, 0, np.exp(rows) * EXP_SCORES[batch])
         errors.append((z - (EXP_SCORES.sum() - EXP_SCORES[batch])).mean(1))
@@ -56,20 +61,24 @@ def exact():
 
 
 def embedded(ids, q):
-    return tf.gather(ITEMS, ids), ids, q
+    return gather(ITEMS, ids), ids, q
 
 
 def test_in_batch():
     frequency = exact()
     assert_only_right_q_passes(
-        lambda batch: embedded(batch, frequency(batch)), lambda ids, _: np.full(B, 1 / len(P))
+        frequency,
+        lambda batch: embedded(batch, frequency(batch)),
+        lambda ids, _: np.full(B, 1 / len(P)),
     )
 
 
 def test_in_batch_with_streaming_frequency():
     frequency = StreamingFrequency(256)
-    frequency(np.random.default_rng(2).choice(len(P), 50_000, p=P), training=True)
+    learn = compiled(lambda ids: frequency(ids, training=True), QUICKEST, frequency)
+    learn(np.random.default_rng(2).choice(len(P), 50_000, p=P))
     assert_only_right_q_passes(
+        frequency,
         lambda batch: embedded(batch, frequency(batch, training=True)),
         lambda _, q: 1 - (1 - q) ** B,  # the chance per batch
     )
@@ -77,19 +86,25 @@ def test_in_batch_with_streaming_frequency():
 
 def test_mixed():
     sampler = MixedNegatives(exact(), M, seed=0)
-    assert_only_right_q_passes(lambda batch: embedded(*sampler(batch)), lambda ids, _: P[ids])
+    assert_only_right_q_passes(
+        sampler, lambda batch: embedded(*sampler(batch)), lambda ids, _: P[ids]
+    )
 
 
 def test_uniform():
     sampler = MixedNegatives(exact(), M, seed=0, mode="uniform")
     assert_only_right_q_passes(
-        lambda batch: embedded(*sampler(batch)), lambda ids, _: P[ids], in_batch_negatives=False
+        sampler,
+        lambda batch: embedded(*sampler(batch)),
+        lambda ids, _: P[ids],
+        in_batch_negatives=False,
     )
 
 
 def test_queue():
     frequency, queue = exact(), CandidateQueue(6, 2)
     assert_only_right_q_passes(
+        queue,
         lambda batch: queue(*embedded(batch, frequency(batch)), training=True),
         lambda _, q: np.append(q[:B], np.ones(len(q) - B)),  # the queue left uncorrected
     )

@@ -3,13 +3,13 @@
 import contextlib
 
 import numpy as np
-import tensorflow as tf
 
 from tests import reference
 from tests.frameworks import embedding as embedding
+from tests.frameworks import keras as keras
+from tests.frameworks import tf
 from tfrs_logq import frequency, losses
 
-keras = tf.keras
 IS_KERAS_3 = hasattr(keras, "ops")
 
 USERS = np.array([0, 1, 2, 3, 1, 0, 3, 2, 1])
