@@ -22,6 +22,7 @@ elif NAME == "jax":
     import keras
 
     constant, sigmoid, softplus = jax.numpy.asarray, jax.nn.sigmoid, jax.nn.softplus
+    stack, transpose = jax.numpy.stack, jax.numpy.transpose
 
     def float64():
         return jax.enable_x64(True)
@@ -31,10 +32,11 @@ else:
 
     constant, float64 = torch.as_tensor, contextlib.nullcontext
     sigmoid, softplus = torch.sigmoid, torch.nn.functional.softplus
+    stack, transpose = torch.stack, torch.t
 
 if NAME != "tensorflow":
     # So that a file whose tests are partly TensorFlow's alone can import the name.
-    tf, stack, transpose = None, keras.ops.stack, keras.ops.transpose
+    tf = None
 
     def gather(table, rows):
         return constant(table)[rows]
