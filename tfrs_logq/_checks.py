@@ -132,6 +132,16 @@ class Checks:
             return xp.broadcast_to(x, [length])
         return self.vector(name, x, length, what)
 
+    def booleans(self, name: str, x: Array) -> Array:
+        """`x` as booleans. It may also hold the numbers 0 and 1."""
+        if xp.dtype(x) == "string":
+            raise ValueError(f"`{name}` must be boolean, got strings.")
+        if xp.dtype(x) != "bool":
+            message = f"`{name}` must hold booleans, or only 0 and 1, got values from {{}} to {{}}."
+            is_binary = xp.all(xp.equal(x, 0) | xp.equal(x, 1))
+            self.require(is_binary, message, lambda: xp.min(x), lambda: xp.max(x))
+        return xp.cast(x, "bool")
+
     def probabilities(self, name: str, q: Array, exempt: Array | None = None) -> Array:
         """`q` in float32 or better, with every entry but the `exempt` ones in (0, 1]."""
         q = xp.cast(q, working_dtype(q))

@@ -31,7 +31,7 @@ from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Mode, in_batch_estimator
+from tfrs_logq.frequency._base import TrainingMode, in_batch_estimator
 
 __all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"]
 
@@ -39,7 +39,7 @@ Subclass = TypeVar("Subclass", bound="RowLoss")
 
 
 @dataclasses.dataclass
-class _ForCompile:
+class _CompileSettings:
     """Out of sight of Keras's weight files.
 
     They store a layer once, under the first owner they find, and a model that owns the table must
@@ -66,8 +66,6 @@ class RowLoss(keras.losses.Loss):
     0.75
     """
 
-    _default_name: str | None = None
-
     def __init__(
         self,
         *,
@@ -80,17 +78,16 @@ class RowLoss(keras.losses.Loss):
         kind = type(self)
         if kind.row_loss is RowLoss.row_loss:
             raise TypeError(f"{kind.__name__} must define `row_loss(self, rows)`.")
-        snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).strip("_").lower()
-        super().__init__(
-            reduction=reduction or "none", name=name or self._default_name or snake_case
-        )
+        words = re.split(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", kind.__name__)
+        snake_case = "_".join(words).strip("_").lower()
+        super().__init__(reduction=reduction or "none", name=name or snake_case)
         if frequency is not None and not isinstance(frequency, ItemFrequency):
             raise ValueError(
                 f"`frequency` must be an ItemFrequency, got {frequency!r}. A loss is not told "
                 "whether it is training, so give a StreamingFrequency to `layers.RetrievalLoss` "
                 "or `tasks.Retrieval`."
             )
-        self._held = _ForCompile(frequency, temperatures.checked(temperature))
+        self._held = _CompileSettings(frequency, temperatures.checked(temperature))
 
     def row_loss(self, rows: Rows) -> Array:
         """The [B] losses. Entry i may depend only on entry i of each of these [B] tensors:
@@ -102,7 +99,7 @@ class RowLoss(keras.losses.Loss):
 
     def _formula(self) -> Formula:
         """This loss as the core sees it."""
-        formula = self._described(Formula(self.row_loss))
+        formula = self._with_properties(Formula(self.row_loss))
         if getattr(self.row_loss, "__module__", None) == __name__:
             return formula
         # What a class knows of its own `row_loss` does not hold for an override.
@@ -123,7 +120,7 @@ class RowLoss(keras.losses.Loss):
         checks.require(xp.equal(*sizes), start + "[{}] for {} rows.", *sizes)
         return checks.or_nan(result)
 
-    def _described(self, formula: Formula) -> Formula:
+    def _with_properties(self, formula: Formula) -> Formula:
         return formula
 
     def _variables(self) -> list[Array]:
@@ -149,7 +146,7 @@ class RowLoss(keras.losses.Loss):
             )
 
     def _estimator(self, y_pred: Array) -> Estimator | None:
-        mode = Mode(None, base.is_training(self, None, y_pred))
+        mode = TrainingMode(None, base.is_training(self, None, y_pred))
         return in_batch_estimator(self._held.frequency, "y_true", mode)
 
     def _require_plain(self) -> None:
@@ -178,11 +175,9 @@ class RowLoss(keras.losses.Loss):
             else:
                 value = self._reduced(self.call(y_true, y_pred), sample_weight, mask)
         is_mean = self.reduction not in ("none", "sum")
-        return (
-            value * replicas.count()
-            if is_mean and internals.compile_divides_by_replicas(self)
-            else value
-        )
+        if is_mean and internals.compile_divides_by_replicas(self):
+            return value * replicas.count()
+        return value
 
     @xp.plain_python
     def call(self, y_true: Array, y_pred: Array) -> Array:
@@ -203,9 +198,8 @@ class RowLoss(keras.losses.Loss):
         checks, sizes = Checks(), (xp.size(losses), xp.dtype(losses))
         weights = numbers.row_weights(checks, sample_weight, *sizes)
         counts = None if mask is None else numbers.row_weights(checks, mask, *sizes)
-        return reduction.of(self.reduction, checks.or_nan(weights), counts, replicas.divisor)(
-            losses
-        )
+        reduce = reduction.of(self.reduction, checks.or_nan(weights), counts, replicas.divisor)
+        return reduce(losses)
 
     def _on_embeddings(
         self,
@@ -215,9 +209,8 @@ class RowLoss(keras.losses.Loss):
         mask: Array | None,
         kind: str,
     ) -> Array:
-        arguments = check_targets.stacked(
-            y_true, check_targets.predictions(y_pred), sample_weight, mask
-        )
+        embeddings = check_targets.predictions(y_pred)
+        arguments = check_targets.stacked(y_true, embeddings, sample_weight, mask)
         checks, options, estimate = Checks(), Options(), self._estimator(y_pred)
         batch, _, item_ids = check_embeddings(
             checks, arguments, options, self._held.temperature, estimate is not None
@@ -251,12 +244,10 @@ class LogQSoftmax(RowLoss):
     0.6931
     """
 
-    _default_name = "log_q_softmax"
-
     def row_loss(self, rows: Rows) -> Array:
         return xp.softplus(rows.log_sum + rows.log_q - rows.positive)
 
-    def _described(self, formula: Formula) -> Formula:
+    def _with_properties(self, formula: Formula) -> Formula:
         return dataclasses.replace(formula, midpoint=lambda rows: rows.positive - rows.log_q)
 
 
@@ -271,12 +262,10 @@ class NoPositiveSoftmax(RowLoss):
     -2.0
     """
 
-    _default_name = "no_positive_softmax"
-
     def row_loss(self, rows: Rows) -> Array:
         return rows.log_sum - rows.log_count - rows.positive
 
-    def _described(self, formula: Formula) -> Formula:
+    def _with_properties(self, formula: Formula) -> Formula:
         return dataclasses.replace(formula, is_linear=True)
 
 
@@ -293,12 +282,10 @@ class RefinedSoftmax(RowLoss):
     0.6931
     """
 
-    _default_name = "refined_softmax"
-
     def row_loss(self, rows: Rows) -> Array:
         return xp.softplus(rows.log_sum - rows.log_count - rows.positive)
 
-    def _described(self, formula: Formula) -> Formula:
+    def _with_properties(self, formula: Formula) -> Formula:
         return dataclasses.replace(
             formula, always_drops_hits=True, midpoint=lambda rows: rows.positive + rows.log_count
         )
@@ -325,8 +312,6 @@ class BilateralSoftmax(RowLoss):
     -1.0
     """
 
-    _default_name = "bilateral_softmax"
-
     def __init__(
         self,
         positive_temperature: float = 1.0,
@@ -343,7 +328,7 @@ class BilateralSoftmax(RowLoss):
         # Here `positive` is the soft mean under t1, and `log_sum` is over the scores divided by t2.
         return self._w * self._t2 * (rows.log_sum - rows.log_count) - rows.positive
 
-    def _described(self, formula: Formula) -> Formula:
+    def _with_properties(self, formula: Formula) -> Formula:
         return dataclasses.replace(
             formula, positive_temperature=self._t1, negative_temperature=self._t2, is_linear=True
         )

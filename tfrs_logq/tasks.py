@@ -11,7 +11,7 @@ from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, plat
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers import RetrievalLoss
-from tfrs_logq.layers._head import revived
+from tfrs_logq.layers._head import deserialized
 
 tfrs: Any = platform.import_tfrs()
 
@@ -192,7 +192,7 @@ class Retrieval(tfrs.tasks.Retrieval):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
         batch_metrics = [base.deserialize(metric) for metric in config.get("batch_metrics", ())]
-        return cls(**{**revived(config), "batch_metrics": batch_metrics})
+        return cls(**{**deserialized(config), "batch_metrics": batch_metrics})
 
 
 def _after(update: object, value: Array) -> Array:

@@ -14,7 +14,7 @@ from tests.frameworks import (
 from tests.frequency.state import snapshot, unchanged
 from tfrs_logq._frameworks import xp
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
-from tfrs_logq.frequency._base import Mode
+from tfrs_logq.frequency._base import TrainingMode
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.sampling import MixedNegatives
 
@@ -26,7 +26,9 @@ MODES = [QUICKEST, on_tensorflow("xla")]
 @pytest.mark.parametrize("mode", MODES)
 def test_a_streaming_table_counts_no_padding(mode):
     padded, cut = (StreamingFrequency(64, half_life=4) for _ in range(2))
-    learn = compiled(lambda *given: padded._estimate("ids", Mode(True, True), *given), mode, padded)
+    learn = compiled(
+        lambda *given: padded._estimate("ids", TrainingMode(True, True), *given), mode, padded
+    )
     learn_cut = compiled(lambda ids: cut(ids, training=True), QUICKEST, cut)
     ids, valid = IDS, VALID
     for mask in (valid & False, valid, ~valid, valid & False):
@@ -49,7 +51,7 @@ def test_a_sampler_draws_as_without_padding(mode, streaming):
     def draw_padded(ids, valid):
         ids, uniform = padded._draw("ids", True, None, ids)
         valid = xp.pad(valid, 11, False)
-        return ids, padded._probabilities("ids", Mode(True, True), uniform, ids, valid)
+        return ids, padded._probabilities("ids", TrainingMode(True, True), uniform, ids, valid)
 
     draw = compiled(draw_padded, mode, padded)
     draw_cut = compiled(lambda ids: cut(ids, training=True), QUICKEST, cut)

@@ -188,19 +188,11 @@ def test_a_seed_keeps_its_order_whatever_the_chunks():
     assert first == second
 
 
-def test_endless_rows_start_before_the_buffer_is_full():
-    rows = Dataset.range(64).repeat().enumerate()
-    position, _ = next(iter(rows.apply(group_by_query(1, 32, seed=0))))
-    assert position.numpy().max() < 2**15
-
-
-def test_endless_rows_come_once_and_reach_the_full_buffer(monkeypatch):
-    monkeypatch.setattr("tfrs_logq._frameworks.tf_data.buffering.FIRST_ROWS", 10)
+def test_endless_rows_come_once_and_are_shuffled_over_the_buffer():
     rows = Dataset.counter().apply(group_by_query(lambda row: row % 7, 6, buffer_size=96, seed=0))
     buffers = np.reshape(list(rows.take(48)), (3, 96))
     np.testing.assert_array_equal(np.sort(buffers).ravel(), np.arange(288))
-    assert buffers[0, :24].max() == 23
-    assert np.ptp(buffers[1:, :24], axis=1).min() > 48
+    assert np.ptp(buffers[:, :24], axis=1).min() > 48
 
 
 def test_unknown_and_zero_length():

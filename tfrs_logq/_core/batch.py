@@ -22,7 +22,7 @@ class Candidates(NamedTuple):
     table: Array  # [C, D], or [U, D] with `table_rows`
     log_q: Array  # [C]; +inf marks a slot that was never drawn: padding, or a queue's gap
     keys: Array | None = None  # [C] integers that stand for the ids
-    is_barred: Array | None = None  # [C]: drawn, and yet nobody's negative
+    is_dropped: Array | None = None  # [C]: drawn, and yet nobody's negative
     table_rows: Array | None = None  # [C]
 
     def embeddings(self, positions: Array | None = None) -> Array:

@@ -15,7 +15,7 @@ from tfrs_logq._frameworks import Array, xp
 DROPPED = float(np.finfo(np.float32).min / 100)
 
 
-class Matrix(NamedTuple):
+class ScoreMatrix(NamedTuple):
     """What `tfrs.tasks.Retrieval` gives its loss."""
 
     labels: Array  # [B, C], 0 or 1
@@ -24,7 +24,7 @@ class Matrix(NamedTuple):
     weights: Array  # [B]
 
 
-class Labelled(NamedTuple):
+class LabelledScores(NamedTuple):
     """What a Keras loss is given."""
 
     scores: Array  # [B, C], not yet corrected
@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
     selection: Selection
 
 
-def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = None) -> Matrix:
+def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = None) -> ScoreMatrix:
     """Over these shared `columns`, or all. Per-query negatives come last."""
     candidates = pool.candidates
     scores = scoring.best_head(scoring.shared_products(batch.queries, candidates.embeddings()))
@@ -58,13 +58,13 @@ def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = N
         labels = xp.pad(labels, xp.size(scores, 1), False, 1)
     is_kept = logspace.is_kept(scores)
     labels = xp.cast(labels, xp.dtype(scores))
-    return Matrix(labels, xp.where(is_kept, scores, DROPPED), is_kept, batch.weights)
+    return ScoreMatrix(labels, xp.where(is_kept, scores, DROPPED), is_kept, batch.weights)
 
 
-def row_losses(formula: Formula, given: Labelled) -> Array:
+def row_losses(formula: Formula, given: LabelledScores) -> Array:
     """`formula` on a given score matrix."""
     scores, is_dropped, labels, rules = given
-    dtype, is_sound = xp.dtype(scores), ~xp.any(xp.isnan(scores), 1)
+    dtype, is_valid = xp.dtype(scores), ~xp.any(xp.isnan(scores), 1)
     scores = xp.where(~is_dropped, scores, 0)
     positives = labels & ~is_dropped
 
@@ -86,4 +86,4 @@ def row_losses(formula: Formula, given: Labelled) -> Array:
         log_q=-xp.sum(xp.cast(labels, dtype) * rules.columns.bias, 1),
         log_count=logspace.log_count(xp.sum(xp.cast(~labels, "int32"), 1), dtype),
     )
-    return xp.where(is_sound, formula.losses(rows, xp.any(positives, 1)), math.nan)
+    return xp.where(is_valid, formula.losses(rows, xp.any(positives, 1)), math.nan)

@@ -31,19 +31,19 @@ class Formula:
 
     def losses(self, rows: Rows, has_positive: Array | None) -> Array:
         """[B]; 0, with no gradient, for a row that lacks a positive or kept no negative."""
-        counts = logspace.is_kept(rows.log_sum)
+        has_loss = logspace.is_kept(rows.log_sum)
         if has_positive is not None:
-            counts = counts & has_positive
+            has_loss = has_loss & has_positive
         # The known shapes have a finite derivative even at -inf. Any other might send a NaN back.
         is_known = self.is_linear or self.midpoint is not None
-        return xp.where(counts, self.row_loss(rows if is_known else _filled(rows, counts)), 0)
+        return xp.where(has_loss, self.row_loss(rows if is_known else _filled(rows, has_loss)), 0)
 
 
-def _filled(rows: Rows, counts: Array) -> Rows:
+def _filled(rows: Rows, has_loss: Array) -> Rows:
     """Rows that do not count take the values of one that does, where the formula is defined."""
-    is_first = counts & xp.equal(xp.cumsum(xp.cast(counts, "int32")), 1)
+    is_first = has_loss & xp.equal(xp.cumsum(xp.cast(has_loss, "int32")), 1)
 
     def filled(values: Array) -> Array:
-        return xp.where(counts, values, xp.stop_gradient(xp.sum(xp.where(is_first, values, 0))))
+        return xp.where(has_loss, values, xp.stop_gradient(xp.sum(xp.where(is_first, values, 0))))
 
     return map_arrays(filled, rows)

@@ -12,8 +12,9 @@ from tfrs_logq._frameworks import Array, Size, xp
 
 def tempered(values: Array, temperature: Array | float | None) -> Array:
     """Scores, or the queries that will make them, divided by `temperature`."""
-    is_neutral = temperature is None or (isinstance(temperature, float) and temperature == 1)
-    return values if is_neutral else values / temperature
+    if xp.is_array(temperature):
+        return values / xp.cast(temperature, xp.dtype(values))
+    return values if temperature is None or temperature == 1 else values / temperature
 
 
 def num_heads(queries: Array) -> Size:

@@ -16,7 +16,7 @@ BLOCK_SIZE = 64
 BLOCKS_PER_RESULT = 3
 
 
-class Index(NamedTuple):
+class CandidateMatrix(NamedTuple):
     """C columns: the candidates in order, then any padding."""
 
     vectors: Array  # [C, D], or the distinct ones with `vector_of`
@@ -51,7 +51,7 @@ def max_tile_queries(num_columns: int, itemsize: int) -> int:
 
 
 def _search_tile(
-    queries: Array, index: Index, excluded: Array | None, allowed: Array | None, k: int
+    queries: Array, index: CandidateMatrix, excluded: Array | None, allowed: Array | None, k: int
 ) -> Found:
     """`search` for as many queries as one [B, C] tile of scores holds."""
     num_columns = xp.size(index.bias)
@@ -98,7 +98,7 @@ def _flat_positions(columns: Array, row_length: Size) -> Array:
 
 def search(
     queries: Array,
-    index: Index,
+    index: CandidateMatrix,
     excluded: Array | None,
     allowed: Array | None,
     k: int,

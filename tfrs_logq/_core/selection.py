@@ -130,8 +130,8 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
     """
     candidates = pool.candidates
     rows, bias = RowAttributes(), -candidates.log_q
-    if candidates.is_barred is not None:
-        bias = logspace.only(~candidates.is_barred, bias)
+    if candidates.is_dropped is not None:
+        bias = logspace.only(~candidates.is_dropped, bias)
     if not options.in_batch_negatives:
         bias = logspace.only(xp.arange(xp.size(bias)) >= pool.num_positives, bias)
     # A mask of whole rows hides their positives, which `has_positive` sees to.

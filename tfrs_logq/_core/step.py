@@ -17,7 +17,7 @@ class Losses(NamedTuple):
     rows: Array  # [B], unweighted and without gradients
 
 
-class Step:
+class BatchLoss:
     def __init__(
         self, formula: Formula, batch: Batch, pool: Pool, options: Options, kernel: Kernel
     ) -> None:
@@ -56,10 +56,10 @@ class Step:
             scores, bias = map(xp.stop_gradient, self._own_negatives())
             sums = blocks.with_moments_of(sums, scores, bias)
         sums = map_arrays(self._per_row, sums)
-        counts = logspace.is_kept(sums.log_sum)
+        has_loss = logspace.is_kept(sums.log_sum)
         if self._has_positive is not None:
-            counts = counts & self._has_positive
-        return xp.where(counts, sums.mean_score - sums.log_sum + sums.log_base, 0), counts
+            has_loss = has_loss & self._has_positive
+        return xp.where(has_loss, sums.mean_score - sums.log_sum + sums.log_base, 0), has_loss
 
     def _per_row(self, per_query: Array) -> Array:
         owners = self._batch.query_of_row
@@ -127,13 +127,12 @@ class Step:
     def _derivative(self, rows: Rows, weights: Array, own: Array | None) -> Derivative | None:
         if self._has_positive is not None:
             weights = xp.where(self._has_positive, weights, 0)
-        owners, derivative = self._batch.query_of_row, None
+        owners, num_queries = self._batch.query_of_row, xp.size(self._batch.queries)
+        derivative: Derivative | None
         if owners is None:
             derivative = derivatives.of_rows(self._formula, rows, weights)
         else:
-            derivative = derivatives.of_queries(
-                self._formula, weights, owners, xp.size(self._batch.queries)
-            )
+            derivative = derivatives.of_queries(self._formula, weights, owners, num_queries)
         return derivative if own is None or derivative is None else derivative.beside(own)
 
     def _zero_or_nan(self) -> Array:
@@ -143,5 +142,5 @@ class Step:
         total = xp.sum(queries, 1 if xp.rank(queries) == 2 else (1, 2)) + xp.sum(table)
         if batch.negatives is not None:
             total = total + xp.sum(xp.stop_gradient(batch.negatives.embeddings), (1, 2))
-        is_sound = xp.isfinite(self._per_row(total))
-        return xp.where(is_sound, xp.full([], 0, xp.dtype(total)), math.nan)
+        is_valid = xp.isfinite(self._per_row(total))
+        return xp.where(is_valid, xp.full([], 0, xp.dtype(total)), math.nan)

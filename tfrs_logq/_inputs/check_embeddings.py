@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
+from tfrs_logq._core import scoring
 from tfrs_logq._core.batch import Batch, Candidates, KeyLists, Options, OwnNegatives
 from tfrs_logq._frameworks import Array, Size, context, replicas, xp
 from tfrs_logq._frameworks import ids as framework
@@ -90,7 +91,7 @@ def check_embeddings(
     log_q = xp.full([num_columns], 0, dtype) if q is None else numbers.log_q(q, is_column, dtype)
 
     batch = Batch(
-        queries=numbers.tempered(queries, temperature),
+        queries=scoring.tempered(queries, temperature),
         candidates=Candidates(candidates, log_q, ids.keys(item_ids) if needs_ids else None),
         weights=numbers.cleaned(checks.after(weights), is_row),
         is_real=is_row,
@@ -166,14 +167,7 @@ def _candidate_mask(checks: Checks, value: Array | None, length: Size) -> Array 
     if value is None:
         return None
     name = "candidate_mask"
-    mask = checks.vector(name, value, length, "candidates")
-    if ids.is_text(mask):
-        raise ValueError(f"`{name}` must be boolean, got strings.")
-    if xp.dtype(mask) != "bool":
-        message = f"`{name}` must hold booleans, or only 0 and 1, got values from {{}} to {{}}."
-        is_flag = xp.all(xp.equal(mask, 0) | xp.equal(mask, 1))
-        checks.require(is_flag, message, lambda: xp.min(mask), lambda: xp.max(mask))
-    return checks.after(xp.cast(mask, "bool"))
+    return checks.after(checks.booleans(name, checks.vector(name, value, length, "candidates")))
 
 
 def _item_ids(

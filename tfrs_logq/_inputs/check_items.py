@@ -110,10 +110,7 @@ def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array
     checks.same_size(name, xp.size(given), "queries", layout.num_owners)
     if xp.dtype(given) == xp.dtype(layout.flat):
         return given
-    narrowed = xp.cast(given, xp.dtype(layout.flat))
-    message = f"`{name}` holds ids that `item_ids`, of dtype {xp.dtype(narrowed)}, could not."
-    checks.require(xp.all(xp.equal(xp.cast(narrowed, xp.dtype(given)), given)), message)
-    return narrowed
+    return ids.narrowed(checks, given, xp.dtype(layout.flat), f"of `{name}`")
 
 
 def _unmasked(checks: Checks, given: ItemArguments, layout: _Layout) -> Array | None:

@@ -2,7 +2,8 @@
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
-from tfrs_logq._core.dense import DROPPED, Labelled
+from tfrs_logq._core import scoring
+from tfrs_logq._core.dense import DROPPED, LabelledScores
 from tfrs_logq._core.selection import ColumnAttributes, RowAttributes, Selection
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import ids, numbers
@@ -42,31 +43,29 @@ def labelled(
     temperature: Array | None,
     frequency: Estimator | None,
     takes_several: bool,
-) -> Labelled:
+) -> LabelledScores:
     checks = Checks()
     given = xp.cast(y_pred, check.working_dtype(y_pred))
     # A dropped score, once divided, could overflow and spoil the temperature's gradient.
     temperature = numbers.temperature(checks, temperature)
     scores = (
-        given if temperature is None else numbers.tempered(xp.maximum(given, -1e30), temperature)
+        given if temperature is None else scoring.tempered(xp.maximum(given, -1e30), temperature)
     )
     rows, columns = xp.size(scores, 0), xp.size(scores, 1)
     if frequency is None:
         labels = _labels(checks, y_true, scores, takes_several)
-        rules = Selection(
-            RowAttributes(), ColumnAttributes(xp.full([columns], 0, xp.dtype(scores)))
-        )
+        no_bias = xp.full([columns], 0, xp.dtype(scores))
+        rules = Selection(RowAttributes(), ColumnAttributes(no_bias))
     else:
         message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
         checks.require(xp.equal(rows, columns), message, rows, columns)
         item_ids = checks.after(_item_ids(checks, y_true, scores))
-        log_q = numbers.log_q(
-            frequency(item_ids, xp.equal(item_ids, item_ids)), None, xp.dtype(scores)
-        )
+        q = frequency(item_ids, xp.equal(item_ids, item_ids))
+        log_q = numbers.log_q(q, None, xp.dtype(scores))
         keys = ids.keys(item_ids)
         labels = xp.equal(xp.expand_dims(xp.arange(rows), 1), xp.arange(rows))
         rules = Selection(RowAttributes(item=keys), ColumnAttributes(-log_q, item=keys))
-    return checks.after(Labelled(checks.or_nan(scores), given < DROPPED / 2, labels, rules))
+    return checks.after(LabelledScores(checks.or_nan(scores), given < DROPPED / 2, labels, rules))
 
 
 def _item_ids(checks: Checks, y_true: Array, y_pred: Array) -> Array:
@@ -88,14 +87,9 @@ def _labels(checks: Checks, y_true: Array, scores: Array, takes_several: bool) -
     checks.require(
         xp.equal(shapes[0], shapes[2]) & xp.equal(shapes[1], shapes[3]), message, *shapes
     )
-    checks.require(
-        xp.all(xp.equal(labels, 0) | xp.equal(labels, 1)),
-        "`y_true` must hold only 0 and 1, got values from {} to {}.",
-        lambda: xp.min(labels),
-        lambda: xp.max(labels),
-    )
+    is_positive = checks.booleans("y_true", labels)
     if not takes_several:
         most = xp.max(xp.sum(labels, 1))
         message = "`y_true` has a row with {} positives. Only BilateralSoftmax takes several."
         checks.require(most <= 1, message, most)
-    return xp.equal(labels, 1)
+    return is_positive

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
+from tfrs_logq._core import scoring
 from tfrs_logq._core.batch import Batch, Candidates, OwnNegatives
 from tfrs_logq._frameworks import Array, context, replicas, xp
 from tfrs_logq._frameworks import ids as framework
@@ -42,12 +43,12 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
         given.queries, given.has_real_row if given.has_several else given.is_real
     )
     batch = Batch(
-        queries=numbers.tempered(xp.cast(queries, dtype), given.temperature),
+        queries=scoring.tempered(xp.cast(queries, dtype), given.temperature),
         candidates=Candidates(
             table,
             numbers.log_q(xp.full([count], 1, dtype), draws.is_drawn, dtype),
             ids.keys(draws.item_ids),
-            is_barred=None if draws.is_usable is None else ~draws.is_usable,
+            is_dropped=None if draws.is_usable is None else ~draws.is_usable,
             table_rows=rows,
         ),
         weights=xp.cast(numbers.cleaned(given.weights, given.is_real), dtype),
@@ -73,16 +74,16 @@ def _table(
     if embedder.num_rows is not None and not ids.is_text(item_ids):
         _require_row_numbers(checks, item_ids, is_usable, embedder.num_rows)
     item_ids = checks.after(item_ids)
-    stand_in = None if is_usable is None else _stand_in(item_ids, padding_id)
+    placeholder = None if is_usable is None else _placeholder(item_ids, padding_id)
     if context.shapes_are_fixed():
-        chosen, rows, counts = _every_slot(item_ids, is_usable, stand_in)
+        chosen, rows, is_counted = _every_slot(item_ids, is_usable, placeholder)
     else:
-        chosen, rows, counts = _distinct(item_ids, is_usable, stand_in, embedder.needs_rows)
+        chosen, rows, is_counted = _distinct(item_ids, is_usable, placeholder, embedder.needs_rows)
     name = "item_tower(ids)"
-    table = check.floating(name, embedder.run(chosen, counts))
+    table = check.floating(name, embedder.run(chosen, is_counted))
     table = check.ranked(name, table, (2,), "[U, D] for [U] ids")
     checks.same_size(name, xp.size(table), "ids", xp.size(chosen))
-    table = numbers.cleaned(checks.after(table), counts)
+    table = numbers.cleaned(checks.after(table), is_counted)
     if is_usable is None:
         return table, rows
     return xp.pad(table, xp.size(chosen) + 1), xp.where(is_usable, rows, xp.size(chosen))
@@ -101,7 +102,7 @@ def _require_row_numbers(checks: Checks, item_ids: Array, is_usable: Array, coun
     )
 
 
-def _stand_in(item_ids: Array, padding_id: object) -> Array:
+def _placeholder(item_ids: Array, padding_id: object) -> Array:
     """[1]: an id for a batch of nothing but padding. Its embedding is never read."""
     if not isinstance(padding_id, int):
         return item_ids[:1]
@@ -109,7 +110,7 @@ def _stand_in(item_ids: Array, padding_id: object) -> Array:
 
 
 def _distinct(
-    item_ids: Array, is_usable: Array | None, stand_in: Array, needs_rows: bool
+    item_ids: Array, is_usable: Array | None, placeholder: Array, needs_rows: bool
 ) -> tuple[Array, Array, Array | None]:
     if is_usable is None:
         return *framework.unique(item_ids), None
@@ -118,20 +119,24 @@ def _distinct(
     rows = xp.segment_sum(rows, kept, xp.size(item_ids))
     if not needs_rows:
         return distinct, rows, None
-    chosen = xp.concat([distinct, stand_in], 0)[: xp.maximum(xp.size(distinct), 1)]
+    chosen = xp.concat([distinct, placeholder], 0)[: xp.maximum(xp.size(distinct), 1)]
     return chosen, rows, xp.arange(xp.size(chosen)) < xp.size(distinct)
 
 
 def _every_slot(
-    item_ids: Array, is_usable: Array | None, stand_in: Array
+    item_ids: Array, is_usable: Array | None, placeholder: Array
 ) -> tuple[Array, Array, Array]:
-    """The number of ids cannot depend on the data, so all go in, and each id's first counts."""
+    """For fixed shapes: the tower gets every id, and only the first copy of each is counted."""
     codes, positions = xp.codes(ids.keys(item_ids)), xp.arange(xp.size(item_ids))
     usable_codes = codes if is_usable is None else xp.where(is_usable, codes, -1)
     first = xp.take(xp.segment_min(positions, usable_codes, xp.size(codes)), codes)
-    counts = xp.equal(first, positions)
+    is_counted = xp.equal(first, positions)
     if is_usable is None:
-        return item_ids, first, counts
-    is_first = counts & xp.equal(xp.cumsum(xp.cast(counts, "int32")), 1)
+        return item_ids, first, is_counted
+    is_first = is_counted & xp.equal(xp.cumsum(xp.cast(is_counted, "int32")), 1)
     real = xp.sum(xp.where(is_first, item_ids, 0))
-    return xp.where(is_usable, item_ids, xp.where(xp.any(is_usable), real, stand_in)), first, counts
+    return (
+        xp.where(is_usable, item_ids, xp.where(xp.any(is_usable), real, placeholder)),
+        first,
+        is_counted,
+    )

@@ -58,14 +58,31 @@ def _whole_numbers(checks: Checks, name: str, ids: Array, valid: Array | None) -
     return xp.cast(numbers, "int64")
 
 
-def narrowed(checks: Checks, stored: Array, dtype: str) -> Array:
-    """Stored integer ids, in the integer type of the caller's ids."""
-    ids = xp.cast(stored, dtype)
+def narrowed(checks: Checks, ids: Array, dtype: str, what: str = "stored ids") -> Array:
+    """Casts integer `ids` to the type of the batch's ids, which must be wide enough for them."""
+    result = xp.cast(ids, dtype)
     checks.require(
-        xp.all(xp.equal(xp.cast(ids, "int64"), stored)),
-        f"The batch's ids are {dtype}, which cannot hold all stored ids. Pass int64 ids.",
+        xp.all(xp.equal(xp.cast(result, xp.dtype(ids)), ids)),
+        f"The batch's ids are {dtype}, which cannot hold all {what}. Pass int64 ids.",
     )
-    return ids
+    return result
+
+
+def exceed_32_bits(keys: np.ndarray) -> bool:
+    return bool((keys != keys.astype(np.int32)).any())
+
+
+def joined_strings(strings: list[bytes]) -> tuple[np.ndarray, np.ndarray]:
+    """The strings' bytes as int64 words, and the offsets where each starts and the last ends."""
+    joined = b"".join(strings)
+    words = np.frombuffer(joined + bytes(-len(joined) % 8), np.int64)
+    return words, np.cumsum([0, *map(len, strings)])
+
+
+def strings_at(words: Array, offsets: Array, rows: Array) -> Array:
+    """Reads the strings with the [N] numbers `rows` out of the result of `joined_strings`."""
+    starts, ends = xp.take(offsets, rows), xp.take(offsets, rows + 1)
+    return framework.unpack_strings(words, starts, ends - starts)
 
 
 def is_item(item_ids: Array, padding_id: int | str | None) -> Array | None:

@@ -4,7 +4,7 @@ import math
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
-from tfrs_logq._core import logspace, scoring
+from tfrs_logq._core import logspace
 from tfrs_logq._frameworks import Array, Size, xp
 
 
@@ -32,13 +32,6 @@ def temperature(checks: Checks, value: Array | None) -> Array | None:
     message = "`temperature` must be positive and finite, got {}."
     checks.require((value > 0) & xp.isfinite(xp.cast(value, "float32")), message, value)
     return value
-
-
-def tempered(values: Array, temperature: Array | None) -> Array:
-    is_array = xp.is_array(temperature)
-    return scoring.tempered(
-        values, xp.cast(temperature, xp.dtype(values)) if is_array else temperature
-    )
 
 
 def half_scale(temperature: Array | None, *embeddings: Array) -> Array | None:

@@ -6,11 +6,12 @@ from typing import Any
 from tfrs_logq._core import kernel, reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula
-from tfrs_logq._core.step import Losses, Step
-from tfrs_logq._frameworks import Array, context, launch, replicas, xp
+from tfrs_logq._core.kernel.records import Solution
+from tfrs_logq._core.step import BatchLoss, Losses
+from tfrs_logq._frameworks import Array, context, launch, map_arrays, replicas, xp
 
 
-def _launched(*arguments: Any) -> kernel.Solution:
+def _launched(*arguments: Any) -> Solution:
     return launch.kernel(kernel, *arguments)
 
 
@@ -21,9 +22,30 @@ def losses(formula: Formula, batch: Batch, pool: Pool, options: Options, kind: s
         return Losses(rows if kind == "none" else xp.sum(rows), rows)
     reduce = reduction.of(kind, batch.weights, batch.is_real, replicas.divisor)
     with xp.no_autocast(batch.weights):
-        return Step(formula, batch, pool, options, _launched).losses(reduce)
+        return BatchLoss(formula, batch, pool, options, _launched).losses(reduce)
 
 
 def radii(formula: Formula, batch: Batch, pool: Pool, options: Options) -> tuple[Array, Array]:
     with xp.no_autocast(batch.weights):
-        return Step(formula, batch, pool, options, _launched).radii()
+        return BatchLoss(formula, batch, pool, options, _launched).radii()
+
+
+def pool_of(batch: Batch, cross_replica: bool) -> Pool:
+    """The candidates that the batch is scored against: its own, or those of all replicas."""
+    if not cross_replica or replicas.count_in_reach() == 1:
+        return Pool.of(batch)
+    num_rows = xp.size(batch.weights)
+    local = batch.candidates._replace(table=batch.candidates.embeddings(), table_rows=None)
+    sizes = replicas.gather(xp.full([1], 0, "int32") + num_rows)
+    is_extra = replicas.gather(xp.arange(xp.size(local.log_q)) >= num_rows)
+    num_positives, num_columns = xp.sum(sizes), xp.size(is_extra)
+    extras_so_far = xp.cumsum(xp.cast(is_extra, "int32"))
+    positions = xp.arange(num_columns)
+    places = xp.where(is_extra, num_positives + extras_so_far - 1, positions - extras_so_far)
+    order = xp.segment_sum(positions, places, num_columns)
+
+    def joined(x: Array) -> Array:
+        return (xp.lookup if "float" in xp.dtype(x) else xp.take)(replicas.gather(x), order)
+
+    own_columns = xp.sum(xp.first(sizes, replicas.index())) + xp.arange(num_rows)
+    return Pool(map_arrays(joined, local), num_positives, own_columns, replicas.gather)

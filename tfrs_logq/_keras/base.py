@@ -136,7 +136,7 @@ class Layer(keras.layers.Layer):
         """No output has the rows of a masked input, so a Keras mask ends here."""
 
 
-class Model(keras.Model):
+class BaseModel(keras.Model):
     """A model that builds its own parts, and whose inputs Keras leaves alone."""
 
     def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:

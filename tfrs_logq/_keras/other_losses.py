@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import dense, logspace, reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
-from tfrs_logq._core.dense import Matrix
+from tfrs_logq._core.dense import ScoreMatrix
 from tfrs_logq._frameworks import Array, ids, replicas, xp
 from tfrs_logq._keras.platform import keras
 
@@ -32,13 +32,13 @@ _PER_COLUMN = (
     _built_in.SquaredHinge,
 )
 _SOFTMAXES = (_built_in.CategoricalCrossentropy, _built_in.CategoricalFocalCrossentropy)
-_BLIND_TO_DROPS = (_built_in.CategoricalHinge, _built_in.KLDivergence)
+_IGNORE_DROPS = (_built_in.CategoricalHinge, _built_in.KLDivergence)
 # No loss of real scores comes near this, and any share of a dropped score is beyond it.
-_ABSURD = 1e25
+_MAX_LOSS = 1e25
 
 
 class Unpadded(NamedTuple):
-    matrix: Matrix
+    matrix: ScoreMatrix
     rows: Array | None  # where its rows stand among the padded ones, if those were cut out
     is_real: Array | None  # if they could not be
 
@@ -51,7 +51,7 @@ def unpadded(batch: Batch, pool: Pool, options: Options) -> Unpadded:
     drawn = ids.positions(logspace.is_kept(-pool.candidates.log_q))
     labels, scores, is_kept, weights = dense.matrix(batch, pool, options, drawn)
     labels, is_kept = (xp.take(part, rows) for part in (labels, is_kept))
-    matrix = Matrix(labels, xp.lookup(scores, rows), is_kept, xp.lookup(weights, rows))
+    matrix = ScoreMatrix(labels, xp.lookup(scores, rows), is_kept, xp.lookup(weights, rows))
     return Unpadded(matrix, rows, None)
 
 
@@ -66,8 +66,8 @@ def value(loss: Any, given: Unpadded, batch: Batch, is_weighted: bool) -> Array:
     else:
         scores, weights = matrix.scores, matrix.weights if is_weighted else None
         if batch.mask is not None or given.is_real is not None:
-            counts = _has_positive(matrix)
-            scores, weights = (logspace.or_zero(counts, x) for x in (scores, matrix.weights))
+            has_loss = _has_positive(matrix)
+            scores, weights = (logspace.or_zero(has_loss, x) for x in (scores, matrix.weights))
         result = loss(y_true=matrix.labels, y_pred=scores, sample_weight=weights)
     result = _checked(loss, matrix, result)
     if given.rows is None or xp.shape(result) == ():
@@ -75,16 +75,16 @@ def value(loss: Any, given: Unpadded, batch: Batch, is_weighted: bool) -> Array:
     return xp.segment_sum(result, given.rows, xp.size(batch.weights))
 
 
-def row_losses(loss: keras.losses.Loss, matrix: Matrix) -> Array:
+def row_losses(loss: keras.losses.Loss, matrix: ScoreMatrix) -> Array:
     """[B]; 0 where the positive is masked."""
-    counts, special = _has_positive(matrix), _over_kept_columns(loss)
+    has_loss, special = _has_positive(matrix), _over_kept_columns(loss)
     if special is not None:
-        return logspace.or_zero(counts, special(loss, matrix))
-    scores = logspace.or_zero(counts, matrix.scores)
-    return logspace.or_zero(counts, loss.call(matrix.labels, scores))
+        return logspace.or_zero(has_loss, special(loss, matrix))
+    scores = logspace.or_zero(has_loss, matrix.scores)
+    return logspace.or_zero(has_loss, loss.call(matrix.labels, scores))
 
 
-def _has_positive(matrix: Matrix) -> Array:
+def _has_positive(matrix: ScoreMatrix) -> Array:
     return xp.any(matrix.is_kept & xp.equal(matrix.labels, 1), 1)
 
 
@@ -94,7 +94,7 @@ def _softmax_smoothing(loss: Any) -> float | None:
     return config["label_smoothing"] if config.get("from_logits") else None
 
 
-def _over_kept_columns(loss: AnyLoss) -> Callable[[keras.losses.Loss, Matrix], Array] | None:
+def _over_kept_columns(loss: AnyLoss) -> Callable[[keras.losses.Loss, ScoreMatrix], Array] | None:
     if type(loss) in _PER_COLUMN:
         return _mean_of_columns
     if type(loss) is _built_in.CategoricalCrossentropy and _softmax_smoothing(loss):
@@ -102,35 +102,35 @@ def _over_kept_columns(loss: AnyLoss) -> Callable[[keras.losses.Loss, Matrix], A
     return None
 
 
-def _kept_mean(terms: Array, matrix: Matrix) -> Array:
+def _kept_mean(terms: Array, matrix: ScoreMatrix) -> Array:
     count = xp.sum(xp.cast(matrix.is_kept, xp.dtype(terms)), 1)
     return xp.divide_or_zero(xp.sum(xp.where(matrix.is_kept, terms, 0), 1), count)
 
 
-def _mean_of_columns(loss: keras.losses.Loss, matrix: Matrix) -> Array:
+def _mean_of_columns(loss: keras.losses.Loss, matrix: ScoreMatrix) -> Array:
     scores = xp.where(matrix.is_kept, matrix.scores, 1)
     terms = loss.call(xp.reshape(matrix.labels, [-1, 1]), xp.reshape(scores, [-1, 1]))
     terms = xp.reshape(xp.cast(terms, xp.dtype(scores)), [xp.size(scores), xp.size(scores, 1)])
     return _kept_mean(terms, matrix)
 
 
-def _smoothed_entropy(loss: keras.losses.Loss, matrix: Matrix) -> Array:
+def _smoothed_entropy(loss: keras.losses.Loss, matrix: ScoreMatrix) -> Array:
     smoothing, log_sum = _softmax_smoothing(loss) or 0.0, logspace.log_sum_exp(matrix.scores)
     surprise = xp.where(matrix.is_kept, xp.expand_dims(log_sum, 1) - matrix.scores, 0)
     at_positive = xp.sum(matrix.labels * surprise, 1)
     return (1 - smoothing) * at_positive + smoothing * _kept_mean(surprise, matrix)
 
 
-def _checked(loss: AnyLoss, matrix: Matrix, result: Array) -> Array:
+def _checked(loss: AnyLoss, matrix: ScoreMatrix, result: Array) -> Array:
     kind = type(loss)
-    if kind in _BLIND_TO_DROPS or _softmax_smoothing(loss) == 0 or _over_kept_columns(loss):
+    if kind in _IGNORE_DROPS or _softmax_smoothing(loss) == 0 or _over_kept_columns(loss):
         return result
     result, checks = xp.asarray(result), Checks()
-    is_sound = xp.all(matrix.is_kept)
+    is_valid = xp.all(matrix.is_kept)
     if kind not in vars(_built_in).values():
-        is_sound = is_sound | ~xp.any(abs(xp.cast(result, "float64")) > _ABSURD)
+        is_valid = is_valid | ~xp.any(abs(xp.cast(result, "float64")) > _MAX_LOSS)
     checks.require(
-        is_sound,
+        is_valid,
         f"`loss` ({getattr(loss, '__name__', kind.__name__)}) gives weight to every column, "
         "but this call drops some: accidental hits, `score_mask`, `exclude_ids` or "
         "`in_batch_negatives=False`. Use a loss that ignores a very low score, such as one from "

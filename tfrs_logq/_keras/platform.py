@@ -37,10 +37,7 @@ keras: Any = context.keras()
 require_tensorflow = context.require_tensorflow
 IS_KERAS_3 = hasattr(keras, "ops")
 # Keras 3.0 to 3.13 do not divide an activity regulariser by the number of rows.
-DIVIDES_ACTIVITY_BY_ROWS = not IS_KERAS_3 or tuple(map(int, keras.version().split(".")[:2])) >= (
-    3,
-    14,
-)
+DIVIDES_ACTIVITY_BY_ROWS = not (IS_KERAS_3 and int(keras.version().split(".")[1]) < 14)
 
 
 def require_known_backend(owner: object) -> None:

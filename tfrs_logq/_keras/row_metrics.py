@@ -18,7 +18,7 @@ class MetricUpdates:
 
     def make(self, metric: keras.metrics.Metric, values: Array, weights: Array = None) -> None:
         values, weights = map_arrays(xp.stop_gradient, (values, weights))
-        step = None if _is_in_reach(metric) else internals.stateless_call()
+        step = None if _is_accessible(metric) else internals.stateless_call()
         if step is not self._step:
             # `predict` never catches up.
             self._step, self._waiting = step, []
@@ -28,12 +28,12 @@ class MetricUpdates:
             metric.update_state(values, **{} if weights is None else {"sample_weight": weights})
 
     def catch_up(self) -> None:
-        if self._waiting and _is_in_reach(self._waiting[0][0]):
+        if self._waiting and _is_accessible(self._waiting[0][0]):
             for update in self._waiting:
                 self.make(*update)
 
 
-def _is_in_reach(metric: keras.metrics.Metric) -> bool:
+def _is_accessible(metric: keras.metrics.Metric) -> bool:
     """Whether a stateless call is running that was handed the metric's variables."""
     step = internals.stateless_call()
     return step is not None and all(step.get_current_value(v) is not None for v in metric.variables)

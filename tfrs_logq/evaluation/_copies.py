@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Two columns tell nearly all trained embeddings apart, at a fraction of the cost.
-_TELLING_COLUMNS = 2
+_QUICK_COLUMNS = 2
 
 
 def first_copies(candidates: NDArray) -> NDArray:
     """For each row, the first one with the same vector."""
     firsts = np.arange(len(candidates))
-    suspects = firsts[_is_repeated(_fingerprints(candidates[:, :_TELLING_COLUMNS]))]
+    suspects = firsts[_is_repeated(_fingerprints(candidates[:, :_QUICK_COLUMNS]))]
     suspects = suspects[_is_repeated(_fingerprints(candidates[suspects]))]
     vectors = _canonical(candidates[suspects])
     as_bytes = vectors.view((np.void, vectors.itemsize * vectors.shape[1])).ravel()

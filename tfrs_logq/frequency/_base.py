@@ -25,7 +25,7 @@ class Lookup(NamedTuple):
     is_known: Array | None  # None if the table has just counted them
 
 
-class Mode(NamedTuple):
+class TrainingMode(NamedTuple):
     """How a table is being called."""
 
     training: Any  # as it was given
@@ -47,11 +47,11 @@ class Frequency(state.TableLayer):
         checks = Checks()
         ids = checks.after(id_arguments.as_ids("ids", ids, checks))
         flat = xp.reshape(ids, [-1])
-        mode = Mode(training, base.is_training(self, training))
+        mode = TrainingMode(training, base.is_training(self, training))
         q = self._estimate("ids", mode, flat, checks.counted(flat, None))
         return checks.or_nan(xp.reshape_like(q, ids))
 
-    def _estimate(self, name: str, mode: Mode, ids: Array, counted: Array | None) -> Array:
+    def _estimate(self, name: str, mode: TrainingMode, ids: Array, counted: Array | None) -> Array:
         """`call` for [N] integers or strings, which errors call `name`.
 
         Where `counted` is false, an id is only looked up: it changes nothing and causes no error.
@@ -98,7 +98,7 @@ class Frequency(state.TableLayer):
         raise NotImplementedError
 
     def _require_known(
-        self, checks: Checks, name: str, mode: Mode, is_known: Array, counted: Array | None
+        self, checks: Checks, name: str, mode: TrainingMode, is_known: Array, counted: Array | None
     ) -> None:
         message = (
             f"{type(self).__name__} does not know most of the ids in `{name}`. They all get the "
@@ -116,7 +116,9 @@ class Frequency(state.TableLayer):
             self._once.warn(unknown > asked / 2 + asked**0.5, message)
 
 
-def in_batch_estimator(frequency: Frequency | None, name: str, mode: Mode) -> Estimator | None:
+def in_batch_estimator(
+    frequency: Frequency | None, name: str, mode: TrainingMode
+) -> Estimator | None:
     """For a caller that corrects in-batch negatives with `frequency`."""
     if frequency is None:
         return None

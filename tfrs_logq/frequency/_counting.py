@@ -71,6 +71,6 @@ def _added_up(ids: np.ndarray, counts: np.ndarray) -> Counted:
 
 
 def _merged(parts: list[Counted]) -> Counted:
-    return (
-        parts[0] if len(parts) == 1 else _added_up(*map(np.concatenate, zip(*parts, strict=True)))
-    )
+    if len(parts) == 1:
+        return parts[0]
+    return _added_up(*map(np.concatenate, zip(*parts, strict=True)))

@@ -45,11 +45,9 @@ class ItemFrequency(Frequency):
         self._offsets = self._add_state("offsets", nothing, resizable=True)
         self._corrects_batches = False
         self._may_be_flat = False
-        # The padding ids of the layers that use this table, and those that are checked.
-        self._padding_ids, self._uncounted = (
-            base.Hidden(set[int | str]()),
-            base.Hidden(set[int | str]()),
-        )
+        # The padding ids of the layers that use this table, and those known to have no count.
+        self._padding_ids = base.Hidden(set[int | str]())
+        self._uncounted = base.Hidden(set[int | str]())
         self._has_wide_ids = False
 
     @classmethod
@@ -86,8 +84,7 @@ class ItemFrequency(Frequency):
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         super().load_own_variables(store)
         self._uncounted.value.clear()
-        keys = np.asarray(store["keys"])
-        self._has_wide_ids = bool((keys != keys.astype(np.int32)).any())
+        self._has_wide_ids = id_arguments.exceed_32_bits(np.asarray(store["keys"]))
         if self._corrects_batches:
             # Steps that are already traced will not ask again.
             self._check_spread()
@@ -104,9 +101,8 @@ class ItemFrequency(Frequency):
             return
         self._padding_ids.value.add(padding_id)
         if context.can_read_variables():
-            self._refuse_if_counted(
-                padding_id, *map(variables.to_numpy, (self._keys, self._counts))
-            )
+            keys, counts = variables.to_numpy(self._keys), variables.to_numpy(self._counts)
+            self._refuse_if_counted(padding_id, keys, counts)
             self._uncounted.value.add(padding_id)
 
     def _refuse_if_counted(
@@ -164,9 +160,7 @@ class ItemFrequency(Frequency):
         with self._store.nearby():
             if not as_text:
                 return variables.take(self._keys, rows)
-            offsets = variables.read(self._offsets)
-            starts, ends = xp.take(offsets, rows), xp.take(offsets, rows + 1)
-            return framework.unpack_strings(self._words, starts, ends - starts)
+            return id_arguments.strings_at(self._words, variables.read(self._offsets), rows)
 
 
 def _table(name: str, counted: _counting.Counted) -> dict[str, Any]:
@@ -176,14 +170,13 @@ def _table(name: str, counted: _counting.Counted) -> dict[str, Any]:
         raise ValueError(f"`{name}` must hold at least one draw, got none.")
     keys, is_text = framework.host_keys(ids), ids.dtype == object
     order = np.argsort(keys)
-    strings = ids[order].tolist() if is_text else []
-    joined = b"".join(strings)
+    words, offsets = id_arguments.joined_strings(ids[order].tolist() if is_text else [])
     return {
         "format_version": state.FORMAT_VERSION,
         "id_kind": state.id_kind(is_text),
         "total": total,
         "keys": keys[order],
         "counts": counts[order],
-        "words": np.frombuffer(joined + bytes(-len(joined) % 8), np.int64),
-        "offsets": np.cumsum([0, *map(len, strings)]),
+        "words": words,
+        "offsets": offsets,
     }

@@ -66,8 +66,8 @@ class Head(base.Layer):
             if isinstance(metric, RowMean):
                 metric._claim_name()
             if isinstance(metric, metrics.RobustnessRadius):
-                radii, counts = run.radii(loss._formula(), batch, pool, self._options)
-                update(radii, batch.weights * xp.cast(counts, xp.dtype(radii)))
+                radii, has_loss = run.radii(loss._formula(), batch, pool, self._options)
+                update(radii, batch.weights * xp.cast(has_loss, xp.dtype(radii)))
             elif isinstance(metric, metrics.MeanLoss) and is_ours:
                 update(rows, batch.weights)
             elif isinstance(metric, metrics.MeanLoss):
@@ -92,10 +92,10 @@ class Head(base.Layer):
 
     @classmethod
     def from_config(cls: type[Subclass], config: dict[str, Any]) -> Subclass:
-        return cls(**revived(config))
+        return cls(**deserialized(config))
 
 
-def revived(config: dict[str, Any]) -> dict[str, Any]:
+def deserialized(config: dict[str, Any]) -> dict[str, Any]:
     """A config's entries as arguments for the constructor."""
     return {
         **config,

@@ -1,7 +1,7 @@
 """Checks the candidates of a `TopK`, and lays them out as its weights."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,7 @@ from tfrs_logq import _arguments
 from tfrs_logq._core.search import EMPTY, padded_size
 from tfrs_logq._frameworks import Array
 from tfrs_logq._frameworks import ids as framework
+from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq.evaluation._copies import first_copies
 
 
@@ -25,7 +26,7 @@ class IndexSizes:
 
 
 class IndexWeights(NamedTuple):
-    """In the order in which they are saved. The first three are those of `search.Index`."""
+    """The weights in their saved order. The first three make a `search.CandidateMatrix`."""
 
     vectors: Array
     bias: Array
@@ -58,12 +59,9 @@ def lay_out(
         )
     words, is_wide = None, False
     if ids.dtype == object:
-        texts: list[Any] = ids.tolist()
-        joined = b"".join(texts)
-        words = np.frombuffer(joined + bytes(-len(joined) % 8), np.int64)
-        ids = np.cumsum([0, *map(len, texts)])
+        words, ids = id_arguments.joined_strings(list(ids))
     else:
-        ids, is_wide = keys, bool((keys != keys.astype(np.int32)).any())
+        ids, is_wide = keys, id_arguments.exceed_32_bits(keys)
 
     distinct, vector_of = np.unique(first_copies(vectors), return_inverse=True)
     has_copies = len(distinct) < count

@@ -6,15 +6,14 @@ from typing import Any, Literal, NamedTuple
 from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, WarnOnce
 from tfrs_logq._core.batch import Batch, Options
-from tfrs_logq._core.dense import Matrix
+from tfrs_logq._core.dense import ScoreMatrix
 from tfrs_logq._frameworks import Array, variables, xp
-from tfrs_logq._inputs import mistakes
-from tfrs_logq._inputs import pool as pools
+from tfrs_logq._inputs import mistakes, run
 from tfrs_logq._inputs.check_embeddings import EmbeddingArguments, check_embeddings
 from tfrs_logq._inputs.correct import correct
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.frequency._base import Frequency, Mode, in_batch_estimator
+from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq.layers._head import Head
 
 
@@ -23,7 +22,7 @@ class Outcome(NamedTuple):
     batch: Batch
     queries: Array  # before the temperature
     item_ids: Array | None
-    matrix: Callable[[], Matrix]
+    matrix: Callable[[], ScoreMatrix]
 
 
 @base.registered
@@ -155,14 +154,13 @@ class RetrievalLoss(Head):
         mistakes.warn_of_flattened_sequences(self._once, batch)
         if not options.cross_replica:
             mistakes.require_a_positive(checks, self._once, batch)
-        mode = Mode(training, base.is_training(self, training, queries))
-        batch = correct(
-            checks, batch, item_ids, in_batch_estimator(frequency, "candidate_ids", mode)
-        )
-        pool = pools.gathered(batch, options.cross_replica)
+        mode = TrainingMode(training, base.is_training(self, training, queries))
+        estimate = in_batch_estimator(frequency, "candidate_ids", mode)
+        batch = correct(checks, batch, item_ids, estimate)
+        pool = run.pool_of(batch, options.cross_replica)
         is_weighted = arguments.sample_weight is not None or checks.verdict is not None
 
-        def matrix() -> Matrix:
+        def matrix() -> ScoreMatrix:
             return other_losses.unpadded(batch, pool, options).matrix
 
         return Outcome(self._evaluate(batch, pool, is_weighted), batch, queries, item_ids, matrix)

@@ -4,13 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfrs_logq import _arguments, _callers, losses
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Options
 from tfrs_logq._frameworks import Array, context, variables, xp
-from tfrs_logq._inputs import pool as pools
+from tfrs_logq._inputs import run
 from tfrs_logq._inputs.check_items import ItemArguments, check_items
 from tfrs_logq._inputs.correct import correct
 from tfrs_logq._inputs.draw import draw
@@ -19,8 +17,8 @@ from tfrs_logq._keras import base, internals, spare_rows, towers
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency, Mode, in_batch_estimator
-from tfrs_logq.layers._head import Head, revived
+from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
+from tfrs_logq.layers._head import Head, deserialized
 from tfrs_logq.sampling import MixedNegatives
 
 _NEGATIVES = ("batch", "mixed", "uniform", "all")
@@ -155,12 +153,8 @@ class SampledSoftmax(Head):
             negative_ids: [B, K]: further negatives for this query or sequence, such as mined ones.
                 They get no correction. `padding_id` marks a slot without one.
         """
-        checks, frequency, sampler, tower = (
-            Checks(),
-            self._frequency,
-            self._sampler,
-            self._item_tower,
-        )
+        checks = Checks()
+        frequency, sampler, tower = self._frequency, self._sampler, self._item_tower
         if frequency is not None:
             frequency._require_uncounted(self._padding_id)
         mask = internals.keras_mask(query_embeddings)
@@ -168,29 +162,22 @@ class SampledSoftmax(Head):
             query_embeddings, item_ids, sample_weight, exclude_ids, negative_ids, mask
         )
         given = check_items(checks, arguments, self._padding_id, self._temperature)
-        mode = Mode(training, base.is_training(self, training, given.queries))
+        mode = TrainingMode(training, base.is_training(self, training, given.queries))
         if sampler is None:
             draws, estimate = draw(given), in_batch_estimator(frequency, "item_ids", mode)
         else:
-            draws = draw(
-                given, functools.partial(sampler._draw, "item_ids", training, checks.verdict)
-            )
+            sample = functools.partial(sampler._draw, "item_ids", training, checks.verdict)
+            draws = draw(given, sample)
             estimate = functools.partial(sampler._probabilities, "item_ids", mode, draws.uniform)
 
-        def run_tower(ids: Array, counts: Array | None) -> Array:
-            with spare_rows.left_out(tower, counts, training):
+        def run_tower(ids: Array, is_counted: Array | None) -> Array:
+            with spare_rows.left_out(tower, is_counted, training):
                 return towers.run_for(self, tower, ids, training)
 
         embedder = Embedder(run_tower, spare_rows.needs_rows(tower), self._num_item_rows)
         batch = correct(checks, embed(checks, given, draws, embedder), draws.item_ids, estimate)
-        value = self._evaluate(batch, pools.gathered(batch, self._options.cross_replica))
+        value = self._evaluate(batch, run.pool_of(batch, self._options.cross_replica))
         return given.shaped_like_ids(value) if self._loss.reduction == "none" else value
-
-    def _counts(self, item_ids: np.ndarray) -> np.ndarray:
-        """For the popularity dial."""
-        if self._frequency is None:
-            raise ValueError("`popularity` needs `counts` where `frequency` is None, got None.")
-        return self._frequency._counts_of("catalogue", item_ids)
 
     def _temperature_now(self) -> float:
         return 1.0 if self._temperature is None else temperatures.number(self._temperature)
@@ -213,7 +200,7 @@ class SampledSoftmax(Head):
 
 def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
     layers = {name: base.deserialize(config[name]) for name in ("item_tower", "catalogue")}
-    return {**revived(config), **layers}
+    return {**deserialized(config), **layers}
 
 
 def _check_source(

@@ -144,10 +144,7 @@ class TopK(base.Layer):
             message = "`eligible` has {} rows for {} queries."
             count = xp.size(flags)
             checks.require(xp.equal(count, num_queries), message, count, num_queries)
-        if xp.dtype(flags) != "bool":
-            message = "`eligible` must hold booleans, or 0 and 1; got other numbers."
-            checks.require(xp.all(xp.equal(flags, 0) | xp.equal(flags, 1)), message)
-        return xp.cast(flags, "bool")
+        return checks.booleans("eligible", flags)
 
     def _candidates(self) -> tuple[NDArray, NDArray]:
         """The [N, D] vectors and the [N] ids, on the host. String ids are bytes."""
@@ -198,7 +195,7 @@ def _best(
     is_usable = xp.expand_dims(xp.all(abs(queries) < weights.query_limit, 1), 1)
     found = search.search(
         xp.where(is_usable, queries, 0),
-        search.Index(weights.vectors, weights.bias, weights.vector_of),
+        search.CandidateMatrix(weights.vectors, weights.bias, weights.vector_of),
         None if excluded is None else excluded.mapped(columns_of, count),
         allowed,
         min(k, count),
@@ -222,9 +219,8 @@ def _ids_at(weights: IndexWeights, rows: Array) -> Array:
             "`candidate_ids` holds strings, which `jit_compile=True` cannot compile. Give the "
             "layer integer ids, or compile with `jit_compile=False`."
         )
-    flat = xp.reshape(rows, [-1])
-    starts, ends = xp.take(weights.ids, flat), xp.take(weights.ids, flat + 1)
-    return xp.reshape_like(framework.unpack_strings(weights.words, starts, ends - starts), rows)
+    strings = id_arguments.strings_at(weights.words, weights.ids, xp.reshape(rows, [-1]))
+    return xp.reshape_like(strings, rows)
 
 
 def _widest_integers() -> str:

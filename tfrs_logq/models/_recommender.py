@@ -17,7 +17,7 @@ from tfrs_logq.models._sides import QuerySide
 
 
 @base.registered
-class QueryEncoder(base.Model):
+class QueryEncoder(base.BaseModel):
     """From the query tower's input to the [B, D] vectors that are served."""
 
     def __init__(

@@ -15,7 +15,7 @@ from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._inputs import mistakes
 from tfrs_logq._keras import base, state
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency, Mode, checked_frequency
+from tfrs_logq.frequency._base import Frequency, TrainingMode, checked_frequency
 
 
 @base.registered
@@ -78,7 +78,7 @@ class MixedNegatives(state.StatefulLayer):
         batch = checks.after(checks.vector(name, id_arguments.as_ids(name, batch_item_ids, checks)))
         ids, uniform = self._draw(name, training, checks.verdict, batch)
         from_batch = xp.pad(xp.equal(batch, batch), xp.size(ids), False)
-        mode = Mode(training, base.is_training(self, training))
+        mode = TrainingMode(training, base.is_training(self, training))
         q = self._probabilities(name, mode, uniform, ids, from_batch)
         for output in (ids, q):
             mistakes.remember_sampler_mode(output, self._mode)
@@ -118,7 +118,7 @@ class MixedNegatives(state.StatefulLayer):
         return framework.random_below(num_items, self._num_uniform, seed, stream)
 
     def _probabilities(
-        self, name: str, mode: Mode, uniform: Array, ids: Array, from_batch: Array
+        self, name: str, mode: TrainingMode, uniform: Array, ids: Array, from_batch: Array
     ) -> Array:
         """The q of `_draw`'s ids. `from_batch` marks those that are among the B real rows."""
         if self._mode != "mixed":
@@ -139,10 +139,8 @@ class MixedNegatives(state.StatefulLayer):
             p = p * xp.cast(~is_listed | (counts > 0), "float64")
         batch_size, num_uniform = xp.sum(xp.cast(from_batch, "int32")), self._num_uniform
         if self._cross_replica:
-            batch_size, num_uniform = (
-                replicas.total(batch_size),
-                num_uniform * replicas.count_in_reach(),
-            )
+            batch_size = replicas.total(batch_size)
+            num_uniform *= replicas.count_in_reach()
         in_batch = xp.cast(xp.maximum(batch_size - 1, 0), "float64")
         uniform = uniform * xp.cast(is_listed, "float64")
         q = (in_batch * p + num_uniform * uniform) / (in_batch + num_uniform)

@@ -121,10 +121,10 @@ class CandidateQueue(state.StatefulLayer):
             for new, held in zip(checks.after(entries), old, strict=True)
         ]
         # One overflow in float16 must not spoil every step until it has left the queue.
-        is_sound = checks.or_else(xp.all(xp.isfinite(newest[0])), False)
+        is_valid = checks.or_else(xp.all(xp.isfinite(newest[0])), False)
 
         def assign(variable: Array, value: Array) -> None:
-            variables.assign(variable, xp.where(is_sound, value, variables.read(variable)))
+            variables.assign(variable, xp.where(is_valid, value, variables.read(variable)))
 
         for variable, new, held in zip(self._entries(), newest, old, strict=True):
             assign(variable, xp.concat([new, held], 0)[: self._size])

@@ -9,4 +9,4 @@ from tfrs_logq._core.kernel.tiling import is_small
 solution = Solution
 
 # What a framework's launcher is handed.
-__all__ = ["Solution", "is_small", "solution", "solve", "sweep", "whole"]
+__all__ = ["is_small", "solution", "solve", "sweep", "whole"]

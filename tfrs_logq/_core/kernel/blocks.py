@@ -51,7 +51,7 @@ def joined(partials: Partial) -> tuple[Sums, Array]:
     return sums, factors
 
 
-def _alone(partial: Partial) -> tuple[Sums, Array]:
+def _single_block(partial: Partial) -> tuple[Sums, Array]:
     """`joined` for a single block."""
     factor = xp.where(partial.total > 0, 1 / partial.total, 0)
     mean_score = None if partial.score_total is None else factor * partial.score_total
@@ -126,7 +126,7 @@ def solve(
     queries, columns, rules, *_ = problem
     products = scoring.shared_products(queries, columns, problem.half_scale)
     partial, weights = exponentials(products, to_logits, plan)
-    sums, factor = _alone(partial)
+    sums, factor = _single_block(partial)
     if derivative is None:
         return Solution(sums)
     weights, factor = scoring.flat_heads(weights), for_each_head(factor, queries)
@@ -158,7 +158,7 @@ def _hardest(
     embeddings = xp.take(columns, chosen)
     products = scoring.own_products(queries, embeddings)
     partial, weights = exponentials(products, biased(bias), plan)
-    sums, factor = _alone(partial)
+    sums, factor = _single_block(partial)
     if derivative is None:
         return Solution(sums)
     weights = weights * logspace.per_row(factor, weights)

@@ -35,7 +35,7 @@ def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, pla
         sums = xp.instead_if(~fits, lambda given: kernel(given, None, plan).sums, given, sums)
         return found._replace(sums=found.sums._replace(log_sum=sums.log_sum))
 
-    def anew(given: tuple[Problem, Array]) -> Gradients:
+    def recomputed(given: tuple[Problem, Array]) -> Gradients:
         return _split(kernel(given[0], Derivative(given[1]), plan), given[1], 1)
 
     def forward(
@@ -53,12 +53,12 @@ def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, pla
     def backward(saved: _Saved, upstream: Array) -> Gradients:
         given, derivative, found = saved
         if derivative is None:
-            return anew((given, upstream))
+            return recomputed((given, upstream))
         early = _scaled(found, derivative, upstream)
         if derivative.fits is None:
             return early
         is_right = derivative.fits & _is_multiple(upstream, derivative, found.sums.log_sum)
-        return xp.instead_if(~is_right, anew, (given, upstream), early)
+        return xp.instead_if(~is_right, recomputed, (given, upstream), early)
 
     inputs = (problem.queries, problem.columns, problem.bias)
     rest = problem._replace(queries=None, columns=None).with_bias(None)

@@ -112,7 +112,7 @@ def _tile(
         )
         return _put(state, block, (partial, scoring.flat_heads(weights)))
 
-    partials, held = xp.loop(score, (_nothing(rows, tiles, plan), held), tiles.num_blocks)
+    partials, held = xp.loop(score, (_empty_partials(rows, tiles, plan), held), tiles.num_blocks)
     sums, factors = blocks.joined(partials)
     if rows.derivative is None:
         return sums, by_column, held
@@ -136,14 +136,11 @@ def _tile(
     return sums, by_column, held
 
 
-def _nothing(rows: TileRows, tiles: Tiles, plan: Plan) -> Partial:
+def _empty_partials(rows: TileRows, tiles: Tiles, plan: Plan) -> Partial:
     """The sums of blocks that are not run."""
-    sizes, dtype = (
-        [xp.size(tiles.columns.embeddings), xp.size(rows.queries)],
-        xp.dtype(rows.queries),
-    )
+    sizes = [xp.size(tiles.columns.embeddings), xp.size(rows.queries)]
     values = (logspace.lowest(rows.queries), 0, *((0, -math.inf) if plan.with_moments else ()))
-    return Partial(*(xp.full(sizes, float(value), dtype) for value in values))
+    return Partial(*(xp.full(sizes, float(value), xp.dtype(rows.queries)) for value in values))
 
 
 def _own_weights(rows: TileRows, held: Array, factors: Array) -> Array:

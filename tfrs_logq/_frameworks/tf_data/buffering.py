@@ -2,13 +2,9 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
-
-# An endless dataset gives its first batch after about this many rows.
-FIRST_ROWS = 2**14
 
 Column: TypeAlias = tf.Tensor | tf.RaggedTensor
 Feature: TypeAlias = Column | tf.SparseTensor
@@ -77,33 +73,15 @@ def _unpack_dense(values: tf.Tensor, shapes: tf.RaggedTensor, spec: tf.TensorSpe
     return tf.ensure_shape(batch, tf.TensorShape([None]).concatenate(spec.shape))
 
 
-def buffers(rows: tf.data.Dataset, size: int, batch_size: int) -> tf.data.Dataset:
-    """`rows.batch(size)`, in a 1-tuple, for a `size` that is a multiple of `batch_size`.
+def buffers(rows: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Like `rows.batch(size)`, with each batch in a 1-tuple, but in far less memory.
 
     `batch` holds a tensor for each feature of each row until it is done, at about 200 bytes each,
-    so this batches small chunks and joins those. An endless dataset's first buffer comes in parts
-    that double in size, so that training need not wait for all of it.
+    so this batches small chunks and joins those.
     """
     chunk_size = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
-    num_chunks = size // chunk_size
     chunks = tf.data.Dataset.zip((rows,)).batch(chunk_size)
-    if tf.get_static_value(rows.cardinality()) != tf.data.INFINITE_CARDINALITY:
-        return _joined(chunks, num_chunks)
-
-    unit = math.lcm(chunk_size, batch_size)
-    first = math.ceil(FIRST_ROWS / unit) * unit // chunk_size
-    ends = [min(first << n, num_chunks) for n in range(num_chunks.bit_length() + 1)]
-    ends = sorted(set(ends))
-    lengths = [end - start for start, end in pairwise([0, *ends])] + [num_chunks]
-    return chunks.enumerate().group_by_window(
-        lambda index, _: tf.reduce_sum(tf.cast(index >= tf.constant(ends, tf.int64), tf.int64)),
-        lambda _, part: _joined(part.map(lambda _, chunk: chunk), num_chunks),
-        window_size_func=lambda part: tf.constant(lengths, tf.int64)[part],
-    )
-
-
-def _joined(chunks: tf.data.Dataset, count: int) -> tf.data.Dataset:
-    # Otherwise tf.data makes the map parallel, and it reads whole buffers ahead.
-    return chunks.ragged_batch(count).map(
+    # Without `synchronous`, tf.data makes the map parallel, and it reads whole buffers ahead.
+    return chunks.ragged_batch(size // chunk_size).map(
         lambda *lists: tf.nest.map_structure(lambda column: column.values, lists), synchronous=True
     )

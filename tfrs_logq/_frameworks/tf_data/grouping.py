@@ -29,7 +29,7 @@ def grouped(
             .map(lambda at: unpack(tf.nest.map_structure(lambda c: tf.gather(c, at), columns)))
         )
 
-    buffers = buffering.buffers(rows, buffer_size, batch_size)
+    buffers = buffering.buffers(rows, buffer_size)
     randoms = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
     result = tf.data.Dataset.zip((buffers, randoms)).flat_map(batches)
     num_rows = tf.get_static_value(dataset.cardinality())
