@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 # Positions in an array are int32.
 LONGEST = 2**31 - 1
-# More would take gigabytes and say nothing.
+# More empty slots in a search's results would only waste gigabytes.
 MAX_EMPTY_SLOTS = 10**8
 
 
@@ -29,7 +29,7 @@ def integer(name: str, value: Any, minimum: int | None = 1) -> int:
 
 
 def size(name: str, value: Any) -> int:
-    """The length of an array that we will make."""
+    """A positive integer that is small enough to be the length of an array."""
     if integer(name, value) > LONGEST:
         raise ValueError(f"`{name}` must be at most {LONGEST:,}, got {value!r}.")
     return int(value)
@@ -71,7 +71,7 @@ def flag_or_auto(name: str, value: Any) -> bool | Literal["auto"]:
 
 
 def limit(name: str, value: Any) -> int | None:
-    """A positive integer, or None for no limit, as 0 and less also mean."""
+    """A positive integer, or None for no limit. A value of 0 or less also gives None."""
     return None if value is None else max(integer(name, value, None), 0) or None
 
 
@@ -106,7 +106,7 @@ def array(name: str, value: Any, kinds: str = "iuf") -> NDArray:
         return value
     expected = f"`{name}` must be a rectangular array, eager tensor or variable of real numbers"
     try:
-        if hasattr(value, "detach"):  # PyTorch hands NumPy no gradient, device or bfloat16.
+        if hasattr(value, "detach"):  # NumPy takes only plain CPU tensors, and no bfloat16.
             value = value.detach().cpu()
             value = value.float() if "bfloat16" in str(value.dtype) else value
         result = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
@@ -132,7 +132,7 @@ def finite(name: str, values: NDArray, dtype: DTypeLike) -> NDArray:
     """`values` in `dtype`, in which none may be NaN or infinite."""
     with np.errstate(over="ignore"):
         cast = values.astype(dtype, copy=False)
-    # The two ends tell, with no array of flags as long as the values.
+    # Checking only the minimum and the maximum needs no temporary array.
     if cast.size and not np.isfinite([cast.min(), cast.max()]).all():
         place = np.unravel_index(np.isfinite(cast).argmin(), cast.shape)
         raise ValueError(

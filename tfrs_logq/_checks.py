@@ -21,7 +21,7 @@ def working_dtype(*arrays: Array) -> str:
 
 
 def shape(x: Array) -> tuple[int | None, ...]:
-    """Of an array whose rank is known."""
+    """The static shape of an array whose rank is known."""
     return xp.shape(x) or ()
 
 
@@ -43,7 +43,7 @@ def floating(name: str, value: Array) -> Array:
 
 
 class Checks:
-    """Collects the conditions of one entry point, which passes on only checked arrays.
+    """Collects the conditions on the arguments of one call.
 
     A condition that is known at once raises `ValueError`. In a TensorFlow graph it becomes an
     assertion, which `after` waits for. Compiled code cannot raise, so there `or_nan` turns a
@@ -52,13 +52,13 @@ class Checks:
     """
 
     def __init__(self, given: Array | None = None) -> None:
-        """`given` is the `verdict` of a caller's checks."""
+        """`given` is the `verdict` of the caller's own checks, which these then include."""
         self._assertions: list[object] = []
         self._unasserted: list[Array] = [] if given is None else [given]
         self._pending: list[tuple[Array, str, tuple[Any, ...]]] = []
 
     def require(self, condition: Array, message: str, *values: Any) -> None:
-        """`message` has a `{}` for each of `values`. A function stands for its result."""
+        """`message` has a `{}` for each of `values`. A callable value is computed only if shown."""
         if xp.is_pending(condition):
             self._pending.append((condition, message, values))
         else:
@@ -85,7 +85,7 @@ class Checks:
 
     @property
     def verdict(self) -> Array | None:
-        """Whether the checks that could not raise have passed. None if there are no such."""
+        """Whether the checks that could not raise have passed. None if all could raise."""
         self._settle()
         return functools.reduce(operator.and_, self._unasserted) if self._unasserted else None
 
@@ -126,7 +126,7 @@ class Checks:
         return x
 
     def per_item(self, name: str, value: Array, length: Size, what: str) -> Array:
-        """Like `vector`, for numbers: a scalar stands for every entry."""
+        """Like `vector`, for numbers: a scalar is repeated for every entry."""
         x = xp.asarray(value, "float64")
         if xp.shape(x) == ():
             return xp.broadcast_to(x, [length])
@@ -158,7 +158,7 @@ class Checks:
 
 
 class WarnOnce:
-    """Gives each of its owner's warnings once. One on values is given only where they are known."""
+    """Gives each warning once. While a condition is being traced and is unknown, it gives none."""
 
     def __init__(self) -> None:
         self._given: set[str] = set()

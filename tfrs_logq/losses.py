@@ -40,10 +40,10 @@ Subclass = TypeVar("Subclass", bound="RowLoss")
 
 @dataclasses.dataclass
 class _CompileSettings:
-    """Out of sight of Keras's weight files.
+    """Holds a loss's table and temperature where Keras's weight files do not find them.
 
-    They store a layer once, under the first owner they find, and a model that owns the table must
-    get it back without this loss.
+    A weight file stores a layer once, under the first owner that it finds. A model that also owns
+    the table must get it back when it is loaded without this loss.
     """
 
     frequency: ItemFrequency | None
@@ -102,11 +102,11 @@ class RowLoss(keras.losses.Loss):
         formula = self._with_properties(Formula(self.row_loss))
         if getattr(self.row_loss, "__module__", None) == __name__:
             return formula
-        # What a class knows of its own `row_loss` does not hold for an override.
+        # A subclass has overridden `row_loss`, so the derivative that we know may not be its own.
         return dataclasses.replace(formula, row_loss=self._checked, is_linear=False, midpoint=None)
 
     def _checked(self, rows: Rows) -> Array:
-        """`row_loss`, whose result would broadcast into a wrong loss if it had another shape."""
+        """Calls `row_loss` and checks its shape, since another would broadcast to a wrong loss."""
         result = self.row_loss(rows)
         start = (
             f"{type(self).__name__}.row_loss must return a float for each row, of shape [B], got "
@@ -121,6 +121,7 @@ class RowLoss(keras.losses.Loss):
         return checks.or_nan(result)
 
     def _with_properties(self, formula: Formula) -> Formula:
+        """Adds what the core may assume about this loss. The built-in losses override it."""
         return formula
 
     def _variables(self) -> list[Array]:

@@ -91,7 +91,7 @@ class Retrieval(tfrs.tasks.Retrieval):
         """Keeps these settings under TFRS's names too, for its subclasses and checkpoints."""
         settings = {name: getattr(self, f"_{name}", None) for name in _TFRS_SETTINGS}
         self._layer = self._make_layer(**{**settings, **changes})
-        # The task lists the loss metrics, in TFRS's order, and Keras must not find them twice.
+        # The task itself lists the loss metrics, in TFRS's order, so the layer must not list them.
         internals.forget_metrics(self._layer)
         for name, value in changes.items():
             super().__setattr__(f"_{name}", value)

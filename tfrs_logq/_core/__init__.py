@@ -1,4 +1,5 @@
-"""Pure functions of arrays whose shapes do not depend on their values. Dropping is masking.
+"""Pure functions of arrays. No shape depends on a value, so a dropped score is masked, not removed.
 
-It imports no framework, owns no variables, trusts its input and never asks how it is being run.
+The core imports no framework and owns no variables. It does not check its input, and it runs the
+same code eagerly and compiled.
 """

@@ -9,6 +9,8 @@ from tfrs_logq._frameworks import Array, Size, xp
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    """A layer's settings that decide which columns are negatives."""
+
     drop_hits: bool = True
     num_hardest: int | None = None
     in_batch_negatives: bool = True
@@ -21,12 +23,12 @@ class Candidates(NamedTuple):
 
     table: Array  # [C, D], or [U, D] with `table_rows`
     log_q: Array  # [C]; +inf marks a slot that was never drawn: padding, or a queue's gap
-    keys: Array | None = None  # [C] integers that stand for the ids
-    is_dropped: Array | None = None  # [C]: drawn, and yet nobody's negative
+    keys: Array | None = None  # [C]: an integer id itself, or the hash of a string id
+    is_dropped: Array | None = None  # [C]: true if it was drawn, but no row may use it
     table_rows: Array | None = None  # [C]
 
     def embeddings(self, positions: Array | None = None) -> Array:
-        """Those of all the columns, or of these."""
+        """The embeddings of the columns at `positions`, or of all columns."""
         rows = self.table_rows
         if positions is not None:
             rows = positions if rows is None else xp.take(rows, positions)
@@ -54,7 +56,7 @@ class KeyLists(NamedTuple):
     positions: Array | None = None  # [N, L], in `keys`; M for an empty slot
 
     def mapped(self, function: Callable[[Array], Array], filler: int) -> Array:
-        """[N, L]: `function` of each key, which it gets as one vector."""
+        """Calls `function` on all keys as one vector, and returns its results as [N, L]."""
         if self.positions is not None:
             values = xp.pad(function(self.keys), xp.size(self.keys) + 1, filler)
             return xp.take(values, self.positions)
@@ -72,10 +74,10 @@ class Batch(NamedTuple):
     query_keys: Array | None = None  # [B]
     mask: Array | None = None  # [B or 1, C or 1], over the columns of all replicas
     negatives: OwnNegatives | None = None
-    # Keys that are never negatives: one list of each for every query, or as in `list_of_row`.
+    # Keys that are never negatives. Query i uses list i of each, or list `list_of_row[i]` if given.
     excluded: tuple[KeyLists, ...] = ()
     list_of_row: Array | None = None  # [B]
-    # Where `queries` has each query once. Its rows must have the same negatives.
+    # Set if several rows share one entry of `queries`. Those rows must have the same negatives.
     query_of_row: Array | None = None  # [B]
     # If the embeddings came as bfloat16: the scalar that `queries` were since divided by.
     half_scale: Array | None = None
@@ -92,9 +94,10 @@ class Pool(NamedTuple):
 
     @staticmethod
     def of(batch: Batch) -> "Pool":
-        """On one replica."""
+        """The pool of a single replica: its own candidates."""
         num_rows = xp.size(batch.weights)
         return Pool(batch.candidates, num_rows, xp.arange(num_rows))
 
     def at_own(self, per_column: Array) -> Array:
+        """For each row, the value of the column that holds its positive."""
         return xp.take(per_column, self.own_columns)

@@ -1,4 +1,4 @@
-"""The score matrix in full: made for losses and metrics that need it, or given to one of ours."""
+"""The full score matrix. We build it for other losses and metrics, and our losses accept one."""
 
 import math
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class LabelledScores(NamedTuple):
 
 
 def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = None) -> ScoreMatrix:
-    """Over these shared `columns`, or all. Per-query negatives come last."""
+    """Scores the given shared `columns`, or all of them. Per-query negatives come last."""
     candidates = pool.candidates
     scores = scoring.best_head(scoring.shared_products(batch.queries, candidates.embeddings()))
     labels = xp.equal(xp.expand_dims(pool.own_columns, 1), xp.arange(xp.size(scores, 1)))
@@ -62,7 +62,7 @@ def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = N
 
 
 def row_losses(formula: Formula, given: LabelledScores) -> Array:
-    """`formula` on a given score matrix."""
+    """Applies `formula` to a score matrix that the caller computed."""
     scores, is_dropped, labels, rules = given
     dtype, is_valid = xp.dtype(scores), ~xp.any(xp.isnan(scores), 1)
     scores = xp.where(~is_dropped, scores, 0)

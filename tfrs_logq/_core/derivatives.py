@@ -15,7 +15,7 @@ _FAR = 70.0
 
 
 def of_rows(formula: Formula, rows: Rows, weights: Array) -> Derivative:
-    """For the sum of `weights` times the row losses. It does not read `rows.log_sum`."""
+    """The derivative of the weighted sum of the row losses. It does not read `rows.log_sum`."""
     if formula.is_linear:
         return Derivative(weights)
     if formula.midpoint is not None:
@@ -26,7 +26,7 @@ def of_rows(formula: Formula, rows: Rows, weights: Array) -> Derivative:
 def of_queries(
     formula: Formula, weights: Array, query_of_row: Array, count: Size
 ) -> Derivative | None:
-    """Where several rows read one log-sum. Only constant derivatives add up."""
+    """For rows that share a query's log-sum. Only constant derivatives can be added up ahead."""
     return Derivative(xp.segment_sum(weights, query_of_row, count)) if formula.is_linear else None
 
 

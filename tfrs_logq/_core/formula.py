@@ -24,23 +24,23 @@ class Formula:
     # Set where a query may have several positives: `Rows.positive` is then their soft mean.
     positive_temperature: float | None = None
     negative_temperature: float = 1.0
-    # What is known of the loss as a function of `log_sum`, up to a constant factor: it is linear,
-    # or `softplus(log_sum - midpoint)`.
+    # These tell the kernel how the loss depends on `log_sum`. Up to a constant factor it is linear,
+    # or it is `softplus(log_sum - midpoint)`. A user's formula sets neither.
     is_linear: bool = False
     midpoint: Callable[[Rows], Array] | None = None
 
     def losses(self, rows: Rows, has_positive: Array | None) -> Array:
-        """[B]; 0, with no gradient, for a row that lacks a positive or kept no negative."""
+        """The [B] losses. A row with no positive or no kept negative has loss and gradient 0."""
         has_loss = logspace.is_kept(rows.log_sum)
         if has_positive is not None:
             has_loss = has_loss & has_positive
-        # The known shapes have a finite derivative even at -inf. Any other might send a NaN back.
+        # Our formulas have a finite derivative even at -inf. A user's might give a NaN gradient.
         is_known = self.is_linear or self.midpoint is not None
         return xp.where(has_loss, self.row_loss(rows if is_known else _filled(rows, has_loss)), 0)
 
 
 def _filled(rows: Rows, has_loss: Array) -> Rows:
-    """Rows that do not count take the values of one that does, where the formula is defined."""
+    """Gives rows without a loss the values of a row with one, so that the formula is defined."""
     is_first = has_loss & xp.equal(xp.cumsum(xp.cast(has_loss, "int32")), 1)
 
     def filled(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Arithmetic on logarithms, where -inf stands for nothing and must not turn into NaN."""
+"""Arithmetic on logarithms. -inf marks a dropped score or an empty sum, and never becomes NaN."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ Reducer = Callable[[Array], Array]
 
 
 def per_row(values: Array, like: Array) -> Array:
-    """`values`, which span the first axes of `like`, made to broadcast against it."""
+    """Appends axes of size 1 to `values`, so that it broadcasts against `like` row by row."""
     for axis in range(xp.rank(values), xp.rank(like)):
         values = xp.expand_dims(values, axis)
     return values
@@ -27,7 +27,7 @@ def is_kept(values: Array) -> Array:
 
 
 def or_zero(condition: Array, values: Array) -> Array:
-    """`values` where `condition`, which spans their first axes, holds."""
+    """`values` in the rows where `condition` is true, and 0 in the others."""
     return xp.where(per_row(condition, values), values, 0)
 
 

@@ -17,9 +17,9 @@ class Reduction(NamedTuple):
 def of(
     kind: str, weights: Array, counts: Array | None, total: Callable[[Array], Array]
 ) -> Reduction:
-    """`counts` is 0 or false for rows that are left out, even of a mean's divisor.
+    """`counts` is 0 or false for a row that is left out. A mean does not count such a row.
 
-    `total` adds the divisor up over the replicas whose results will be added.
+    `total` sums a mean's divisor over the replicas, whose losses are added later.
     """
     if counts is not None:
         counts = xp.cast(counts, xp.dtype(weights))

@@ -36,18 +36,18 @@ def by_head(flat: Array, queries: Array) -> Array:
 
 
 def shared_products(queries: Array, columns: Array, half_scale: Array | None = None) -> Array:
-    """With [C, D] `columns`. `half_scale` is as in `Batch`."""
+    """Each query's dot products with [C, D] `columns`. `Batch` describes `half_scale`."""
     flat = flat_heads(queries)
     if half_scale is None:
         return by_head(xp.matmul(flat, columns, transpose_b=True), queries)
-    # Rounding gives back the queries as they came, so the products are exact.
+    # Undoing the temperature restores the queries' bfloat16 values, so rounding loses nothing.
     products = xp.matmul(flat * half_scale, columns, transpose_b=True, half=True)
     products /= half_scale
     return by_head(products, queries)
 
 
 def own_products(queries: Array, embeddings: Array) -> Array:
-    """With [B, K, D] `embeddings`: K for each query."""
+    """Each query's dot products with its own K of the [B, K, D] `embeddings`."""
     return xp.einsum("bd,bkd->bk" if xp.rank(queries) == 2 else "bhd,bkd->bhk", queries, embeddings)
 
 
@@ -56,7 +56,7 @@ def best_head(products: Array) -> Array:
 
 
 def with_best_head(products: Array, heads: int | None) -> tuple[Array, Callable[[Array], Array]]:
-    """`best_head`, and what hands its gradients back. Tied heads share."""
+    """`best_head`, and a function that routes its gradient to that head, or evenly to tied ones."""
     if xp.rank(products) == 2:
         return products, lambda gradients: gradients
 
@@ -89,7 +89,7 @@ def picked(queries: Array, table: Array, rows: Array, items: Array) -> Array:
     def from_pairs() -> Array:
         return paired(xp.lookup(queries, rows), xp.lookup(table, items))
 
-    # All products are quicker while they take no more memory than the gathered pairs would.
+    # Computing all products is quicker if they take no more memory than the gathered pairs would.
     width = xp.maximum(2 * xp.size(table, 1), 1)
     affordable = xp.minimum(xp.size(rows), 2**30 // width) * width
     is_few = xp.size(queries) <= affordable // xp.maximum(xp.size(table), 1)

@@ -9,7 +9,8 @@ from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 EMPTY = -1
 # Each tile reads all the candidates again, so smaller ones are slower. Larger ones gain little.
 TILE_BYTES = 28 * 2**20
-# With fewer, the product waits for memory. Their scores take as much as vectors of this width.
+# With fewer queries, memory bandwidth limits the product. Such a tile takes as much memory as
+# candidate vectors of this width.
 MIN_TILE_QUERIES = 32
 BLOCK_SIZE = 64
 # Blocks pay for themselves only if most of them can be skipped.
@@ -21,19 +22,19 @@ class CandidateMatrix(NamedTuple):
 
     vectors: Array  # [C, D], or the distinct ones with `vector_of`
     bias: Array  # [C]; -inf for a column that is never returned
-    # How a product rounds depends on a vector's place in it, so copies must read one score.
+    # How a product rounds depends on a vector's position, so equal vectors share one score to tie.
     vector_of: Array | None  # [C]
 
 
 class Found(NamedTuple):
-    """Best first, and ties to the earlier column. Where a score is -inf, its column is any."""
+    """Best first; the earlier column wins a tie. Where a score is -inf, the column is arbitrary."""
 
     scores: Array  # [B, k]
     columns: Array  # [B, k]
 
 
 def padded_size(size: int) -> int:
-    """Whole blocks, with at least one column of padding."""
+    """Rounds `size` up to whole blocks, which leave at least one column of padding."""
     return (size // BLOCK_SIZE + 1) * BLOCK_SIZE
 
 
@@ -91,7 +92,7 @@ def _top_k_by_blocks(scores: Array, k: int, block_size: int) -> tuple[Array, Arr
 
 
 def _flat_positions(columns: Array, row_length: Size) -> Array:
-    """Where each row's `columns` stand once the rows are joined."""
+    """The positions of each row's `columns` in the flattened matrix."""
     starts = xp.arange(xp.size(columns)) * row_length
     return xp.reshape(xp.expand_dims(starts, 1) + columns, [-1])
 

@@ -1,6 +1,6 @@
 """Which columns are a row's negatives, and how many were drawn.
 
-Each rule for dropping a column stands here, once. `select` states the rules as a `Selection`, which
+Every rule for dropping a column is in this file. `select` states the rules as a `Selection`, which
 the dense path applies to the whole score matrix, and the kernel to one block at a time.
 """
 
@@ -15,9 +15,10 @@ from tfrs_logq._frameworks import Array, Size, xp
 
 
 class Logits(Protocol):
-    """Corrects scores by `log q`, and gives -inf to all but the kept negatives, maybe in place.
+    """Subtracts `log q` from scores, and sets all but the kept negatives to -inf, maybe in place.
 
-    `earlier` is its result for other scores. Reading the drops off that is quicker than the rules.
+    `earlier` is the result of a previous call for the same rows and columns. Copying the dropped
+    positions from it is quicker than applying the rules again.
     """
 
     def __call__(self, scores: Array, earlier: Array | None = None) -> Array: ...
@@ -27,7 +28,7 @@ class RowAttributes(NamedTuple):
     """A column is dropped where it agrees with the row in one of these. Each is [B], or None."""
 
     own_column: Array | None = None
-    # Added to the own column in place of -inf, where that column also stands for its copies.
+    # If the row's own column was merged with duplicates, this bias removes only its own share.
     own_bias: Array | None = None
     item: Array | None = None
     group: Array | None = None
@@ -38,11 +39,11 @@ class RowAttributes(NamedTuple):
 class ColumnAttributes(NamedTuple):
     """Each is [C], or None where its rule is off."""
 
-    bias: Array  # -log q; -inf for a column that is nobody's negative
+    bias: Array  # -log q; -inf for a column that no row uses as a negative
     position: Array | None = None
     item: Array | None = None
     group: Array | None = None
-    code: Array | None = None  # what stands for the column in `Selection.lists`
+    code: Array | None = None  # the value that `Selection.lists` uses for this column
 
 
 class Selection(NamedTuple):
@@ -91,7 +92,7 @@ def biased(bias: Array) -> Logits:
 def renumbered(
     columns: ColumnAttributes, lists: tuple[KeyLists, ...]
 ) -> tuple[ColumnAttributes, Array | None]:
-    """The same with codes in [0, C], and the lists side by side. -1 there is no column's code."""
+    """Renumbers the codes into [0, C] and joins the lists. A key that no column has becomes -1."""
     if not lists:
         return columns, None
     ordered = _sorted(columns.code)
@@ -114,7 +115,7 @@ def listed(rows: RowAttributes, lists: Array | None, num_columns: Size) -> Array
 
 
 def _sorted(keys: Array) -> Array:
-    """Along the last axis, and never empty."""
+    """Sorts along the last axis, after appending a sentinel so that no list is empty."""
     axis = xp.rank(keys) - 1
     return xp.sort(xp.pad(keys, xp.size(keys, axis) + 1, _no_key(keys), axis))
 
@@ -134,7 +135,7 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
         bias = logspace.only(~candidates.is_dropped, bias)
     if not options.in_batch_negatives:
         bias = logspace.only(xp.arange(xp.size(bias)) >= pool.num_positives, bias)
-    # A mask of whole rows hides their positives, which `has_positive` sees to.
+    # A mask of whole rows hides their positives too, so `has_positive` handles it.
     if batch.mask is not None and not masks_whole_rows(batch.mask):
         if _masks_whole_columns(batch.mask):
             bias = logspace.only(xp.take(batch.mask, 0), bias)
@@ -142,7 +143,7 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
             rows = rows._replace(mask=batch.mask)
     columns = ColumnAttributes(bias)
 
-    # A query that stands once has all its positives on its list, which implies these rules.
+    # A query that several rows share already excludes all its positives, so it needs none of these.
     if batch.query_of_row is None:
         if options.drop_hits:
             rows = rows._replace(item=pool.at_own(candidates.keys))
@@ -151,7 +152,7 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
             rows = rows._replace(group=pool.at_own(groups))
             columns = columns._replace(group=xp.pad(groups, xp.size(bias), -1))
         elif options.in_batch_negatives and not options.drop_hits:
-            # A row's own column is a hit and in its group, so either rule would drop it too.
+            # The rules for hits and groups drop a row's own column, but both are off here.
             rows = rows._replace(own_column=pool.own_columns)
             columns = columns._replace(position=xp.arange(xp.size(bias)))
 
@@ -190,7 +191,7 @@ def own_negative_bias(batch: Batch, options: Options) -> Array:
 
 
 def has_positive(batch: Batch, pool: Pool) -> Array | None:
-    """[B]: false for padding and for a row whose positive is masked. None if there is no such."""
+    """[B]: false for padding and for a row whose positive is masked. None means all are true."""
     mask = batch.mask
     if mask is None:
         return batch.is_real

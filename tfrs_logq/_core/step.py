@@ -90,7 +90,7 @@ class BatchLoss:
         )
 
     def _own_negatives(self) -> tuple[Array, Array]:
-        """Their scores and their bias."""
+        """The scores and the bias of each query's own negatives."""
         assert self._batch.negatives is not None
         products = scoring.own_products(self._problem.queries, self._batch.negatives.embeddings)
         return scoring.best_head(products), selection.own_negative_bias(self._batch, self._options)
@@ -136,7 +136,7 @@ class BatchLoss:
         return derivative if own is None or derivative is None else derivative.beside(own)
 
     def _zero_or_nan(self) -> Array:
-        """NaN for a row with a broken embedding, even a dropped one: its gradients are NaN too."""
+        """0, or NaN if an embedding is not finite. Even a dropped one makes the gradients NaN."""
         batch = self._batch
         queries, table = map(xp.stop_gradient, (batch.queries, self._pool.candidates.table))
         total = xp.sum(queries, 1 if xp.rank(queries) == 2 else (1, 2)) + xp.sum(table)

@@ -18,7 +18,7 @@ SEQUENCE_ADVICE = (
 
 
 class EmbeddingArguments(NamedTuple):
-    """As the caller gave them. `layers.RetrievalLoss.call` describes each."""
+    """The unchecked arguments of `layers.RetrievalLoss.call`, which describes each."""
 
     query_embeddings: Array
     candidate_embeddings: Array
@@ -36,7 +36,7 @@ class EmbeddingArguments(NamedTuple):
 
 class CheckedEmbeddings(NamedTuple):
     batch: Batch  # corrected only by the q that was given
-    # For corpus metrics: before the temperature, and as strings or integers.
+    # Corpus metrics need the queries before the temperature, and the ids before any hashing.
     queries: Array
     item_ids: Array | None
 
@@ -157,7 +157,7 @@ def _refuse_sequences(queries: Array, candidates: Array, item_ids: Array) -> Non
         return
     is_ragged = framework.is_ragged(item_ids)
     shape = check.shape(item_ids if is_ragged else ids.as_array("candidate_ids", item_ids))
-    # Ids of two unknown sizes may yet be a column, unless the queries' second size is unknown too.
+    # Ids of shape [None, None] may be [C, 1]. They are a sequence if the queries' T is unknown too.
     is_open = check.shape(queries)[1] is None or is_ragged
     if len(shape) == 2 and 1 not in shape and (shape[1] or is_open):
         raise ValueError(f"`candidate_ids` must have shape [C], got {shape}. " + SEQUENCE_ADVICE)
@@ -223,7 +223,7 @@ def _given_q(
     if is_column is not None:
         q, exempt = checks.after(q), ~is_column
     if context.shapes_are_fixed() and check.is_floating(q):
-        # Where shapes are fixed, a queue marks its empty slots and sends them along.
+        # Where shapes are fixed, a queue returns its empty slots too, marked by q = inf.
         empty_slots = xp.equal(q, math.inf) & (xp.arange(xp.size(q)) >= num_rows)
         exempt = empty_slots if exempt is None else exempt | empty_slots
     return checks.probabilities(name, q, exempt)
@@ -271,7 +271,7 @@ def _own_negatives(
 def _score_mask(
     checks: Checks, value: Array | None, num_rows: Size, num_columns: Size, options: Options
 ) -> Array | None:
-    """As [B, C], or as [1, C] or [B, 1] if it is known to be that."""
+    """The mask as [B, C]. One whose shape is known to be [1, C] or [B, 1] keeps that shape."""
     if value is None:
         return None
     mask = check.ranked("score_mask", value, (2, 1), "[B, C]")

@@ -17,7 +17,7 @@ _LAYOUTS = (
 
 
 class ItemArguments(NamedTuple):
-    """As the caller gave them. `layers.SampledSoftmax.call` describes each."""
+    """The unchecked arguments of `layers.SampledSoftmax.call`, which describes each."""
 
     query_embeddings: Array
     item_ids: Array
@@ -28,7 +28,7 @@ class ItemArguments(NamedTuple):
 
 
 class CheckedItems(NamedTuple):
-    """R rows, one for each entry of the B lists of `item_ids`. Flags that are None all hold."""
+    """R rows, one for each entry of the B lists of `item_ids`. A mask of None means all true."""
 
     queries: Array  # one for each row, or for each list with `has_several`
     item_ids: Array  # [R]
@@ -114,7 +114,7 @@ def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array
 
 
 def _unmasked(checks: Checks, given: ItemArguments, layout: _Layout) -> Array | None:
-    """For each entry of a sequence, what its query's Keras mask says."""
+    """The Keras mask of a sequence's queries, with one entry for each row."""
     mask = given.keras_mask
     if mask is None or xp.rank(layout.given) != 2 or len(given.query_embeddings.shape) != 3:
         return None
@@ -150,7 +150,7 @@ def _queries(checks: Checks, value: Array, layout: _Layout) -> tuple[Array, bool
 
 
 def _entries(checks: Checks, name: str, value: Array, layout: _Layout) -> Array:
-    """`value`, which has an entry for each of the [B, T] ids, flattened as they are."""
+    """Flattens `value`, which has an entry for each of the [B, T] ids, in the order of the ids."""
     given = layout.given
     if framework.is_ragged(value) != layout.is_ragged:
         raise ValueError(

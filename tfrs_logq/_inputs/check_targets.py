@@ -19,7 +19,7 @@ def predictions(y_pred: Array) -> Array:
 def stacked(
     y_true: Array, y_pred: Array, sample_weight: Array | None, mask: Array | None
 ) -> EmbeddingArguments:
-    """A Keras `mask` marks padding."""
+    """Splits [B, 2, D] embeddings into queries and candidates. A Keras `mask` marks padding."""
     checks, count = Checks(), xp.size(y_pred, 1)
     message = "`y_pred` of rank 3 must stack a query and its item as [B, 2, D], got [B, {}, D]."
     checks.require(xp.equal(count, 2), message, count)

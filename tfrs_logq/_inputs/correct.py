@@ -1,4 +1,4 @@
-"""The last step, which adds q. It alone updates counts, so a call that fails leaves them alone."""
+"""The last step, which adds q. No other step updates counts, so a failed call changes none."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -8,7 +8,7 @@ from tfrs_logq._core.batch import Batch
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import numbers
 
-# The q of [C] ids. It is told which of them are the batch's real items, which it may count.
+# Returns the q of [C] ids. Its second argument marks the batch's real items, which it may count.
 Estimator: TypeAlias = Callable[[Array, Array], Array]
 
 

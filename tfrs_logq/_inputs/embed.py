@@ -17,7 +17,7 @@ from tfrs_logq._inputs.draw import Draws
 class Embedder(NamedTuple):
     """The item tower, as this step needs it."""
 
-    # It takes [U] ids and, unless all of them count, flags for those that do.
+    # It takes [U] ids, and a mask that is false for repeats and placeholders, or None.
     run: Callable[[Array, Array | None], Array]
     needs_rows: bool = False  # whether it must never get an empty batch
     num_rows: int | None = None  # of a table that takes the ids as row numbers
@@ -103,7 +103,7 @@ def _require_row_numbers(checks: Checks, item_ids: Array, is_usable: Array, coun
 
 
 def _placeholder(item_ids: Array, padding_id: object) -> Array:
-    """[1]: an id for a batch of nothing but padding. Its embedding is never read."""
+    """[1]: an id to give the tower if the whole batch is padding. Its embedding is never read."""
     if not isinstance(padding_id, int):
         return item_ids[:1]
     return xp.full([1], padding_id + (1 if padding_id <= 0 else -1), xp.dtype(item_ids))

@@ -25,7 +25,7 @@ def is_empty(ids: Array) -> bool:
 def as_ids(
     name: str, value: Array, checks: Checks | None = None, valid: Array | None = None
 ) -> Array:
-    """`value` as integers or strings. Where `valid` is false, it may hold anything.
+    """`value` as integers or strings. Entries where `valid` is false are not checked.
 
     Floats pass where they are whole and exact, because Keras rebuilds and exports a model by
     calling it on float32 inputs.
@@ -41,7 +41,7 @@ def as_ids(
 
 
 def _whole_numbers(checks: Checks, name: str, ids: Array, valid: Array | None) -> Array:
-    # The limit itself is out, because the next integer rounds to it.
+    # The limit itself is refused too, because the next integer rounds to it.
     dtype = xp.dtype(ids)
     limit = 2 ** (8 if dtype == "bfloat16" else np.finfo(dtype).nmant + 1)
     numbers = xp.cast(ids, "float64")
@@ -97,7 +97,7 @@ def is_item(item_ids: Array, padding_id: int | str | None) -> Array | None:
 
 
 def same_kind(name: str, given: Array, other_name: str, other: Array) -> None:
-    """An integer never matches a string. An empty list has no kind."""
+    """Raises if one holds strings and the other integers, since no id would ever match."""
     if is_text(given) != is_text(other) and not is_empty(given):
         raise ValueError(
             f"`{name}` must be of the same kind as `{other_name}`, got {xp.dtype(given)} and "
@@ -112,7 +112,7 @@ def exclusions(
     items: tuple[str, Array],
     is_real: Array | None = None,
 ) -> KeyLists:
-    """`exclude_ids` as lists of keys. `items` are the ids that they refer to, by name."""
+    """`exclude_ids` as lists of keys. `items` is the name and value of the candidates' ids."""
     name = "exclude_ids"
     lists, index = framework.maybe_ragged(name, value), None
     if framework.is_ragged(lists):
@@ -130,10 +130,10 @@ def exclusions(
 
 
 def both(a: Array | None, b: Array | None) -> Array | None:
-    """For flags where None holds everywhere."""
+    """`a & b`, where None means all true."""
     return b if a is None else a if b is None else a & b
 
 
 def per_entry(is_real: Array | None) -> Array | None:
-    """The flags of B rows, for their [B, K] ids."""
+    """A [B] mask as [B, 1], which broadcasts against [B, K] ids."""
     return None if is_real is None else xp.expand_dims(is_real, 1)

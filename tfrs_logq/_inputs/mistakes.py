@@ -1,4 +1,4 @@
-"""Calls on embeddings that would run, but cannot be meant."""
+"""Detects calls that would run, but are almost certainly the caller's mistake."""
 
 import weakref
 
@@ -11,7 +11,7 @@ from tfrs_logq._inputs.check_embeddings import SEQUENCE_ADVICE, EmbeddingArgumen
 
 # A smaller batch, such as an epoch's last, may have all of its rows masked on purpose.
 _TOO_MANY_TO_HIDE = 16
-# The samplers' living outputs, by `id`. Their values alone do not show a mode that does not fit.
+# The mode of each live array that a sampler returned, by `id`. Its values do not reveal the mode.
 _SAMPLER_MODES: dict[int, str] = {}
 
 
@@ -21,7 +21,7 @@ def remember_sampler_mode(output: Array, mode: str) -> None:
 
 
 def require_samplers_mode(given: EmbeddingArguments, options: Options) -> None:
-    """If ids or q are the very arrays that a `MixedNegatives` returned."""
+    """Raises if ids or q come straight from a `MixedNegatives` whose mode needs other options."""
     for array in (given.candidate_ids, given.candidate_sampling_probability):
         mode = _SAMPLER_MODES.get(id(array))
         if mode is not None and (mode == "mixed") != options.in_batch_negatives:
@@ -34,7 +34,7 @@ def require_samplers_mode(given: EmbeddingArguments, options: Options) -> None:
 
 
 def require_a_positive(checks: Checks, once: WarnOnce, batch: Batch) -> None:
-    """For a [B, C] mask over this replica's columns."""
+    """Raises, or warns in a small batch, if a [B, C] mask hides the positive of every row."""
     if batch.mask is None or 1 in check.shape(batch.mask):
         return
     message = (
@@ -54,7 +54,7 @@ def require_a_positive(checks: Checks, once: WarnOnce, batch: Batch) -> None:
 def warn_of_flattened_sequences(once: WarnOnce, batch: Batch) -> None:
     if xp.rank(batch.queries) == 3:
         rows, length = xp.size(batch.queries), xp.size(batch.queries, 1)
-        # With two heads, as many extra candidates as rows is usual enough.
+        # Two heads with B extra candidates also give B * 2 columns, and that is common.
         once.warn(
             (length > 2) & (rows > 1) & xp.equal(xp.size(batch.candidates.log_q), rows * length),
             "There are exactly B * T candidates for queries of shape [B, T, D]. " + SEQUENCE_ADVICE,

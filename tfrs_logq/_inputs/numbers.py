@@ -20,12 +20,12 @@ def same_width(checks: Checks, what: str, embeddings: Array, queries: Array) -> 
 
 
 def cleaned(values: Array, is_real: Array | None) -> Array:
-    """Zeros in place of whatever the padded slots hold."""
+    """Sets the padded slots to 0."""
     return values if is_real is None else logspace.or_zero(is_real, values)
 
 
 def temperature(checks: Checks, value: Array | None) -> Array | None:
-    """None, a float or a scalar array."""
+    """Checks a temperature, and returns None, a float or a scalar array."""
     if value is None or isinstance(value, float):
         return value
     value = xp.reshape(xp.asarray(value), [])
@@ -35,7 +35,7 @@ def temperature(checks: Checks, value: Array | None) -> Array | None:
 
 
 def half_scale(temperature: Array | None, *embeddings: Array) -> Array | None:
-    """`Batch.half_scale`."""
+    """The value of `Batch.half_scale`: the temperature if all embeddings are bfloat16."""
     if any(xp.dtype(x) != "bfloat16" for x in embeddings):
         return None
     scale = xp.asarray(1.0 if temperature is None else temperature)
@@ -47,11 +47,11 @@ def row_weights(checks: Checks, sample_weight: Array | None, num_rows: Size, dty
         return xp.full([num_rows], 1, dtype)
     weights = xp.asarray(sample_weight, "float64")
     if set(xp.shape(weights) or ()) == {1}:
-        # As in Keras, a single weight is every row's.
+        # As in Keras, a single weight applies to every row.
         weights = xp.reshape(weights, [])
     return xp.cast(checks.per_item("sample_weight", weights, num_rows, "queries"), dtype)
 
 
 def log_q(q: Array, is_real: Array | None, dtype: str) -> Array:
-    """With +inf for padding, which was never drawn."""
+    """The logarithm of q, with +inf for padding, which was never drawn."""
     return xp.cast(xp.log(q if is_real is None else xp.where(is_real, q, math.inf)), dtype)

@@ -37,8 +37,8 @@ def register_lazily(module: str, name: str) -> None:
 
 def serialize(value: Any) -> Any:
     if isinstance(value, keras.layers.Layer):
-        # Keras marks a layer as shared on meeting it again, too late for a config nested in ours.
-        # Unmarked, a frequency with two owners would be loaded as two.
+        # Keras marks a layer as shared only when it serializes it again, so we serialize it twice.
+        # Without the mark, a frequency table with two owners would be loaded as two tables.
         keras.utils.serialize_keras_object(value)
     return None if value is None else keras.utils.serialize_keras_object(value)
 
@@ -102,7 +102,7 @@ def explicit_training(layer: keras.layers.Layer, training: Any) -> bool:
 
 
 def is_training(layer: Any, training: Any, x: Array = None) -> bool:
-    """Where no `training` is passed, as to a loss or in a `tfrs.Model`, a gradient tells."""
+    """`training` if given. A loss or a `tfrs.Model` gets none: then recorded gradients mean yes."""
     if isinstance(training, bool | np.bool_):
         return bool(training)
     # A PyTorch module has a mode of its own.
@@ -110,7 +110,7 @@ def is_training(layer: Any, training: Any, x: Array = None) -> bool:
 
 
 class Layer(keras.layers.Layer):
-    """A layer whose inputs Keras leaves alone: in float16, a probability of 1e-9 is 0."""
+    """A layer whose inputs Keras does not cast: in float16, a probability of 1e-9 would be 0."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -137,7 +137,7 @@ class Layer(keras.layers.Layer):
 
 
 class BaseModel(keras.Model):
-    """A model that builds its own parts, and whose inputs Keras leaves alone."""
+    """A model that builds its own parts, and whose inputs Keras does not cast."""
 
     def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
         platform.require_known_backend(self)

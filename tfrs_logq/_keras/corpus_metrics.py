@@ -17,7 +17,7 @@ def update(
     match_by: str,
     is_weighted: bool,
 ) -> object:
-    """`queries` are those before the temperature."""
+    """Updates `metric` with the real rows. `queries` must not be divided by the temperature."""
     if match_by == "id" and ids is None:
         raise ValueError('`match_metrics_by="id"` needs `candidate_ids`, got None.')
     if match_by == "score" or (match_by == "auto" and internals.corpus_lacks_ids(metric)):

@@ -1,6 +1,6 @@
 """Losses that are not ours, on a score matrix in which a huge negative number marks a drop.
 
-A plain softmax never notices that number. Any loss that would gets only the kept columns, or fails.
+That number has no effect on a plain softmax. Any other loss gets only the kept columns, or raises.
 Keras gives a loss no way to leave columns out, so its own classes are told apart here, by type.
 """
 
@@ -33,14 +33,14 @@ _PER_COLUMN = (
 )
 _SOFTMAXES = (_built_in.CategoricalCrossentropy, _built_in.CategoricalFocalCrossentropy)
 _IGNORE_DROPS = (_built_in.CategoricalHinge, _built_in.KLDivergence)
-# No loss of real scores comes near this, and any share of a dropped score is beyond it.
+# A loss above this has used a dropped score, since real scores give nothing near it.
 _MAX_LOSS = 1e25
 
 
 class Unpadded(NamedTuple):
     matrix: ScoreMatrix
-    rows: Array | None  # where its rows stand among the padded ones, if those were cut out
-    is_real: Array | None  # if they could not be
+    rows: Array | None  # each row's position in the padded batch, if padding was removed
+    is_real: Array | None  # marks the real rows, if padding could not be removed
 
 
 def unpadded(batch: Batch, pool: Pool, options: Options) -> Unpadded:
@@ -56,7 +56,7 @@ def unpadded(batch: Batch, pool: Pool, options: Options) -> Unpadded:
 
 
 def value(loss: Any, given: Unpadded, batch: Batch, is_weighted: bool) -> Array:
-    """The loss; if it is by row, with 0 for each padded row of `batch`."""
+    """The value of `loss`. If it is not reduced, it has a 0 for each padded row of `batch`."""
     matrix = given.matrix
     is_masked = given.is_real is not None and isinstance(loss, _built_in.Loss)
     if _over_kept_columns(loss) is not None or is_masked:
@@ -76,7 +76,7 @@ def value(loss: Any, given: Unpadded, batch: Batch, is_weighted: bool) -> Array:
 
 
 def row_losses(loss: keras.losses.Loss, matrix: ScoreMatrix) -> Array:
-    """[B]; 0 where the positive is masked."""
+    """The [B] losses, with 0 where the positive is masked."""
     has_loss, special = _has_positive(matrix), _over_kept_columns(loss)
     if special is not None:
         return logspace.or_zero(has_loss, special(loss, matrix))

@@ -1,4 +1,4 @@
-"""Which Keras, back end and TFRS there are, and the fix where they do not fit."""
+"""Finds the installed Keras, back end and TFRS, and says how to fix versions that do not match."""
 
 import importlib
 import importlib.util
@@ -41,7 +41,7 @@ DIVIDES_ACTIVITY_BY_ROWS = not (IS_KERAS_3 and int(keras.version().split(".")[1]
 
 
 def require_known_backend(owner: object) -> None:
-    """For the constructor of each layer, loss and metric."""
+    """Raises on a back end that we do not support. Each layer, loss and metric calls it."""
     require_backend(owner, keras.backend.backend())
 
 

@@ -10,7 +10,7 @@ from tfrs_logq._keras.platform import keras
 
 
 class MetricUpdates:
-    """JAX's `fit` hands a model's `call` no metric's variables, so updates from there must wait."""
+    """Defers metric updates on JAX, where `fit` runs `call` without the metrics' variables."""
 
     def __init__(self) -> None:
         self._step: object = None
@@ -20,7 +20,7 @@ class MetricUpdates:
         values, weights = map_arrays(xp.stop_gradient, (values, weights))
         step = None if _is_accessible(metric) else internals.stateless_call()
         if step is not self._step:
-            # `predict` never catches up.
+            # Drop the updates left over from an earlier call: `predict` never applies them.
             self._step, self._waiting = step, []
         if step is not None:
             self._waiting.append((metric, values, weights))

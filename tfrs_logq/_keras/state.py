@@ -1,4 +1,4 @@
-"""State that every way of saving carries whole. The names given to `_add_state` are its format."""
+"""Layer state that every way of saving keeps. The names given to `_add_state` are its format."""
 
 import base64
 import contextlib
@@ -54,7 +54,7 @@ class StatefulLayer(Layer):
         return f"{type(self).__name__} {self.name!r}"
 
     def _exclusive(self, *inputs: Array) -> contextlib.AbstractContextManager[object]:
-        """For a block that reads the state and `inputs`, and then writes the state."""
+        """A lock for a block that reads the state and `inputs`, and then writes the state."""
         return self._store.exclusive(f"{type(self).__name__}/{self.name}", *inputs)
 
     def _require_usable_state(self) -> None:

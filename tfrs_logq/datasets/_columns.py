@@ -19,7 +19,7 @@ _USUAL_NAMES = {
     "rating": {"rating", "stars", "overall", "score", "weight"}
     | {noun + "rating" for noun in _ITEM_NOUNS},
 }
-# These often stand beside the item's own id, which then wins.
+# These columns often appear beside the item's own id, so they are used only if there is none.
 _SECOND_CHOICES = {"item": {"parentasin", "isbn"}}
 _RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -57,7 +57,7 @@ def count_id_columns(header: Sequence[str], options: LoadOptions) -> int:
 
 
 def by_position(options: LoadOptions) -> LoadOptions:
-    """Where columns have only numbers, the user and the item come first unless they are named."""
+    """For columns without names: the user is column 0 and the item 1, unless the options differ."""
     user, item = options.column("user") or "0", options.column("item") or "1"
     return replace(options, user_column=user, item_column=item)
 

@@ -84,7 +84,7 @@ def _is_footer(table: pd.DataFrame) -> pd.Series:
     is_whole = (table["user"] != "") & (table["item"] != "")
     last_whole = table.index[is_whole].max() if is_whole.any() else math.inf
     is_footer = pd.Series(table.index > last_whole, index=table.index)
-    # A number, or an id that was seen, is no label: such a row is damaged, and will be refused.
+    # A footer has a label such as "Total". A row with a number or a known id there is damaged data.
     for role in ("user", "item") if is_footer.any() else ():
         labels = table[role][is_footer]
         is_id = labels.str.isdigit() | labels.isin(table[role][is_whole].unique())
@@ -112,7 +112,7 @@ def _read_chunks(
     others = [field for field in fields if field not in wanted]
     must_be_empty = [field for field in fields if field % stride or field > last_field]
     is_c = _fits_c_parser(header)
-    # Of the other fields only emptiness matters, and one byte shows that.
+    # For the other fields we only need to know whether they are empty, so one byte is enough.
     other_type, empty = ("S1", b"") if is_c else ("string", "")
 
     for chunk in pd.read_csv(

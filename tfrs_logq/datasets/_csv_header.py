@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 def separator_regex(separator: str) -> str:
-    """The regular expression that splits a line, were there no quotes."""
+    """The regular expression that splits a line that has no quotes."""
     return {WHITESPACE: r"[ \t]+", " ": " +"}.get(separator, re.escape(separator))
 
 
@@ -86,7 +86,8 @@ def split_line(line: str, separator: str, options: LoadOptions) -> list[str]:
 
 
 def _best_header(candidates: list[Header], options: LoadOptions) -> Header:
-    # A header is wider than all rows above, or the values "customer,product" could pass for it.
+    # A header must be wider than every row above it. Otherwise a row of values such as
+    # "customer,product" could be taken for the header.
     widest: dict[str, int] = {}
     wider = []
     for row in candidates:
@@ -101,7 +102,7 @@ def _best_header(candidates: list[Header], options: LoadOptions) -> Header:
 
 
 def _without_header(candidates: list[Header], first_line: str, options: LoadOptions) -> Header:
-    # No names vouch for a separator here, so two that both fit are the caller's to choose from.
+    # No column names can confirm a separator here, so the caller must choose if two of them fit.
     first = {row.separator: row.columns for row in candidates if row.line == candidates[0].line}
     splitting = [separator for separator in first if len(first[separator]) > 1]
     ragged = {row.separator for row in candidates if len(row.columns) != len(first[row.separator])}

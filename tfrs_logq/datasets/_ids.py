@@ -40,7 +40,7 @@ def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError(f"row {row} has the {role} id {damaged[0][:60]!r}, {problem}")
     order = pd.DataFrame({"length": distinct.str.len(), "id": distinct})
     order = order.sort_values(["length", "id"]).index.to_numpy()
-    # The spellings of one id share a number, and the shortest names it.
+    # Spellings of one id, such as "12" and "12.0", share a number. The shortest spelling is kept.
     spellings = _one_spelling(distinct[order])
     number_of_code = np.empty(len(order), dtype=np.int64)
     number_of_code[order] = pd.factorize(spellings)[0]
@@ -157,7 +157,7 @@ def _objects_as_text(values: pd.Series, role: str) -> pd.Series:
 
 
 def _spell_bytes(ids: set[bytes]) -> dict[bytes, str]:
-    """One spelling serves the whole column, so that different ids stay different."""
+    """Decodes all ids in the same way, as text, UUIDs or hex, so that different ids stay apart."""
     text = {id_: id_.decode(errors="replace") for id_ in ids}
     if not any(re.search(r"[\0-\x08\x0e-\x1f\ufffd]", id_.rstrip("\0")) for id_ in text.values()):
         return text

@@ -13,12 +13,12 @@ from tfrs_logq.datasets._options import WHITESPACE, LoadOptions, option
 _WORD = re.compile(r"\S+")
 # A time of day and a zone belong to the date before them.
 _TIME = re.compile(r"\S+(?: +\d\d?:\S+(?: [-+]\d\d:?\d\d)?)?")
-# As Python and NumPy print a list's values, which is how pandas writes them to a CSV file.
+# Matches a value in a list as Python or NumPy prints it, which is how pandas writes it to CSV.
 _PRINTED_VALUE = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
 
 def explode(table: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
-    """The new rows keep the index of the old. A time or a rating is a list too, or one value."""
+    """Each new row keeps its old row's index. A time or a rating may be a list or one value."""
     separator = None if options.lists in (True, " ", WHITESPACE) else str(options.lists)
     # A time has as many words as its format.
     spaces = len((options.time_format or "").split()[1:])

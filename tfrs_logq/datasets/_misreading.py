@@ -64,7 +64,7 @@ def _longest_list(ids: np.ndarray) -> str | None:
     """An example, if most of the ids look like lists."""
     sample = ids[:: len(ids) // _SAMPLE_SIZE + 1]
     parts = {id_: re.split(r"[\s,;|]+", id_) for id_ in sample}
-    # A title has words without a digit, and an id that is made of parts always has as many.
+    # A title is no list, as some words have no digit. Nor is a compound id, as its length is fixed.
     lengths = {
         id_: len(words)
         for id_, words in parts.items()

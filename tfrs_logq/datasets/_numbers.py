@@ -11,7 +11,7 @@ _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 def parse_times(values: pd.Series, time_format: str | None) -> np.ndarray:
     """Keeps numbers and turns dates into Unix seconds; int64 if all are whole, else float64."""
-    # Going through text gives every file form one path, and so one result.
+    # Every file format is converted to text first, so that all of them give the same result.
     text = values.astype("string").str.strip().fillna("")
     if time_format is None and text.str.fullmatch(_INTEGER).all():
         return text.astype("Int64").to_numpy(dtype=np.int64, copy=True)

@@ -73,10 +73,10 @@ class LoadOptions:
         return csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
 
     def column(self, role: str) -> str | None:
-        """The name asked for in this role. None stands for any usual name, and "" for no column."""
+        """The column's name for this role. None means any usual name, and "" means no column."""
         name = getattr(self, f"{role}_column")
         if name is None:
-            # Ratings are read only on request, so that a column of "n/a" stops nobody else.
+            # Ratings are read only on request, so that an unused column of "n/a" is no error.
             return "" if role == "rating" and self.min_rating is None else None
         return str(name)
 

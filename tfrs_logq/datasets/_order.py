@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrs_logq.datasets._interactions import Interactions
 
-# So many runs of equal times all ascend by accident about once in a million logs.
+# The chance that this many runs of equal times all ascend by accident is about one in a million.
 _MIN_SORTED_RUNS = 20
 _ROWS_EXAMINED = 100_000
 # A program may have sorted the ids as integers, as text, or as text without its case.

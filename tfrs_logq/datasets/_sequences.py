@@ -112,7 +112,7 @@ def _padding(padding_id: int | None, num_items: int) -> int:
 
 
 def _check_size(shape: tuple[int, ...], advice: str) -> None:
-    # Linux would grant the memory and kill the process later.
+    # Linux would not raise a MemoryError. It grants the memory, and kills the process later.
     if (size := math.prod(shape)) > _arguments.LONGEST:
         raise ValueError(
             f"The result would be {' x '.join(f'{side:,}' for side in shape)} ids, or "

@@ -58,7 +58,7 @@ def split(
             "by='time' needs timestamps, and this log has none. Name their column with "
             "time_column (--time-column) when you load it. by='last' can go by the log's order."
         )
-    # Without timestamps, a row's position stands for its time.
+    # Without timestamps, a row's position in the log serves as its time.
     times = np.arange(len(users)) if log.timestamps is None else log.timestamps
 
     if by == "item":
@@ -123,7 +123,7 @@ class _Rule:
         return parts
 
     def last_shares(self, total: int, times: np.ndarray, noun: str) -> np.ndarray:
-        """The parts of `total` units that stand in order."""
+        """The part of each of `total` ordered units: train first, then validation, then test."""
         num_test, asked = round(self.test_fraction * total), f"test_fraction={self.test_fraction}"
         advice = ""
         if self.cut is not None and total:
@@ -143,7 +143,7 @@ class _Rule:
         return np.repeat([_TRAIN, _VALIDATION, _TEST], [sizes["train"], num_validation, num_test])
 
     def last_of_each(self, totals: np.ndarray) -> np.ndarray:
-        """The parts of units that stand in order by user, given each user's number of units."""
+        """The part of each unit, for units sorted by user. `totals` counts each user's units."""
         needed = self.count + 2 if self.validation else 2
         most = int(totals.max(initial=0))
         if most < needed:

@@ -47,7 +47,7 @@ def check_quotes(lines: Iterable[str], header: Header, num_read: int) -> None:
         later = []
         for _, last in numbered:
             later.append(last)
-            # With a quote in front, a line reads as it does inside the open value.
+            # This line starts inside an open quote, so we put a quote in front before parsing it.
             if '"' in last and ("", "") not in endings('"' + last):
                 break
         else:

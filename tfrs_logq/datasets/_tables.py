@@ -13,7 +13,7 @@ from tfrs_logq.datasets._order import note_item_order
 
 
 def from_table(table: LogTable, options: LoadOptions) -> Interactions:
-    """Parses each column as late as it can, so that a row that is dropped stops nobody."""
+    """Parses each column as late as it can, so that a dropped row causes no error."""
     rows, time_format = table.rows, options.time_format
     if options.lists and not rows.empty:
         rows = explode(rows, options)

@@ -56,7 +56,7 @@ def _split(line: str, number: int, options: LoadOptions) -> list[str]:
 
 
 def _refuse_titles(users: pd.Series) -> None:
-    """Where one block of users are numbers, a line above or below it is a title or a total."""
+    """Raises if the users are numbers but for the first or last lines, which may be titles."""
     is_number = users.str.isdigit().astype(bool)
     is_outside = ~(is_number.cummax() & is_number[::-1].cummax()[::-1])
     if is_outside.any() and is_number.mean() > 0.5 and (is_number | is_outside).all():

@@ -7,7 +7,7 @@ from tfrs_logq import _arguments
 
 
 def popularity_bias(counts: ArrayLike, popularity: float, temperature: float) -> NDArray:
-    """[N] float64 to add to the dot products, from each item's number of training rows."""
+    """The [N] float64 bias to add to the dot products. `counts` are each item's training rows."""
     popularity = _arguments.finite_number("popularity", popularity)
     temperature = _arguments.positive_number("temperature", temperature)
     counts = _arguments.array("counts", counts)

@@ -15,7 +15,7 @@ class Ranking(NamedTuple):
 
     Attributes:
         served: [queries, k] candidate rows, or `EMPTY`. Ties go to the lower row, as when serving,
-            so that neither the labels nor chance spread a collapsed model over the catalogue.
+            so that a model whose scores are all equal gets a low coverage.
         hits: [queries, k] the same lists, with `EMPTY` in place of all but the relevant candidates.
             In these lists a relevant candidate loses every tie.
         gains: [queries, k] the grade of each hit, 0 at all other ranks.
@@ -96,7 +96,7 @@ def rank(queries: NDArray, candidates: Catalogue, judgements: Judgements, k: int
     vectors, _, eligible = candidates
     k = min(k, len(vectors))
     is_relevant = grades > 0
-    # With the relevant candidates kept out of the search, they can be merged in by either rule.
+    # The relevant candidates are kept out of the search, and merged in under each rule for ties.
     others, scores = search(queries[is_evaluated], candidates, withheld, k)
     is_contender = can_hit & (scores > -np.inf) & (scores >= others.scores[:, -1][withheld[:, 0]])
     served, hits, gains = _merge(
@@ -162,7 +162,7 @@ def _merge(
 
 
 def _lay_out(query: NDArray, keys: list[NDArray], num_queries: int, k: int) -> NDArray:
-    """Positions in the sorted `query`, one list per query: its first k by `keys`, then `EMPTY`."""
+    """For each query, the positions of its first k entries by `keys`, padded with `EMPTY`."""
     order = np.lexsort([*reversed(keys), query])
     slot = np.arange(len(query)) - np.searchsorted(query, query)
     kept = slot < k

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tfrs_logq.evaluation import _shards
 
 EMPTY = -1
-# Up to here, the answers are ready sooner than the catalogue could be cut into shards.
+# Up to this many queries, answering one by one is quicker than cutting the catalogue into shards.
 FEW_QUERIES = 16
-# Up to here, a shortlist saves nothing.
+# Up to this many candidates, a shortlist saves no time.
 FEW_CANDIDATES = 4096
 
 
@@ -155,7 +155,7 @@ def best_rows(scores: NDArray, k: int) -> NDArray:
     """Up to k rows with a score above -inf, best first, and ties to the lower row."""
     floor = np.finfo(scores.dtype).min
     if len(scores) > 4 * k:
-        # The k-th best of a sample rules out most of the rows. This step balances the two costs.
+        # The k-th best of a sample rules out most of the rows. Its stride balances both costs.
         sample = scores[:: math.isqrt(len(scores) // (64 * k)) or 1].copy()
         sample.partition(-k)
         floor = max(floor, sample[-k])

@@ -60,7 +60,7 @@ class Shard:
 
     def search(self, queries: NDArray, withheld: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """The best scores, their rows, and the scores of the `withheld` pairs."""
-        # Copies of one vector are never parted, so they can make a shard large.
+        # All copies of a vector go into one shard, which can make it large. Its tiles then shrink.
         size = max(TILE_QUERIES // math.ceil(len(self._rows) / (2 * SHARD_CANDIDATES)), 1)
         cuts = range(size, len(queries), size)
         positions = withheld[:, 0] % size * len(self._row_at) + self._columns(withheld[:, 1])
@@ -101,7 +101,7 @@ class Shard:
 
 
 def _best_positions(values: NDArray, k: int) -> NDArray:
-    """Where each row's k best stand in the flattened array, ascending. Ties go to the earlier."""
+    """The ascending flat positions of each row's k best values. The earlier one wins a tie."""
     last = np.partition(values, -k, axis=1)[:, -k, None]
     is_kept = values >= last
     if np.count_nonzero(is_kept) > len(values) * k:

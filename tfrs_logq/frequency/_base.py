@@ -18,7 +18,7 @@ _ENOUGH_TO_JUDGE = 64
 
 
 class Lookup(NamedTuple):
-    """What a table holds on some ids."""
+    """The counts that a table has for some ids."""
 
     counts: Array
     total: Array
@@ -26,10 +26,10 @@ class Lookup(NamedTuple):
 
 
 class TrainingMode(NamedTuple):
-    """How a table is being called."""
+    """Whether a table is being called in training."""
 
-    training: Any  # as it was given
-    is_training: bool  # also where nobody said so
+    training: Any  # the caller's argument, which may be None
+    is_training: bool  # inferred from the recording of gradients if `training` is None
 
 
 class Frequency(state.TableLayer):
@@ -52,7 +52,7 @@ class Frequency(state.TableLayer):
         return checks.or_nan(xp.reshape_like(q, ids))
 
     def _estimate(self, name: str, mode: TrainingMode, ids: Array, counted: Array | None) -> Array:
-        """`call` for [N] integers or strings, which errors call `name`.
+        """Like `call`, for [N] checked ids. `name` is the argument that error messages blame.
 
         Where `counted` is false, an id is only looked up: it changes nothing and causes no error.
         """
@@ -88,13 +88,13 @@ class Frequency(state.TableLayer):
         return False
 
     def _warn_if_flat(self) -> None:
-        """For a caller that corrects in-batch negatives, which equal counts would not do."""
+        """Warns if all counts are equal, which would leave in-batch negatives uncorrected."""
 
     def _require_uncounted(self, padding_id: int | str | None) -> None:
-        """For a caller that leaves padding out, and so expects the table to have done the same."""
+        """Raises if the table has counted the id that the calling layer treats as padding."""
 
     def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
-        """For [N] `ids`, after counting them if the table learns."""
+        """Looks up [N] `ids`. A table that learns in this call counts them first."""
         raise NotImplementedError
 
     def _require_known(
@@ -119,7 +119,7 @@ class Frequency(state.TableLayer):
 def in_batch_estimator(
     frequency: Frequency | None, name: str, mode: TrainingMode
 ) -> Estimator | None:
-    """For a caller that corrects in-batch negatives with `frequency`."""
+    """The function that gives in-batch negatives their q, or None if there is no table."""
     if frequency is None:
         return None
     frequency._warn_if_flat()

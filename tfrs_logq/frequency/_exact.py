@@ -68,7 +68,7 @@ class ItemFrequency(Frequency):
         Pass the item of every training row, repeats included, not the catalogue.
         """
         table = _table("data", _counting.count(data))
-        # Steps that are already traced will not ask again.
+        # A training step that is already traced will not repeat its check, so do it here.
         for padding_id in self._padding_ids.value:
             self._refuse_if_counted(padding_id, table["keys"], table["counts"])
         self.load_own_variables(table)
@@ -86,7 +86,7 @@ class ItemFrequency(Frequency):
         self._uncounted.value.clear()
         self._has_wide_ids = id_arguments.exceed_32_bits(np.asarray(store["keys"]))
         if self._corrects_batches:
-            # Steps that are already traced will not ask again.
+            # A training step that is already traced will not repeat its check, so do it here.
             self._check_spread()
 
     def _warn_if_flat(self) -> None:
@@ -138,7 +138,7 @@ class ItemFrequency(Frequency):
         return self._look_up(ids)
 
     def _look_up(self, ids: Array) -> Lookup:
-        """For [N] `ids`. An id that is listed with a count of 0 is known."""
+        """Looks up [N] `ids`. An id that is listed with a count of 0 is known."""
         with xp.wide():
             wanted = framework.keys(ids)
             with self._store.nearby():
@@ -148,7 +148,7 @@ class ItemFrequency(Frequency):
             return Lookup(counts, variables.read(self._total), is_listed)
 
     def _num_items(self, checks: Checks, name: str, ids: Array) -> Array:
-        """How many items it lists, once it is sure to hold some, and of the kind of `ids`."""
+        """The number of items. It raises if there are none, or if `ids` are of the other kind."""
         self._require_ready(checks, name, ids, False)
         if id_arguments.is_empty(ids):
             state.require_id_kind(checks, name, id_arguments.is_text(ids), self._id_kind)

@@ -49,7 +49,7 @@ class StreamingFrequency(Frequency):
         cells = self._num_buckets * self._num_hashes
         self._salts = self._add_state("salts", np.arange(1, num_hashes + 1, dtype=np.int64))
         self._counts = self._add_state("counts", np.zeros(cells, np.float64))
-        # A counter decays only when touched, from the time, in draws, of its last touch.
+        # Decay is applied lazily, so this holds the number of draws at each counter's last update.
         self._touched = self._add_state("touched", np.zeros(cells, np.int64))
         self._draws = self._add_state("draws", np.int64(0))
         self._total = self._add_state("total", np.float64(0))
@@ -75,14 +75,14 @@ class StreamingFrequency(Frequency):
         return xp.min(variables.take(self._counts, cells) * self._decay(age), 1)
 
     def _count(self, keys: Array, draws: Array, id_kind: int) -> None:
-        """Each of `keys` stands for its number of `draws`."""
+        """Counts `keys[i]` as drawn `draws[i]` times."""
         added = xp.sum(draws)
         now, cells = variables.read(self._draws) + added, xp.reshape(self._cells(keys), [-1])
-        # Every copy of a cell carries the same new value, so the order of the writes is no matter.
+        # A cell that repeats gets the same new value each time, so the writes may run in any order.
         codes, sizes = xp.codes(cells), [xp.size(keys), self._num_hashes]
         draws = xp.broadcast_to(xp.expand_dims(xp.cast(draws, "float64"), 1), sizes)
         hits = xp.take(xp.segment_sum(xp.reshape(draws, [-1]), codes, xp.size(cells)), codes)
-        # An id that is not counted puts back what was there.
+        # An id with no draws writes the cell's old values back.
         counts, before = (variables.take(v, cells) for v in (self._counts, self._touched))
         touched = xp.where(hits > 0, now, before)
         total = variables.read(self._total) * self._decay(added) + xp.cast(added, "float64")

@@ -1,4 +1,4 @@
-"""What both layers hold and do: the loss, its temperature and metrics, and their config."""
+"""The base of `RetrievalLoss` and `SampledSoftmax`: the loss, temperature, metrics and config."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ class Head(base.Layer):
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
-        # JAX's `fit` asks for these once it has put their variables in reach.
+        # JAX's `fit` reads this property once the metrics' variables can be updated.
         self._updates.catch_up()
         return super().metrics
 

@@ -16,7 +16,7 @@ from tfrs_logq.evaluation._copies import first_copies
 
 @dataclasses.dataclass(frozen=True)
 class IndexSizes:
-    """What a config must say for the weights to be made, and then loaded."""
+    """The sizes that a config stores, so that the weights can be created before they are loaded."""
 
     num_candidates: int
     num_vectors: int  # A vector that several candidates share is held once.
@@ -31,7 +31,7 @@ class IndexWeights(NamedTuple):
     vectors: Array
     bias: Array
     vector_of: Array | None
-    query_limit: Array  # A query with no entry this large has finite scores.
+    query_limit: Array  # If a query's entries are all below this, its scores are finite.
     sorted_keys: Array
     row_of_key: Array
     # Integer ids. For strings, where each starts in the bytes of `words`, and where the last ends.
@@ -68,7 +68,7 @@ def lay_out(
     room = (float(np.finfo(dtype).max) - _largest(offsets)) / 2
     weights = IndexWeights(
         vectors=_padded(vectors, distinct),
-        # XLA ranks -0.0 below 0.0, and a bias of 0.0 leaves no such score.
+        # XLA ranks -0.0 below 0.0. Adding a bias of +0.0 turns a score of -0.0 into 0.0.
         bias=np.pad(offsets + 0, (0, padded_size(count) - count), constant_values=-np.inf),
         vector_of=np.pad(vector_of, (0, padded_size(count) - count)) if has_copies else None,
         query_limit=np.asarray(room / max(_largest(vectors) * width, 1), dtype),

@@ -1,4 +1,4 @@
-"""Embeddings in, loss out."""
+"""The layer that computes a loss from query and candidate embeddings."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -42,8 +42,8 @@ class RetrievalLoss(Head):
         remove_accidental_hits: Drops negatives that have the id of the row's positive.
         frequency: Looks q up from `candidate_ids`.
         in_batch_negatives: If false, the other rows' positives are not negatives.
-        merge_duplicates: Repeated candidates are scored once: the same result, sooner. False turns
-            that off, and True also insists on `candidate_ids`.
+        merge_duplicates: Scores repeated candidates once, for the same result in less time. False
+            turns that off, and True also requires `candidate_ids`.
         cross_replica: Under `tf.distribute` or DDP, scores against the candidates of all replicas.
 
     >>> layer, zeros = RetrievalLoss(remove_accidental_hits=True), [[0.0, 0.0]] * 3

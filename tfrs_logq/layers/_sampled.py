@@ -1,4 +1,4 @@
-"""Ids in, loss out."""
+"""The layer that computes a loss from query embeddings and item ids."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -96,8 +96,8 @@ class SampledSoftmax(Head):
             **kwargs,
         )
         self._item_tower, self._negatives = item_tower, negatives
-        # An optimizer is built for the variables that there are. Where it waits for the first step,
-        # so can a tower whose size depends on a later `adapt`.
+        # An optimizer knows only the variables that exist when it is built. If it is built in the
+        # first step, the tower can wait too, which allows for a later `adapt` that sets its size.
         if not context.BUILDS_LATE or (IS_KERAS_3 and internals.is_loading()):
             towers.build(self._item_tower)
         if IS_KERAS_3:

@@ -67,7 +67,7 @@ class TopK(base.Layer):
     def _add_weights(self, values: IndexWeights | None) -> None:
         def add(name: str, dtype: str, *shape: int) -> Array:
             value = None if values is None else getattr(values, name)
-            # Zeros would be one more copy of the vectors, but Keras cuts a first value to 32 bits.
+            # Starting from zeros costs a copy, but Keras cuts any other initial value to 32 bits.
             is_direct = value is not None and dtype == "float32"
             start = (lambda *_, **__: xp.cast(value, dtype)) if is_direct else "zeros"
             weight = self.add_weight(
@@ -77,7 +77,7 @@ class TopK(base.Layer):
                 weight.assign(value.astype(dtype, copy=False))
             return weight
 
-        # No int32 where there is a choice: TensorFlow keeps such variables off the GPU.
+        # Prefer int64, because TensorFlow keeps int32 variables off the GPU.
         sizes, integers = self._sizes, _widest_integers()
         count, num_words = sizes.num_candidates, sizes.num_text_words
         num_columns, has_copies = search.padded_size(count), sizes.num_vectors < count
@@ -191,7 +191,7 @@ def _best(
         rows = xp.cast(xp.take(weights.row_of_key, places), "int32")
         return xp.where(xp.equal(xp.take(weights.sorted_keys, places), keys), rows, count)
 
-    # One test of each query saves one of each score.
+    # A query below this limit has finite scores, so the scores themselves need no check.
     is_usable = xp.expand_dims(xp.all(abs(queries) < weights.query_limit, 1), 1)
     found = search.search(
         xp.where(is_usable, queries, 0),

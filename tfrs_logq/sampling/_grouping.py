@@ -17,7 +17,7 @@ def group_by_query(
 ) -> Callable[[Any], Any]:
     """A transformation for `dataset.apply` that takes the place of `shuffle` and `batch`.
 
-    Each epoch deals every query's rows anew into groups of `group_size`, shuffles the groups and
+    Each epoch splits every query's rows into random groups of `group_size`, shuffles the groups and
     cuts them into batches. Every row appears once. A query's last group may be smaller, and a
     batch's edge may cut a group. Apply it before `repeat`, or a group may hold one row twice.
 

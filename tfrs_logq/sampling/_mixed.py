@@ -87,12 +87,12 @@ class MixedNegatives(state.StatefulLayer):
     def _draw(
         self, name: str, training: Any, verdict: Array | None, batch: Array
     ) -> tuple[Array, Array]:
-        """`batch`, then the drawn ids; and `1 / N`, which is NaN if a compiled check failed."""
+        """Returns `batch` with the drawn ids appended, and `1 / N`, or NaN if a check failed."""
         self._require_usable_state()
         checks, is_text = Checks(verdict), id_arguments.is_text(batch)
         with xp.wide():
             if self._mode == "mixed":
-                # Now, so that a call that fails leaves the sequence of draws where it was.
+                # Check before drawing, so that a failed call does not advance the random state.
                 self._frequency._require_ready(checks, name, batch, training)
             num_items, batch = self._listing()._num_items(checks, name, batch), checks.after(batch)
             with contextlib.nullcontext() if self._mode == "all" else self._exclusive(batch):
@@ -144,7 +144,7 @@ class MixedNegatives(state.StatefulLayer):
         in_batch = xp.cast(xp.maximum(batch_size - 1, 0), "float64")
         uniform = uniform * xp.cast(is_listed, "float64")
         q = (in_batch * p + num_uniform * uniform) / (in_batch + num_uniform)
-        # Only the positive of a one-row batch can lack both sources, and it is nobody's negative.
+        # q is 0 only for the unlisted positive of a one-row batch, which is never a negative.
         return xp.where(xp.not_equal(q, 0), q, p)
 
     def get_config(self) -> dict[str, Any]:

@@ -21,9 +21,9 @@ class CandidateQueue(state.StatefulLayer):
 
     `embeddings, ids, q = queue(embeddings, ids, q, training=training)` returns its inputs followed
     by what it holds. With `training=True` it then stores the inputs in place of its oldest
-    entries. Stored embeddings go stale as the model learns, which biases the estimate. And as
-    they take no gradient, items are pushed away less than they are pulled, which can cost much
-    accuracy. Embedding the returned ids anew avoids both.
+    entries. Stored embeddings go stale as the model learns, which biases the estimate. Because
+    they get no gradient, an item is pushed down as a negative less than it is pulled up as a
+    positive, which can cost much accuracy. Running the tower on the returned ids avoids both.
 
     Args:
         size: How many candidates it holds.
@@ -108,7 +108,7 @@ class CandidateQueue(state.StatefulLayer):
         usable = xp.cast(xp.where(is_warm, variables.read(self._filled), 0), "int32")
         embeddings, ids, q = map(variables.read, self._entries())
         if context.shapes_are_fixed():
-            # The task takes q = inf for a slot that holds nothing.
+            # The task reads q = inf as an empty slot.
             return embeddings, ids, xp.where(xp.arange(self._size) < usable, q, math.inf)
         first, step = (replicas.index(), replicas.count()) if self._cross_replica else (0, 1)
         slots = slice(first, usable, step)
@@ -120,7 +120,7 @@ class CandidateQueue(state.StatefulLayer):
             replicas.pooled(xp.cast(new, xp.dtype(held)))[0]
             for new, held in zip(checks.after(entries), old, strict=True)
         ]
-        # One overflow in float16 must not spoil every step until it has left the queue.
+        # A vector that overflowed in float16 is not stored, or later steps would be NaN too.
         is_valid = checks.or_else(xp.all(xp.isfinite(newest[0])), False)
 
         def assign(variable: Array, value: Array) -> None:

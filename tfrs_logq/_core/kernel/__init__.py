@@ -1,4 +1,4 @@
-"""Each row's log-sum-exp and its gradients, without holding all the scores. It knows no loss."""
+"""Computes each row's log-sum-exp and its gradients, for any loss, without holding all scores."""
 
 from tfrs_logq._core.kernel.blocks import whole
 from tfrs_logq._core.kernel.records import Solution
@@ -8,5 +8,5 @@ from tfrs_logq._core.kernel.tiling import is_small
 
 solution = Solution
 
-# What a framework's launcher is handed.
+# The functions that each framework's `launch.py` calls.
 __all__ = ["is_small", "solution", "solve", "sweep", "whole"]

@@ -1,4 +1,4 @@
-"""The arithmetic on scores that are held whole: one block, or all of a small batch."""
+"""Arithmetic on scores that fit in memory at once: one block, or all of a small batch."""
 
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partia
 
 
 def joined(partials: Partial) -> tuple[Sums, Array]:
-    """For [N, B] `partials`: the sums over all N blocks, and what normalises each's weights."""
+    """Adds up [N, B] `partials` over their N blocks, and gives each block's normalising factor."""
     shift = xp.max(partials.shift, 0)
     units = xp.exp(partials.shift - shift)
     total = xp.sum(units * partials.total, 0)
@@ -60,7 +60,7 @@ def _single_block(partial: Partial) -> tuple[Sums, Array]:
 
 
 def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
-    """The moments over the negatives of `sums` and over [B, K] further ones."""
+    """Adds [B, K] further negatives to the log-sum, mean score and log base in `sums`."""
     plan = Plan(False, None, 1, with_moments=True)
     more, _ = exponentials(scores, biased(bias), plan)
     shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
@@ -71,18 +71,18 @@ def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
 
 
 def with_ones(queries: Array) -> Array:
-    """The bias acts as one more dimension of a column, which meets a 1 in every query."""
+    """Appends a 1 to each query, so that a column's bias acts as one more of its dimensions."""
     axis = xp.rank(queries) - 1
     return xp.pad(queries, xp.size(queries, axis) + 1, 1, axis)
 
 
 def transposed(queries: Array) -> Array:
-    """[D + 1, B * H], for `gradients`."""
+    """The queries with their appended 1, as the [D + 1, B * H] matrix that `gradients` takes."""
     return xp.transpose(scoring.flat_heads(with_ones(queries)))
 
 
 def for_each_head(per_row: Array, queries: Array) -> Array:
-    """[B] as [B * H]."""
+    """Repeats each of [B] values for the H heads of its query."""
     if xp.rank(queries) == 2:
         return per_row
     sizes = [xp.size(queries), xp.size(queries, 1)]
@@ -107,20 +107,20 @@ def whole(problem: Problem, derivative: Derivative | None, plan: Plan) -> Soluti
 
 
 def no_gradients(columns: Array, plan: Plan) -> Array:
-    """The `by_column` that `solve` adds to: [D + 1, C], but [C, D + 1] for hard negatives."""
+    """Zeros for `solve` to add `by_column` to: [D + 1, C], but [C, D + 1] for hard negatives."""
     sizes = [xp.size(columns), xp.size(columns, 1) + 1]
     return xp.full(sizes if plan.hardest_slots else sizes[::-1], 0, xp.dtype(columns))
 
 
 def by_rows(by_column: Array, plan: Plan) -> Array:
-    """`no_gradients`'s layout as [C, D + 1]."""
+    """Turns an array in the layout of `no_gradients` into [C, D + 1]."""
     return by_column if plan.hardest_slots else xp.transpose(by_column)
 
 
 def solve(
     problem: Problem, to_logits: Logits, derivative: Derivative | None, plan: Plan, by_column: Array
 ) -> Solution:
-    """For rows whose columns are all in this block."""
+    """The sums and gradients of rows whose columns are all in this block."""
     if plan.hardest_slots is not None:
         return _hardest(problem, to_logits, derivative, plan, by_column)
     queries, columns, rules, *_ = problem

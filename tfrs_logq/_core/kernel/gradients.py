@@ -20,7 +20,7 @@ class _Saved(NamedTuple):
 def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, plan: Plan) -> Array:
     """Each row's log-sum-exp over its kept logits; -inf if it keeps none.
 
-    The gradient that comes back should be a multiple of `derivative`. Then the gradients are
+    If the upstream gradient is a multiple of `derivative`, as expected, the gradients are
     formed in the forward pass and only scaled later, which takes three matrix products. If
     `derivative` is missing or wrong, the backward pass computes the scores again.
     """
@@ -66,7 +66,7 @@ def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, pla
 
 
 def _ratio(upstream: Array, expected: Array) -> Array:
-    """The one number by which they differ, such as a loss scale."""
+    """The factor from `expected` to `upstream`, such as a loss scale."""
     return xp.divide_or_zero(xp.sum(upstream * xp.sign(expected)), xp.sum(abs(expected)))
 
 
@@ -84,7 +84,7 @@ def _scaled(found: Solution, derivative: Derivative, upstream: Array) -> Gradien
 
 
 def _split(found: Solution, upstream: Array, factor: Array) -> Gradients:
-    """By the queries, the columns and the bias."""
+    """The gradients with respect to the queries, the columns and the bias."""
     by_query, by_column = found.sums.by_query, found.by_column
     assert by_query is not None and by_column is not None
     by_query = by_query * logspace.per_row(upstream, by_query)

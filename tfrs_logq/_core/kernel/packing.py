@@ -1,4 +1,4 @@
-"""The step before the kernel's loop: padding is left out, and repeated columns stand once.
+"""The step before the kernel's loop, which removes padding and merges duplicate columns.
 
 Columns are copies only if their embeddings, q and ids are all equal, and each copy gets its own
 share of the gradient. So packing changes no result, even where dropout makes equal ids differ.
@@ -14,19 +14,20 @@ from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution, 
 from tfrs_logq._core.kernel.tiling import Grid, TileColumns, TileRows, Tiles, ceil_divide
 from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
-# Hash buckets per column. A column that meets another kind in its bucket just stays unmerged.
+# Hash buckets per column. If different columns collide in a bucket, only the copies of the first
+# are merged. The others are scored separately, which costs time but changes no result.
 _SPARE_BUCKETS = 16
 
 
 class Packing(NamedTuple):
-    """Where each row, or each column, goes. Without `slot`, it stays where it is."""
+    """The slot that each row or column moves to. If `slot` is None, nothing moves."""
 
     count: Size
     slot: Array | None = None  # -1 for one that is left out
-    is_first: Array | None = None  # of those that share a slot
+    is_first: Array | None = None  # true for the first of the copies that share a slot
 
     def mover(self, room: Size) -> Callable[[Array], Array]:
-        """Moves an array's entries to their slots. The spare slots hold anything finite."""
+        """A function that moves entries to their slots. Unused slots get arbitrary finite ones."""
         if self.slot is None:
             return lambda x: xp.pad(x, room)
         slot = self.slot if self.is_first is None else xp.where(self.is_first, self.slot, -1)
@@ -34,7 +35,7 @@ class Packing(NamedTuple):
         return lambda x: xp.take(x, source)
 
     def unpacked(self, x: Array, count: Size) -> Array:
-        """From [slots, ...]. One that was left out gets anything finite."""
+        """Undoes `mover`. An entry that was left out gets an arbitrary finite value."""
         if self.slot is None:
             return xp.first(x, count)
         return xp.take(x, xp.maximum(self.slot, 0))
@@ -90,7 +91,7 @@ class Packed(NamedTuple):
     tiles: Tiles
     rows: Packing
     columns: Packing
-    copies: Array | None  # how many columns each slot stands for
+    copies: Array | None  # how many columns were merged into each slot
 
 
 def pack(
@@ -113,7 +114,7 @@ def pack(
             own = xp.take(columns.slot, row_attributes.own_column)
             row_attributes = row_attributes._replace(own_column=own)
         if columns.is_first is not None:
-            # With hits kept, a row's own column goes, and its copies stay.
+            # When hits are kept, a row drops its own column but keeps that column's copies.
             own_bias = xp.log1p(-1 / xp.maximum(xp.take(copies, xp.maximum(own, 0)), 1))
             row_attributes = row_attributes._replace(own_bias=own_bias)
     attributes, codes = selection.renumbered(attributes._replace(bias=bias), lists)
@@ -177,7 +178,7 @@ def unpack(
 def _for_each_other_copy(
     problem: Problem, derivative: Derivative, sums: Sums, copies: Array
 ) -> Array:
-    """[B, D + 1]: what a row sends to each copy of its own column, and not to that column."""
+    """[B, D + 1]: a row's gradient for each copy of its own column, which itself gets none."""
     is_live = logspace.is_kept(xp.take(problem.bias, problem.selection.rows.own_column))
     scale = xp.divide_or_zero(xp.where(is_live, derivative.at(sums.log_sum), 0), copies - 1)
     parts = xp.expand_dims(sums.own_weight, -1) * blocks.with_ones(problem.queries)

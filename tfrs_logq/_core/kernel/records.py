@@ -12,12 +12,12 @@ _FEWEST_HARDEST = 64
 
 
 class Problem(NamedTuple):
-    """The B x C logits that `selection` makes of the queries' scores, held as factors."""
+    """Describes the B x C logits without computing them: their two factors, and the selection."""
 
     queries: Array  # [B, D] or [B, H, D]
     columns: Array  # [C, D]
     selection: Selection
-    is_wanted: Array | None = None  # [B]: false for a row whose sums nobody reads
+    is_wanted: Array | None = None  # [B]: false for a row whose result is not needed
     num_hardest: Array | None = None  # each row keeps only this many columns
     half_scale: Array | None = None  # as in `Batch`; a launch drops it unless bfloat16 is faster
 
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The settings that the kernel is compiled for. Hyperparameters are none of them."""
+    """The settings that the kernel is compiled for. No hyperparameter is among them."""
 
     merges: bool
     hardest_slots: int | None  # at least `Problem.num_hardest`
@@ -43,14 +43,14 @@ class Plan(NamedTuple):
     with_moments: bool = False
     # Whether a tile is cut into blocks of columns, so that its loop can stop at their count.
     in_blocks: bool = False
-    # Whether the shift comes before the bias, whose digits a huge score would round away. That
-    # takes a second pass, which only a compiler makes cheap.
+    # Whether the row's maximum is subtracted before the bias is added. Otherwise a huge score would
+    # round the bias away. It takes a second pass, which is cheap only in compiled code.
     shifts_scores: bool = True
 
     @staticmethod
     def of(problem: Problem, options: Options) -> "Plan":
         slots = options.num_hardest and max(_FEWEST_HARDEST, min(options.num_hardest, 2**30))
-        # A mask and the choice of the hardest both tell the copies of a column apart.
+        # A mask, or mining the hardest, may treat two copies of a column differently.
         tells_apart = slots is not None or problem.selection.rows.mask is not None
         return Plan(
             merges=options.merge_duplicates is not False and not tells_apart,
@@ -64,7 +64,7 @@ class Derivative(NamedTuple):
 
     weight: Array  # [B]
     midpoint: Array | None = None  # [B]; None for a constant derivative
-    fits: Array | None = None  # a scalar, for a derivative that was fitted and so may be wrong
+    fits: Array | None = None  # for a guessed derivative: whether it passed its check
 
     def at(self, log_sum: Array) -> Array:
         if self.midpoint is None:
@@ -79,12 +79,12 @@ class Derivative(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Per row. The weights are the softmax's over the kept negatives."""
+    """The results for each row. "Weights" are the softmax's weights over the kept negatives."""
 
     log_sum: Array
     by_query: Array | None = None  # the derivative of `log_sum` by the row's query
     own_weight: Array | None = None  # of a column with an `own_bias`, for each head
-    mean_score: Array | None = None  # under the weights
+    mean_score: Array | None = None  # the weighted mean of the scores
     log_base: Array | None = None  # log sum(1 / q)
 
 

@@ -7,7 +7,7 @@ from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks import Size, xp
 from tfrs_logq._frameworks.tiles import TileSizes
 
-# From the numbers of rows and columns, before and after packing, to the room for each.
+# Takes (rows, columns) before and after packing, and returns how many of each to allocate.
 Room = Callable[[tuple[Size, Size], tuple[Size, Size]], tuple[Size, Size]]
 
 

@@ -137,7 +137,7 @@ def _tile(
 
 
 def _empty_partials(rows: TileRows, tiles: Tiles, plan: Plan) -> Partial:
-    """The sums of blocks that are not run."""
+    """The initial sums of each block. A block that is skipped keeps them, and so adds nothing."""
     sizes = [xp.size(tiles.columns.embeddings), xp.size(rows.queries)]
     values = (logspace.lowest(rows.queries), 0, *((0, -math.inf) if plan.with_moments else ()))
     return Partial(*(xp.full(sizes, float(value), xp.dtype(rows.queries)) for value in values))

@@ -47,7 +47,7 @@ def is_small(problem: Problem, sizes: TileSizes) -> Array:
 
 
 def grid(problem: Problem, rows: Size, columns: Size, plan: Plan, sizes: TileSizes) -> Grid:
-    """One with room for so many `rows` and `columns`, and little more."""
+    """Chooses a grid that holds this many `rows` and `columns` with little padding."""
     rows, columns = xp.maximum(rows, 1), xp.maximum(columns, 1)
     heads = plan.heads or scoring.num_heads(problem.queries)
     row_size = columns * heads

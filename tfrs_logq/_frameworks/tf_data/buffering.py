@@ -11,7 +11,7 @@ Feature: TypeAlias = Column | tf.SparseTensor
 
 
 class Encoding(NamedTuple):
-    """How a feature is held: `pack` takes one row, and `unpack` a batch of what that gave."""
+    """How a feature is buffered: `pack` encodes one row, and `unpack` decodes a batch of them."""
 
     pack: Callable[[Feature], tuple[Column, ...]]
     unpack: Callable[..., Feature]
@@ -30,7 +30,7 @@ def encoding(spec: tf.TypeSpec) -> Encoding:
             lambda row: (tf.io.serialize_sparse(row),), lambda rows: _unpack_sparse(rows, spec)
         )
     if isinstance(spec, tf.RaggedTensorSpec):
-        # `map` would turn a ragged row of one dimension into a dense one, but not a list of it.
+        # `map` would make a ragged row of one dimension dense, so the row is wrapped in a list.
         return Encoding(
             lambda row: (_listed(row, spec.row_splits_dtype),), lambda rows: rows.values
         )

@@ -22,7 +22,7 @@ def id_chunks(name: str, data: tf.data.Dataset, size: int) -> Iterator[np.ndarra
 
 
 def within_32_bits(data: tf.data.Dataset, message: str) -> tf.data.Dataset:
-    """`data`, made to fail at an integer that needs more."""
+    """`data`, with a check that fails at the first integer that needs more than 32 bits."""
 
     def checked(x: tf.Tensor) -> tf.Tensor:
         if not isinstance(x, tf.Tensor) or x.dtype not in (tf.int64, tf.uint64):
