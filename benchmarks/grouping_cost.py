@@ -1,6 +1,6 @@
 """Measures the memory and time of `group_by_query`: python benchmarks/grouping_cost.py
 
-Each case runs in a fresh process. Memory is how far the process's peak, as Linux reports it, rises
+It runs in a fresh process. Memory is how far the process's peak, as Linux reports it, rises
 above what it held once the input existed and a small dataset had been grouped. It is given after
 one epoch and after the last, because the allocator keeps some of what each epoch frees.
 """
@@ -25,17 +25,15 @@ def make_rows(num_rows: int) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices({str(i): column for i, column in enumerate(values)})
 
 
-def measure(num_rows: int, endless: bool, by_function: bool) -> str:
+def measure(num_rows: int, by_function: bool) -> str:
     group = group_by_query((lambda row: row["0"]) if by_function else "0", BATCH_SIZE)
     list(make_rows(64).apply(group))
     rows = make_rows(num_rows)
     rise = peak_rise()
     start = time.perf_counter()
-    batches = (rows.repeat() if endless else rows).apply(group)
+    batches = rows.apply(group)
     next(iter(batches))
     first = time.perf_counter() - start
-    if endless:
-        return f"| {num_rows:,} rows under repeat() | {first:.2f} | | {rise():,.0f} | |"
 
     peaks = []
     start = time.perf_counter()
@@ -57,8 +55,7 @@ def main() -> None:
     args = parser.parse_args()
 
     print("| input | first batch, s | epoch, s | MiB (times the rows' bytes) | after the last |")
-    for num_rows, endless in (args.rows, False), (64, True):
-        print(in_fresh_process(measure, num_rows, endless, args.function), flush=True)
+    print(in_fresh_process(measure, args.rows, args.function))
 
 
 if __name__ == "__main__":
