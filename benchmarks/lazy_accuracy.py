@@ -6,6 +6,7 @@ keeps every trial, so that an interrupted run resumes.
 
 import argparse
 import time
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,12 @@ from splits import Split, read_split, with_validation
 from tfrs_logq import evaluation, frequency, layers, models, optimizers
 
 WIDTH, BATCH, GOAL = 64, 1024, "ndcg@20"
-OPTIMIZERS = {"Adam": keras.optimizers.Adam, "LazyAdam": optimizers.LazyAdam}
+LAZY, NO_MOMENTUM, DENSE = "LazyAdam", "LazyAdam, beta_1=0", "Adam"
+OPTIMIZERS = {
+    NO_MOMENTUM: partial(optimizers.LazyAdam, beta_1=0),
+    DENSE: keras.optimizers.Adam,
+    LAZY: optimizers.LazyAdam,
+}
 
 
 class Preset(NamedTuple):
@@ -32,16 +38,18 @@ PRESETS = {
         temperature=0.2,
         epochs=8,
         trials={
-            "LazyAdam": [(0.03, 1.0), (0.03, 3.0), (0.1, 1.0), (0.1, 3.0)],
-            "Adam": [(0.01, 0.1), (0.01, 0.3), (0.03, 0.1), (0.03, 0.3), (0.03, 1.0), (0.1, 0.3)],
+            NO_MOMENTUM: [(0.03, 3.0), (0.03, 10.0)],
+            DENSE: [(0.01, 0.1), (0.01, 0.3), (0.03, 0.1), (0.03, 0.3), (0.03, 1.0), (0.1, 0.3)],
+            LAZY: [(0.03, 1.0), (0.03, 3.0), (0.1, 1.0), (0.1, 3.0), (0.03, 10.0)],
         },
     ),
     "gowalla": Preset(
         temperature=0.1,
         epochs=3,
         trials={
-            "LazyAdam": [(0.03, 1.0), (0.03, 3.0)],
-            "Adam": [(0.03, 0.1), (0.03, 0.3)],
+            NO_MOMENTUM: [(0.03, 3.0), (0.03, 10.0)],
+            DENSE: [(0.03, 0.1), (0.03, 0.3)],
+            LAZY: [(0.03, 1.0), (0.03, 3.0), (0.03, 10.0)],
         },
     ),
 }
@@ -106,7 +114,8 @@ def main() -> None:
     for name, run in best.items():
         chosen = f"{name} | {run['rate']} | {run['decay']} | {run['score']:.4f}"
         print(f"| {chosen} | {np.nanmean(tests[name][GOAL]):.4f} | {run['seconds']:.0f} |")
-    print("LazyAdam less Adam:", evaluation.compare(tests["LazyAdam"], tests["Adam"])[GOAL])
+    for name in LAZY, NO_MOMENTUM:
+        print(f"{name} less {DENSE}:", evaluation.compare(tests[name], tests[DENSE])[GOAL])
 
 
 if __name__ == "__main__":
