@@ -156,7 +156,8 @@ def plot(results: dict[str, Any], path: Path) -> None:
     from matplotlib.lines import Line2D
 
     figure = Figure(figsize=(6.8, 3.8), layout="constrained")
-    axes, styles = figure.subplots(), {DENSE: "--", STOCK: ":", LAZY: "-"}
+    axes = figure.subplots()
+    styles: dict[str, Any] = {DENSE: "--", STOCK: ":", LAZY: "-"}
     legend = [Line2D([], [], color="0.3", linestyle=styles[name], label=name) for name in styles]
     for number, (backend, title) in enumerate(TITLES.items()):
         parts = results.get(backend, {})

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -57,13 +57,13 @@ PRESETS = {
 
 def train(
     split: Split, rows: np.ndarray, preset: Preset, name: str, rate: float, decay: float
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     keras.utils.set_random_seed(0)
     sizes = split.num_users, split.num_items
-    towers = (layers.IdEmbedding(size, WIDTH, normalize=True) for size in sizes)
+    users, items = (layers.IdEmbedding(size, WIDTH, normalize=True) for size in sizes)
     counts = frequency.ItemFrequency()
     counts.adapt(rows[:, 1])
-    model = models.TwoTower(*towers, counts, temperature=preset.temperature)
+    model = models.TwoTower(users, items, counts, temperature=preset.temperature)
     steps = len(rows) // BATCH
     schedule = keras.optimizers.schedules.CosineDecay(rate, preset.epochs * steps)
     model.compile(OPTIMIZERS[name](schedule, weight_decay=decay))
@@ -72,7 +72,7 @@ def train(
     start = time.process_time()
     model.fit(*rows.T, batch_size=BATCH, epochs=preset.epochs, verbose=0)
     return {
-        "seconds": np.float64(time.process_time() - start),
+        "seconds": time.process_time() - start,
         "users": model.embed_queries(np.arange(split.num_users)),
         "items": model.embed_items(np.arange(split.num_items)),
     }
@@ -90,7 +90,7 @@ def main() -> None:
     rows, held_out = with_validation(split.train, 0)
     args.output.mkdir(parents=True, exist_ok=True)
 
-    def trial(name: str, rate: float, decay: float) -> dict[str, np.ndarray]:
+    def trial(name: str, rate: float, decay: float) -> dict[str, Any]:
         path = args.output / f"{args.data_set}-{name}-{rate}-{decay}.npz"
         if not path.exists():
             run = train(split, rows, preset, name, rate, decay)

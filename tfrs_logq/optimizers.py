@@ -1,6 +1,6 @@
 """An optimizer whose step costs the same however many rows an `IdEmbedding` has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,7 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         ]
 
 
-def _refuse_options(options: dict[str, Any]) -> None:
+def _refuse_options(options: Mapping[str, Any]) -> None:
     for name, reason in _REFUSED.items():
         if options.get(name):
             raise ValueError(f"LazyAdam takes no `{name}`, got {options[name]!r}: {reason}.")

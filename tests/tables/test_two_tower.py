@@ -1,11 +1,12 @@
 """`TwoTower.fit` with `IdEmbedding` towers, against float64 NumPy."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.frameworks import keras, skip_if_older_than_the_fixtures
+from tests.frameworks import NAME, keras, skip_if_older_than_the_fixtures
 from tests.tables import lazy
 from tests.tables.lazy import START, assert_close, fit, table, trained
 from tfrs_logq._frameworks import xp
@@ -33,8 +34,14 @@ def test_with_a_schedule_decay_and_several_steps_in_each_execution(start, is_spa
     assert is_sparse == {True}
 
 
-@pytest.mark.backends("tensorflow")
-def test_under_xla(is_sparse):
+@pytest.mark.slow
+@pytest.mark.backends("tensorflow", "torch")
+def test_with_jit_compile(is_sparse, monkeypatch):
+    if NAME == "torch":
+        import torch
+
+        # It traces as usual, and skips the slow generation of C++.
+        monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
     model, layers = compiled(LazyAdam(0.1), START[:1], jit_compile=True)
     fit(model)
     assert_close(layers, trained(START[:1])[0])

@@ -100,7 +100,7 @@ def _is_large(weight: Any) -> bool:
 
 def _lazy_tables(model: Any) -> list[Any]:
     is_lazy = _is_lazy(getattr(model, "optimizer", None))
-    return list(filter(is_table, model.trainable_variables)) if is_lazy else []
+    return list(filter(is_table, model.trainable_weights)) if is_lazy else []
 
 
 def _is_lazy(optimizer: Any) -> bool:
