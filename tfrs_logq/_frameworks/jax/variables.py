@@ -5,6 +5,7 @@ JAX cuts a 64-bit argument of a compiled step to 32 bits, so state travels as pa
 
 import contextlib
 import dataclasses
+import functools
 import weakref
 from typing import Any
 
@@ -91,12 +92,18 @@ def take(variable: Cell, positions: Array) -> Array:
 
 
 def find(variable: Cell, wanted: Array) -> Array:
-    """Bisects by hand, since `read` would convert the whole table in each step."""
-    last = length(variable) - 1
+    return _bisect(_words(variable), wanted, variable.loaded.dtype.name)
+
+
+# Under `jit`, or every eager call would compile the loop anew.
+@functools.partial(jax.jit, static_argnames="dtype")
+def _bisect(words: Array, wanted: Array, dtype: str) -> Array:
+    """By hand, since `read` would convert the whole table in each step."""
+    last = len(words) - 1
 
     def narrow(turn: Array, found: Array) -> Array:
         probe = xp.minimum(found + (1 << (last.bit_length() - 1 - turn)), last)
-        return xp.where(take(variable, probe) <= wanted, probe, found)
+        return xp.where(_from_words(xp.take(words, probe), dtype) <= wanted, probe, found)
 
     return xp.loop(narrow, xp.full(wanted.shape, 0, "int32"), last.bit_length())
 
