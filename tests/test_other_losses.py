@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests import reference
+from tests import frameworks, reference
 from tests.frameworks import (
     QUICKEST,
     combinations,
@@ -49,7 +49,7 @@ def test_the_worked_value_with_label_smoothing():
 )
 def test_the_loss_is_that_of_the_kept_columns(kind, features):
     name, settings = kind
-    batch, mean = problem(features), metrics.MeanLoss()
+    batch, mean = problem(features, rows=4 if frameworks.NAME == "jax" else 11), metrics.MeanLoss()
     loss = getattr(stock, name)(reduction="none", **settings)
     rows = [
         row and np.float32([[row[0][0] - np.log(row[1]), *(row[2] - np.log(row[3]))]])

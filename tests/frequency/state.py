@@ -11,8 +11,7 @@ from tests.frameworks import keras, tf
 def snapshot(layer):
     store = {}
     layer.save_own_variables(store)
-    # Copies, since PyTorch's arrays share their memory with the state.
-    return {name: np.array(value) for name, value in store.items()}
+    return store
 
 
 def restore(source, target, folder):

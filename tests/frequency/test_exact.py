@@ -43,6 +43,10 @@ DATASETS = {
 }
 
 
+def look_up(layer, ids):
+    return frameworks.result(lambda: layer(ids))
+
+
 def adapted(data):
     layer = ItemFrequency()
     layer.adapt(data)
@@ -56,8 +60,10 @@ def test_kinds_of_id(kind, request):
     if kind.startswith("above"):
         request.getfixturevalue("wide")
     ids = KINDS[kind]
-    np.testing.assert_allclose(adapted(ids[DRAWS])(ids), EXPECTED, 1e-6)
-    np.testing.assert_allclose(ItemFrequency.from_counts(ids[:3], [3, 2, 1])(ids), EXPECTED, 1e-6)
+    np.testing.assert_allclose(look_up(adapted(ids[DRAWS]), ids), EXPECTED, 1e-6)
+    np.testing.assert_allclose(
+        look_up(ItemFrequency.from_counts(ids[:3], [3, 2, 1]), ids), EXPECTED, 1e-6
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*output_types")
@@ -80,7 +86,7 @@ def test_counts_add_up_over_chunks(monkeypatch):
 
 @pytest.mark.parametrize("ids", [5, [], [[5], [6]], [[5, 6], [6, 6]], (5, 6)])
 def test_output_has_the_shape_of_the_ids(ids):
-    q = ItemFrequency.from_counts([5, 6], [1, 3])(ids)
+    q = look_up(ItemFrequency.from_counts([5, 6], [1, 3]), ids)
     np.testing.assert_array_equal(q, np.where(np.equal(ids, 5), 0.25, 0.75))
     assert tuple(q.shape) == np.shape(ids)
 
@@ -92,14 +98,14 @@ def test_no_ids_suit_a_table_of_strings():
 
 def test_repeated_ids_add_up_and_a_zero_count_is_unseen():
     layer = ItemFrequency.from_counts([1, 2, 1, 3], [1.0, 1.0, 2.0, 0.0])
-    assert to_list(layer([1, 2, 3])) == [0.75, 0.25, 0.125]
+    assert look_up(layer, [1, 2, 3]).tolist() == [0.75, 0.25, 0.125]
 
 
 @pytest.mark.usefixtures("wide")
 def test_counts_have_64_bits():
     counts = [2**40 + 1, 2**40, 1]
     layer = ItemFrequency.from_counts([1, 2, 3], counts, dtype="float64")
-    np.testing.assert_allclose(layer([1, 2, 3]), [c / sum(counts) for c in counts], 1e-15)
+    np.testing.assert_allclose(look_up(layer, [1, 2, 3]), [c / sum(counts) for c in counts], 1e-15)
 
 
 @pytest.mark.usefixtures("wide")
@@ -107,11 +113,11 @@ def test_counts_have_64_bits():
 def test_traced_function_follows_a_new_table(mode):
     layer = adapted([2**60 + 1, 2**60 + 1, 2**60 + 1, -4])
     traces = []
-    look_up = compiled(lambda ids: traces.append(1) or layer(ids), mode, autograph=True)
+    call = compiled(lambda ids: traces.append(1) or layer(ids), mode, autograph=True)
     ids = constant([-9, -4, 7, 2**60, 2**60 + 1, 2**61])
-    np.testing.assert_allclose(look_up(ids), np.array([0.5, 1, 0.5, 0.5, 3, 0.5]) / 4)
+    np.testing.assert_allclose(call(ids), np.array([0.5, 1, 0.5, 0.5, 3, 0.5]) / 4)
     layer.adapt([-9, 7, 7, 2**60, 2**61, 2**61, 2**61, 3])
-    np.testing.assert_allclose(look_up(ids), np.array([1, 0.5, 2, 1, 0.5, 3]) / 8)
+    np.testing.assert_allclose(call(ids), np.array([1, 0.5, 2, 1, 0.5, 3]) / 8)
     assert len(traces) == 1 or frameworks.NAME != "tensorflow"
 
 
@@ -126,11 +132,11 @@ def test_xla_finds_every_id_of_a_larger_table():
 @pytest.mark.parametrize("mode", ["eager", on_tensorflow("graph")])
 def test_use_before_adapt(mode):
     layer, ids = ItemFrequency(), constant([1, 2])
-    look_up = compiled(lambda ids: layer(ids), mode, autograph=True)
+    call = compiled(lambda ids: layer(ids), mode, autograph=True)
     with refused("ItemFrequency is empty. Call `adapt`", layer):
-        look_up(ids)
+        call(ids)
     layer.adapt([1, 1, 1, 2])
-    assert to_list(look_up(ids)) == [0.75, 0.25]
+    assert to_list(call(ids)) == [0.75, 0.25]
 
 
 @pytest.mark.backends("tensorflow", "jax")

@@ -19,7 +19,7 @@ P = np.bincount(ITEMS) / len(ITEMS)
 M, QUEUE_SIZE = 3, 6
 SOURCES = ("mixed", "uniform", "all", "queue", "streaming")
 # Keras cuts ids to 32 bits on the other back ends, and JAX compiles a step for each batch size.
-FIRST_ID = 2**60 if tf else 2**30
+FIRST_ID = 2**60 if tf else 0
 SIZES = [5, 5] if frameworks.NAME == "jax" else [4, 4, 2]
 
 

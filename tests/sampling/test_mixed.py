@@ -142,9 +142,15 @@ def test_a_seed_fixes_the_draws_and_a_checkpoint_resumes_them(tmp_path):
     def draws(sampler):
         return [to_list(sampler([0])[0]) for _ in range(2)]
 
-    first, same, other = (MixedNegatives(table(), 20, seed) for seed in (0, 0, 1))
+    def make(seed=None):
+        # Eager JAX would compile every operation of the mixture's q, which plays no part here.
+        return MixedNegatives(
+            table(), 20, seed, mode="uniform" if frameworks.NAME == "jax" else "mixed"
+        )
+
+    first, same, other = (make(seed) for seed in (0, 0, 1))
     assert draws(first) == draws(same) != draws(other)
-    assert draws(MixedNegatives(table(), 20)) != draws(MixedNegatives(table(), 20))
+    assert draws(make()) != draws(make())
     restore(first, other, tmp_path)
     assert draws(first) == draws(other)
 

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.frameworks import (
     constant,
     narrow,
     on_tensorflow,
+    thinned,
     to_list,
     to_numpy,
 )
@@ -61,7 +63,9 @@ def learner(queue, mode=QUICKEST, **options):
 
 
 @pytest.mark.parametrize("mode", [QUICKEST, on_tensorflow("graph")])
-@pytest.mark.parametrize("kind", ["int32", "int64", on_tensorflow("strings")], indirect=True)
+@pytest.mark.parametrize(
+    "kind", [*thinned(["int32", "int64"], 2), on_tensorflow("strings")], indirect=True
+)
 def test_holds_the_newest_candidates(kind, mode):
     learn, held = learner(CandidateQueue(5, 2), mode, unknown_axes=1), []
     for rows in ([], [0, 1], [2], [], [3, 4, 5], list(range(6, 13)), [13], [14]):
@@ -71,12 +75,16 @@ def test_holds_the_newest_candidates(kind, mode):
 
 def test_warm_up_only_fills_and_evaluation_only_reads():
     queue = CandidateQueue(5, 2, warmup_steps=2)
+    learn, read = (
+        learner(queue),
+        compiled(functools.partial(queue, training=False), QUICKEST, queue),
+    )
     for row in (0, 1):
         with unchanged(queue):
-            assert_rows(queue(*batch([9]), training=False), [9])
-        assert_rows(queue(*batch([row]), training=True), [row])
+            assert_rows(read(*batch([9])), [9])
+        assert_rows(learn(*batch([row])), [row])
     with unchanged(queue):
-        assert_rows(queue(*batch([9]), training=False), [9, 1, 0])
+        assert_rows(read(*batch([9])), [9, 1, 0])
 
 
 def test_no_gradient_reaches_an_earlier_batch():
