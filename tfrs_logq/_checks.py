@@ -4,11 +4,10 @@ import functools
 import math
 import operator
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 from tfrs_logq._frameworks import Array, Size, xp
-
-Record = TypeVar("Record")
+from tfrs_logq._frameworks.records import Record
 
 
 def is_floating(x: Array) -> bool:

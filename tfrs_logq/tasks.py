@@ -11,7 +11,7 @@ from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, plat
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers import RetrievalLoss
-from tfrs_logq.layers._head import deserialized
+from tfrs_logq.layers._loss_layer import deserialized
 
 tfrs: Any = platform.import_tfrs()
 

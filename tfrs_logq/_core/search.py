@@ -116,8 +116,8 @@ def search(
     limit = max_tile_queries(num_columns, 8 if dtype == "float64" else 4)
 
     def search_rows(pick: Callable[[Array], Array]) -> Found:
-        picked, barred, flags = map_arrays(pick, (queries, excluded, allowed))
-        return _search_tile(picked, index, barred, flags, k)
+        picked, excluded_now, allowed_now = map_arrays(pick, (queries, excluded, allowed))
+        return _search_tile(picked, index, excluded_now, allowed_now, k)
 
     def in_tiles() -> Found:
         num_tiles = xp.maximum((num_queries + limit - 1) // limit, 1)

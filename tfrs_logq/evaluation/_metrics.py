@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tfrs_logq.evaluation._ranking import Ranking
 from tfrs_logq.evaluation._search import EMPTY
 
-Formula = Callable[[Ranking, int], NDArray]
+MetricFormula = Callable[[Ranking, int], NDArray]
 
 
 def _recall(ranking: Ranking, k: int) -> NDArray:
@@ -52,7 +52,7 @@ def _ranks(lists: NDArray) -> NDArray:
     return np.arange(1, lists.shape[1] + 1)
 
 
-FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, MetricFormula] = {
     "recall": _recall,
     "ndcg": _ndcg,
     "hit_rate": _hit_rate,
@@ -76,7 +76,7 @@ def as_metrics(metrics: Iterable[str] | None) -> tuple[str, ...]:
     return names
 
 
-def by_key(metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, tuple[Formula, int]]:
+def by_key(metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, tuple[MetricFormula, int]]:
     """The formula and the cutoff behind each key of a result."""
     return {f"{name}@{k}": (FORMULAS[name], k) for k in ks for name in metrics}
 

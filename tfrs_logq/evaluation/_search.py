@@ -96,26 +96,27 @@ def _search_few(
 
 @np.errstate(all="ignore")
 def search_one(
-    query: NDArray, catalogue: Catalogue, barred: NDArray, k: int, products: NDArray | None = None
+    query: NDArray, catalogue: Catalogue, excluded: NDArray, k: int, products: NDArray | None = None
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """`search` for one [D] query, without the rows in `barred`. It changes nothing that is shared.
+    """`search` for one [D] query, without the `excluded` rows. It changes no shared array.
 
-    Returns the scores and the rows of a list with no empty slots, and the scores of `barred`.
+    Returns the scores and the rows of a list with no empty slots, and the scores of `excluded`.
     """
     vectors, bias, eligible = catalogue
     rows = None
     if _gains_by_shortlist(catalogue, k):
         products = vectors @ query if products is None else products
-        rows = _shortlist(query, products, catalogue, barred, k)
+        rows = _shortlist(query, products, catalogue, excluded, k)
     if rows is not None:
-        rows, barred = np.concatenate([rows, barred]), np.arange(len(rows), len(rows) + len(barred))
+        rows = np.concatenate([rows, excluded])
+        excluded = np.arange(len(rows) - len(excluded), len(rows))
         vectors = vectors[rows]
         bias, eligible = (x if x is None else x[rows] for x in (bias, eligible))
     scores = _finished(np.vecdot(vectors, query), bias, eligible)
-    barred_scores = scores[barred]
-    scores[barred] = -np.inf
+    excluded_scores = scores[excluded]
+    scores[excluded] = -np.inf
     best = best_rows(scores, k)
-    return scores[best], best if rows is None else rows[best], barred_scores
+    return scores[best], best if rows is None else rows[best], excluded_scores
 
 
 def _gains_by_shortlist(catalogue: Catalogue, k: int) -> bool:
@@ -123,12 +124,12 @@ def _gains_by_shortlist(catalogue: Catalogue, k: int) -> bool:
 
 
 def _shortlist(
-    query: NDArray, products: NDArray, catalogue: Catalogue, barred: NDArray, k: int
+    query: NDArray, products: NDArray, catalogue: Catalogue, excluded: NDArray, k: int
 ) -> NDArray | None:
     """The best 2k rows, ascending. None if rounding could lift another row into the best k."""
     vectors, bias, eligible = catalogue
     scores = _finished(products, bias, eligible)
-    scores[barred] = -np.inf
+    scores[excluded] = -np.inf
     rows = best_rows(scores, 2 * k)
     if len(rows) == 2 * k:
         sizes = abs(vectors[rows]) @ abs(query) + (0 if bias is None else abs(bias[rows]))

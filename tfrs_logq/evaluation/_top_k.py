@@ -40,14 +40,16 @@ def top_k(
         `(scores, indices)`, both [queries, k], best first. Indices are rows of `candidates`. Where
         fewer than k candidates remain, the list ends in index -1 with score -inf, and it warns.
     """
-    queries, offered = as_embeddings(queries, candidates, bias, eligible, ("queries", "candidates"))
-    k = _arguments.list_length("k", k, len(queries), len(offered.vectors))
+    queries, catalogue = as_embeddings(
+        queries, candidates, bias, eligible, ("queries", "candidates")
+    )
+    k = _arguments.list_length("k", k, len(queries), len(catalogue.vectors))
     withheld = _NO_PAIRS
     if exclude is not None:
         withheld = as_pairs(exclude, "exclude")
-        check_rows_exist(withheld, "exclude", len(queries), len(offered.vectors))
+        check_rows_exist(withheld, "exclude", len(queries), len(catalogue.vectors))
         withheld = withheld.take(np.argsort(withheld[:, 0], kind="stable"), axis=0)
-    lists, _ = search(queries, offered, withheld, k)
+    lists, _ = search(queries, catalogue, withheld, k)
     missing = k - lists.scores.shape[1]
     if missing:
         lists = lists.followed_by(TopLists.empty((len(queries), missing), queries.dtype))

@@ -17,7 +17,7 @@ _UNSEEN_COUNT = 0.5
 _ENOUGH_TO_JUDGE = 64
 
 
-class Lookup(NamedTuple):
+class StoredCounts(NamedTuple):
     """The counts that a table has for some ids."""
 
     counts: Array
@@ -93,7 +93,9 @@ class Frequency(state.TableLayer):
     def _require_uncounted(self, padding_id: int | str | None) -> None:
         """Raises if the table has counted the id that the calling layer treats as padding."""
 
-    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
+    def _read(
+        self, checks: Checks, ids: Array, training: Any, counted: Array | None
+    ) -> StoredCounts:
         """Looks up [N] `ids`. A table that learns in this call counts them first."""
         raise NotImplementedError
 

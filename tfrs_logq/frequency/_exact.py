@@ -11,7 +11,7 @@ from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
 from tfrs_logq.frequency import _counting
-from tfrs_logq.frequency._base import Frequency, Lookup
+from tfrs_logq.frequency._base import Frequency, StoredCounts
 
 # Fewer items may have equal counts by design or by chance.
 _IMPLAUSIBLY_FLAT = 20
@@ -134,10 +134,12 @@ class ItemFrequency(Frequency):
         if self._has_wide_ids and not context.only_infers_shapes():
             framework.require_room(name, xp.dtype(ids), self._title)
 
-    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
+    def _read(
+        self, checks: Checks, ids: Array, training: Any, counted: Array | None
+    ) -> StoredCounts:
         return self._look_up(ids)
 
-    def _look_up(self, ids: Array) -> Lookup:
+    def _look_up(self, ids: Array) -> StoredCounts:
         """Looks up [N] `ids`. An id that is listed with a count of 0 is known."""
         with xp.wide():
             wanted = framework.keys(ids)
@@ -145,7 +147,7 @@ class ItemFrequency(Frequency):
                 rows = variables.find(self._keys, wanted)
                 is_listed = xp.equal(variables.take(self._keys, rows), wanted)
                 counts = xp.where(is_listed, variables.take(self._counts, rows), 0)
-            return Lookup(counts, variables.read(self._total), is_listed)
+            return StoredCounts(counts, variables.read(self._total), is_listed)
 
     def _num_items(self, checks: Checks, name: str, ids: Array) -> Array:
         """The number of items. It raises if there are none, or if `ids` are of the other kind."""

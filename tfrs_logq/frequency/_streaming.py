@@ -10,7 +10,7 @@ from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
-from tfrs_logq.frequency._base import Frequency, Lookup
+from tfrs_logq.frequency._base import Frequency, StoredCounts
 
 
 @base.registered
@@ -57,17 +57,19 @@ class StreamingFrequency(Frequency):
     def _learns(self, training: Any) -> bool:
         return base.explicit_training(self, training)
 
-    def _read(self, checks: Checks, ids: Array, training: Any, counted: Array | None) -> Lookup:
+    def _read(
+        self, checks: Checks, ids: Array, training: Any, counted: Array | None
+    ) -> StoredCounts:
         keys = checks.after(id_arguments.keys(ids))
         if not self._learns(training):
             counts = self._smallest_counts(keys)
-            return Lookup(counts, variables.read(self._total), counts > 0)
+            return StoredCounts(counts, variables.read(self._total), counts > 0)
         counted = checks.counted(keys, counted)
         draws = xp.cast(xp.equal(keys, keys) if counted is None else counted, "int64")
         rows, weight = replicas.pooled(xp.concat([xp.expand_dims(x, 1) for x in (keys, draws)], 1))
         with self._exclusive(rows):
             self._count(rows[:, 0], weight * rows[:, 1], state.id_kind(id_arguments.is_text(ids)))
-            return Lookup(self._smallest_counts(keys), variables.read(self._total), None)
+            return StoredCounts(self._smallest_counts(keys), variables.read(self._total), None)
 
     def _smallest_counts(self, keys: Array) -> Array:
         cells = self._cells(keys)

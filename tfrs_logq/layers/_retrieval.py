@@ -14,7 +14,7 @@ from tfrs_logq._inputs.correct import correct
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
-from tfrs_logq.layers._head import Head
+from tfrs_logq.layers._loss_layer import LossLayer
 
 
 class Outcome(NamedTuple):
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 @base.registered
-class RetrievalLoss(Head):
+class RetrievalLoss(LossLayer):
     """Computes a retrieval loss from query and candidate embeddings.
 
     With a `losses.RowLoss` it never holds the matrix of all scores. Return its result from

@@ -18,14 +18,14 @@ from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
-from tfrs_logq.layers._head import Head, deserialized
+from tfrs_logq.layers._loss_layer import LossLayer, deserialized
 from tfrs_logq.sampling import MixedNegatives
 
 _NEGATIVES = ("batch", "mixed", "uniform", "all")
 
 
 @base.registered
-class SampledSoftmax(Head):
+class SampledSoftmax(LossLayer):
     """Computes a retrieval loss from query embeddings and the ids of their items.
 
     It drops the padding, draws the negatives, runs the item tower, corrects the scores, and removes

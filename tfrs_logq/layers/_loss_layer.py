@@ -15,10 +15,10 @@ from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.row_metrics import MetricUpdates, RowMean
 from tfrs_logq.frequency._base import Frequency, checked_frequency
 
-Subclass = TypeVar("Subclass", bound="Head")
+Subclass = TypeVar("Subclass", bound="LossLayer")
 
 
-class Head(base.Layer):
+class LossLayer(base.Layer):
     """The names `_temperature`, `_frequency` and `_loss_metrics` are part of the saved format."""
 
     def __init__(
