@@ -14,6 +14,11 @@ def is_floating(x: Array) -> bool:
     return "float" in xp.dtype(x)
 
 
+def rounded_from(dtype: str) -> int:
+    """From this number on, a value of this dtype may be the rounding of another whole number."""
+    return 2 ** {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}.get(dtype, 63)
+
+
 def working_dtype(*arrays: Array) -> str:
     """Sums run in float32, or in float64 if any input is."""
     return "float64" if any(xp.dtype(x) == "float64" for x in arrays) else "float32"

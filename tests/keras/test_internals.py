@@ -227,13 +227,6 @@ def test_tfrs_shows_whether_a_corpus_has_ids(with_ids):
         assert internals.corpus_lacks_ids(tfrs.metrics.FactorizedTopK(corpus)) != with_ids
 
 
-def test_a_model_keeps_what_it_was_compiled_with():
-    model = keras.Sequential([keras.layers.Dense(1)])
-    assert internals.compile_arguments(model) == {}
-    model.compile("sgd", loss="mse")
-    assert internals.compile_arguments(model)["loss"] == "mse"
-
-
 def test_an_optimizer_says_where_a_weights_moments_are_and_whether_it_decays():
     dense, adam = keras.layers.Dense(2), keras.optimizers.Adam(weight_decay=0.1)
     dense.build((None, 3))

@@ -40,6 +40,16 @@ def test_padding_of_the_targets_and_of_the_inputs_does_not_count():
     assert_counts(model, [0, 2, 2, 1, 0, 1])
 
 
+def test_item_0_is_not_taken_for_padding_unless_that_is_meant():
+    def fit(**options):
+        both = keras.layers.Embedding(7, 2), keras.layers.Embedding(7, 2, mask_zero=True)
+        return towers.trained(TwoTower(*both, **options), USERS, ITEMS - 1)
+
+    with pytest.raises(ValueError, match=r"drop `mask_zero`.*pass `padding_id=0`"):
+        fit()
+    assert_counts(fit(padding_id=0), [0, 2, 1, 1, 1])
+
+
 def test_equal_counts_are_no_slip():
     model = TwoTower(keras.layers.Embedding(30, 2), keras.layers.Embedding(30, 2))
     with warnings.catch_warnings():

@@ -43,7 +43,7 @@ def as_ids(
 def _whole_numbers(checks: Checks, name: str, ids: Array, valid: Array | None) -> Array:
     # The limit itself is refused too, because the next integer rounds to it.
     dtype = xp.dtype(ids)
-    limit = 2 ** (8 if dtype == "bfloat16" else np.finfo(dtype).nmant + 1)
+    limit = check.rounded_from(dtype)
     numbers = xp.cast(ids, "float64")
     if valid is not None:
         numbers = xp.where(valid, numbers, 0)

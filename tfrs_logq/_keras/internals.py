@@ -116,11 +116,6 @@ def compile_divides_by_replicas(loss: keras.losses.Loss) -> bool:
     return bool(getattr(loss, "_allow_sum_over_batch_size", False))
 
 
-def compile_arguments(model: keras.Model) -> dict[str, Any]:
-    """As given. `get_compile_config` would fail on an optimizer or schedule without a config."""
-    return getattr(getattr(model, "_compile_config", None), "config", {})
-
-
 def forget_metrics(layer: keras.layers.Layer) -> None:
     """Keeps Keras from listing the metrics that `layer` holds. Files still find them there."""
     layer._metrics.clear()

@@ -74,12 +74,6 @@ def _input_shape(tower: Any) -> tuple[int | None, ...]:
     return tuple(inputs[0].shape) if inputs else ()
 
 
-def build_for(tower: Tower, inputs: specs.Nest) -> None:
-    """Makes a query tower's variables."""
-    internals.build_declared(tower)
-    specs.dry_run(lambda x: tower(x, training=False), inputs)
-
-
 def build(tower: Tower, dtypes: tuple[str, ...] = ("int64", "string")) -> None:
     """Makes the tower's variables, which Keras 3 does only for what a model's `call` reaches."""
     internals.build_declared(tower)

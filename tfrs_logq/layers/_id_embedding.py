@@ -8,15 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq._checks import Checks, is_floating
+from tfrs_logq._checks import Checks, is_floating, rounded_from
 from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._frameworks import ids as id_arrays
 from tfrs_logq._keras import base, internals, tables
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.layers import _id_words
 
-# From these numbers on, a float may be the rounding of another whole number.
-_ROUNDED_FROM = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 _NOT_LOADED = (
     "This IdEmbedding was made from a config, which holds no `{}`. Load its weights, or copy them "
     "with `set_weights`."
@@ -147,7 +145,7 @@ class IdEmbedding(base.Layer):
         )
         if xp.dtype(given) in ("string", "bool"):
             raise ValueError(f"{expected}, got {xp.dtype(given)}. Look each id's row up first.")
-        highest = min(count, _ROUNDED_FROM.get(xp.dtype(given), count + 1) - 1)
+        highest = min(count, rounded_from(xp.dtype(given)) - 1)
         if highest < count:
             expected += (
                 f". As {xp.dtype(given)} they are exact only up to {highest}, so give the model a "

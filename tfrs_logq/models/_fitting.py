@@ -12,12 +12,12 @@ from tfrs_logq._keras.specs import Nest
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import _batches, _counts, _data
 from tfrs_logq.models._seen import Seen, describe
-from tfrs_logq.models._trainer import Trainer
+from tfrs_logq.models._trainer import RowLossModel
 
 _SAMPLE_SIZE = 1024
 
 
-class Fitting(Trainer):
+class Fitting(RowLossModel):
     """Converts and checks the data, builds the towers for it, and counts its items."""
 
     _seen: Seen

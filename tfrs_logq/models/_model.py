@@ -9,7 +9,7 @@ from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.models import _batches, _files
 
 
-class Model(training.Trainer, base.BaseModel):  # type: ignore[name-defined]
+class PredictAndSave(training.StepMixin, base.BaseModel):  # type: ignore[name-defined]
     def _predicted(self, x: Nest) -> Nest:
         raise NotImplementedError
 

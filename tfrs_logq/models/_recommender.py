@@ -11,7 +11,7 @@ from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.layers import TopK
 from tfrs_logq.models import _data, _export, _export_facts, _saved_model
 from tfrs_logq.models._lengths import Lengths
-from tfrs_logq.models._model import Model
+from tfrs_logq.models._model import PredictAndSave
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._sides import QuerySide
 
@@ -49,7 +49,7 @@ class QueryEncoder(base.BaseModel):
 
 
 @base.registered
-class Recommender(Model):
+class Recommender(PredictAndSave):
     """`scores, ids = recommender(x, exclude_ids=None, eligible=None)`, as in `layers.TopK`."""
 
     def __init__(

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq._checks import Checks, is_floating
+from tfrs_logq._checks import Checks, is_floating, rounded_from
 from tfrs_logq._frameworks import Array, context, ids, xp
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.feeds import Feed
 from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _data
-
-# From these numbers on, a float may be the rounding of another whole number.
-_ROUNDED_FROM = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 
 
 def require_valid(name: str, x: Nest, feeds: Sequence[Feed], padding_id: object) -> None:
@@ -53,7 +50,7 @@ def checked(checks: Checks, name: str, x: Nest, feeds: Sequence[Feed], padding_i
 
 
 def _limit(feed: Feed, given: Array) -> int:
-    exact = [_ROUNDED_FROM.get(dtype, 2**31) for dtype in (feed.dtype, specs.of(given).dtype)]
+    exact = [rounded_from(dtype) for dtype in (feed.dtype, specs.of(given).dtype)]
     return min(feed.num_rows + feed.knows_ids, *exact)
 
 

@@ -27,6 +27,8 @@ class Seen:
     dtype: str
     inputs: Nest = None  # from `describe`
     layouts: dict[str, Any] = dataclasses.field(default_factory=dict)  # as in `_histories`
+    # The item tower masks 0, and neither a `padding_id` nor a table of counts says that is meant.
+    zero_may_be_item: bool = False
     # Once the towers are built for `inputs`.
     queries: QuerySide | None = None
     items: ItemSide | None = None
@@ -86,6 +88,12 @@ class Seen:
         _histories.observe(self.layouts, dense, list(self.positions.feeds), self.padding.id)
         item_ids: Any = _data.values(_data.targets(y).item_ids)
         is_real = _data.is_item(item_ids, self.padding.id)
+        if self.zero_may_be_item and item_ids.ndim == 1 and not is_real.all():
+            raise ValueError(
+                "`y` holds 0, which the item tower masks as padding, so it would never be trained "
+                "or served. If 0 is an item, as in the numbers of `datasets`, drop `mask_zero` or "
+                "`padding_idx`. If it is padding, pass `padding_id=0`."
+            )
         if item_ids.ndim == 2 and self.queries is not None and self.queries.output_rank == 3:
             holds_id = self.positions.holds_id(x, item_ids.shape[1])
             is_real = is_real if holds_id is None else is_real & _data.values(holds_id)

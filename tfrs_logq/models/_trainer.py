@@ -9,12 +9,12 @@ from tfrs_logq._keras import base, internals, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _data
-from tfrs_logq.models._model import Model
+from tfrs_logq.models._model import PredictAndSave
 
 ROW_LOSS, _PENALTY = "two_tower_row_loss", "two_tower_penalty"
 
 
-class Step(NamedTuple):
+class LabelledBatch(NamedTuple):
     """A whole batch, as the input of `call`.
 
     Only there does every Keras pass `training` on, and collect both towers' activity losses.
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     sample_weight: Array | None
 
     @classmethod
-    def of(cls, data: Any) -> "Step":
+    def of(cls, data: Any) -> "LabelledBatch":
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if isinstance(sample_weight, Mapping):
             sample_weight = sample_weight["item_ids"]
@@ -48,8 +48,8 @@ class Sum(keras.metrics.Sum):
         return xp.divide_or_zero(total, count)
 
 
-class Trainer(Model):
-    """A model whose `call` turns a `Step` into the loss, which it logs as a mean per row."""
+class RowLossModel(PredictAndSave):
+    """Its `call` turns a `LabelledBatch` into the loss, which it logs as a mean per row."""
 
     _is_id_table = staticmethod(tables.is_table)
 
@@ -88,11 +88,11 @@ class Trainer(Model):
 
     def train_step(self, *arguments: Any) -> Any:
         # On JAX, the state comes first.
-        step = (Step.of(arguments[-1]),)
+        step = (LabelledBatch.of(arguments[-1]),)
         return tables.train_step(self, super().train_step, *arguments[:-1], step)
 
     def test_step(self, *arguments: Any) -> Any:
-        return super().test_step(*arguments[:-1], (Step.of(arguments[-1]),))
+        return super().test_step(*arguments[:-1], (LabelledBatch.of(arguments[-1]),))
 
     def compute_loss(
         self,
@@ -102,8 +102,10 @@ class Trainer(Model):
         sample_weight: Array | None = None,
         training: bool = True,
     ) -> Array:
-        if not isinstance(x, Step):
-            y_pred = self(Step.of(_data.as_tensors("x", (x, y, sample_weight))), training=training)
+        if not isinstance(x, LabelledBatch):
+            y_pred = self(
+                LabelledBatch.of(_data.as_tensors("x", (x, y, sample_weight))), training=training
+            )
         # The replicas' gradients are added, and each has the whole penalty.
         replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
         with xp.beside(y_pred):

@@ -23,7 +23,7 @@ from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import QueryEncoder, Recommender
 from tfrs_logq.models._seen import Seen
 from tfrs_logq.models._sides import ItemSide, QuerySide
-from tfrs_logq.models._trainer import ROW_LOSS, Step
+from tfrs_logq.models._trainer import ROW_LOSS, LabelledBatch
 
 _TOWERS = ("query_tower", "item_tower")
 
@@ -45,7 +45,7 @@ class TwoTower(Fitting):
         sequence_key: Where `x` has the ids of the sequence, if it is a dict and the query tower
             gives a vector for each position, but no Keras mask.
         **options: Those of `SampledSoftmax`. Dense ids of rank 2 need a `padding_id`, unless the
-            item tower masks 0. Pass None if they have no padding.
+            item tower masks one. Pass None if they have no padding.
 
     >>> model = TwoTower(keras.layers.Embedding(2, 8), keras.layers.Embedding(3, 8))
     >>> model.compile(keras.optimizers.Adam(0.1))
@@ -88,6 +88,8 @@ class TwoTower(Fitting):
         padding_id = self._head._padding_id
         is_settled = "padding_id" in options or padding_id is not None
         self._seen = Seen(Padding(padding_id, is_settled, sequence_key), self.dtype)
+        is_inferred = options.get("padding_id") is None and padding_id == 0
+        self._seen.zero_may_be_item = self._counts_itself and is_inferred
 
     @property
     def frequency(self) -> Frequency | None:
@@ -109,7 +111,7 @@ class TwoTower(Fitting):
     @xp.plain_python
     def call(self, inputs: Nest, training: bool | None = None) -> Array:
         checks, seen = Checks(), self._seen
-        if not isinstance(inputs, Step):
+        if not isinstance(inputs, LabelledBatch):
             output = self._query(seen.checked(checks, inputs), training)
             return output if checks.verdict is None else specs.mapped(checks.or_nan, output)
         x, y = inputs.x, inputs.y

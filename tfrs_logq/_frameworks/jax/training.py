@@ -22,7 +22,7 @@ COMPILES_EACH_SHAPE = True
 compile_tower = None
 
 
-class Trainer:
+class StepMixin:
     """Keeps the variables whole after every step.
 
     Keras empties them while `fit` or `evaluate` runs, and an exception would leave them empty.

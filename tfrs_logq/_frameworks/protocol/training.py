@@ -14,7 +14,7 @@ class Training(Protocol):
     COMPILES_EACH_SHAPE: bool
 
     @property
-    def Trainer(self) -> type:
+    def StepMixin(self) -> type:
         """A base class that goes before `keras.Model`, and mends Keras's steps.
 
         The model provides `_is_id_table(weight)`, for a weight that sees to its own gradient.

@@ -15,7 +15,7 @@ COMPILES_EACH_SHAPE = False
 compile_tower = None
 
 
-class Trainer:
+class StepMixin:
     """Adds up a repeated id's gradients, which Keras 3's optimizers would square one by one."""
 
     def train_step(self: Any, data: Any) -> Any:

@@ -16,7 +16,7 @@ from tfrs_logq._frameworks.torch import replicas
 COMPILES_EACH_SHAPE = False
 
 
-class Trainer:
+class StepMixin:
     pass
 
 
