@@ -100,7 +100,7 @@ def tune(log: datasets.Interactions, max_epochs: int, path: Path) -> tuple[float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--max-epochs", type=int, default=10)
     parser.add_argument(
         "--settings",
@@ -135,7 +135,8 @@ def main() -> None:
     print(f"| most popular today | {day.popular_ndcg(held_out):.4f} | |")
     for name, runs_of_seeds in results.items():
         ndcgs, times = np.transpose(runs_of_seeds)
-        print(f"| {name} | {ndcgs.mean():.4f} ± {ndcgs.std():.4f} | {times.mean():.1f} |")
+        spread = f" ± {ndcgs.std():.4f}" if len(ndcgs) > 1 else ""
+        print(f"| {name} | {ndcgs.mean():.4f}{spread} | {times.mean():.1f} |")
 
 
 if __name__ == "__main__":
