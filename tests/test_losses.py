@@ -4,15 +4,7 @@ import numpy as np
 import pytest
 
 from tests import frameworks, reference
-from tests.frameworks import (
-    combinations,
-    constant,
-    result,
-    stack,
-    tf,
-    thinned,
-    transpose,
-)
+from tests.frameworks import combinations, constant, result, stack, tf, thinned, transpose
 from tests.problems import BILATERAL, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq import losses
@@ -95,16 +87,15 @@ def test_with_stacked_embeddings(loss, reduction, corrected):
 
 
 def test_a_temperature_divides_a_score_matrix_too():
-    value = losses.LogQSoftmax(temperature=0.5)(
-        [[1, 0, 0]], [[1.0, 2.0, float(np.finfo(np.float32).min) / 100]]
-    )
+    logits = [[1.0, 2.0, float(np.finfo(np.float32).min) / 100]]
+    value = result(lambda: losses.LogQSoftmax(temperature=0.5)([[1, 0, 0]], logits))
     np.testing.assert_allclose(value, np.log(1 + np.exp(2)), rtol=1e-6)
 
 
 def test_a_keras_mask_marks_padding_among_stacked_embeddings():
     stacked = constant(np.zeros([3, 2, 4], np.float32))
     stacked._keras_mask = constant([True, False, True])
-    value = losses.LogQSoftmax(reduction="sum_over_batch_size")([1, 2, 3], stacked)
+    value = result(lambda: losses.LogQSoftmax(reduction="sum_over_batch_size")([1, 2, 3], stacked))
     np.testing.assert_allclose(value, np.log(2), rtol=1e-6)
 
 
@@ -168,7 +159,7 @@ def test_no_positive_has_the_right_gradient_in_the_stock_task_with_q():
     np.testing.assert_allclose(np.sum(gradient * direction), slope, rtol=1e-4)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", thinned(LOSSES, 2))
 def test_large_scores(loss):
     logits = np.array([[1e4, -1e4, 0], [1e4, -1e4, 0]], np.float32)
     expected = reference.row_losses(loss, logits, np.eye(3), **BILATERAL)

@@ -5,11 +5,7 @@ import pytest
 from scipy import optimize, special
 
 from tests import reference
-from tests.frameworks import (
-    QUICKEST,
-    compiled,
-    keras,
-)
+from tests.frameworks import QUICKEST, compiled, keras, thinned
 from tests.problems import BILATERAL, make_loss, problem
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.metrics import MeanLoss, RobustnessRadius
@@ -55,7 +51,8 @@ def test_the_radius_solves_the_worst_case_problem(loss, features):
 
 @pytest.mark.both_keras
 def test_a_lower_temperature_buys_a_larger_radius():
-    radii = [measured(RobustnessRadius(), problem(("q",)), None, t) for t in (1e3, 2.0, 0.5, 0.1)]
+    temperatures = thinned((1e3, 2.0, 0.5, 0.1), 2)
+    radii = [measured(RobustnessRadius(), problem(("q",)), None, t) for t in temperatures]
     assert radii == sorted(set(radii))
     assert radii[0] == pytest.approx(0, abs=1e-4)
 

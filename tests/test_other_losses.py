@@ -39,7 +39,8 @@ ZEROS = constant(np.zeros([3, 4], "float32"))
 
 def test_the_worked_value_with_label_smoothing():
     loss = stock.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1, reduction="sum")
-    value = RetrievalLoss(loss, remove_accidental_hits=True)(ZEROS, ZEROS, candidate_ids=[6, 2, 6])
+    layer = RetrievalLoss(loss, remove_accidental_hits=True)
+    value = result(lambda x: layer(x, x, candidate_ids=[6, 2, 6]), ZEROS)
     assert_allclose(value, 2.4849, atol=1e-4)
 
 

@@ -6,15 +6,7 @@ from numpy.testing import assert_allclose
 
 import tfrs_logq
 from tests import reference
-from tests.frameworks import (
-    QUICKEST,
-    combinations,
-    compiled,
-    keras,
-    on_tensorflow,
-    result,
-    tf,
-)
+from tests.frameworks import QUICKEST, combinations, compiled, keras, on_tensorflow, result, tf
 from tests.problems import Problem, make_loss, problem, value_and_gradients
 from tfrs_logq import frequency, losses, metrics
 from tfrs_logq.layers import RetrievalLoss

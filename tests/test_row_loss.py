@@ -5,15 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests import frameworks, reference
-from tests.frameworks import (
-    constant,
-    keras,
-    on_tensorflow,
-    result,
-    softplus,
-    stack,
-    tf,
-)
+from tests.frameworks import constant, keras, on_tensorflow, result, softplus, stack, tf
 from tests.problems import Weighted, problem
 from tests.workflows import toy
 from tfrs_logq import losses
@@ -37,10 +29,11 @@ def from_formula(formula, base=losses.RowLoss, **kwargs):
 
 
 def test_the_worked_value():
-    value = RetrievalLoss(Weighted(reduction="none"), temperature=0.5)(
+    layer = RetrievalLoss(Weighted(reduction="none"), temperature=0.5)
+    value = result(
+        lambda *embeddings: layer(*embeddings, candidate_sampling_probability=[0.4, 0.3, 0.2, 0.1]),
         [[1.0, 0], [1, 0], [0, 1]],
         [[1, 0], [0.5, 0.5], [0, 1], [-1, 0]],
-        candidate_sampling_probability=[0.4, 0.3, 0.2, 0.1],
     )
     assert_allclose(value, [-0.26561, 0.69297, -0.02027], atol=1e-5)
 

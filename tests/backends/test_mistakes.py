@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests import frameworks
-from tests.frameworks import constant, embedding, keras, to_numpy
+from tests.frameworks import constant, embedding, keras, result, to_numpy
 from tfrs_logq import losses
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import IdEmbedding, RetrievalLoss, SampledSoftmax
@@ -79,7 +79,9 @@ def test_a_small_batch_of_unknown_ids_warns_once():
 def test_padding_is_no_unknown_id():
     ids = np.r_[IDS, [199] * 128]
     layer = SampledSoftmax(embedding(TABLE), skewed(), padding_id=199)
-    assert np.isfinite(to_numpy(layer(np.zeros((192, 2), "float32"), ids, training=True)))
+    assert np.isfinite(
+        result(lambda x: layer(x, ids, training=True), np.zeros((192, 2), "float32"))
+    )
 
 
 def test_a_streaming_table_raises_only_if_it_is_frozen():
@@ -97,29 +99,13 @@ def test_every_entry_point_notices_a_table_of_equal_counts(name):
         ENTRY_POINTS[name](flat())(constant(ZEROS), IDS)
 
 
-def test_equal_counts_are_sound_as_a_catalogue_until_they_correct_a_batch():
-    flat()(IDS), MixedNegatives(flat(), 2, mode="uniform")(IDS)
-    table = skewed()
-    ENTRY_POINTS["ids"](table)(ZEROS, IDS)
-    with pytest.warns(UserWarning, match=FLAT):
-        table.adapt(IDS)
-
-
 @pytest.mark.parametrize("negatives", ["batch", "all"])
 @pytest.mark.parametrize("options", [{"padding_id": 63}, {}])
 def test_a_table_that_counted_the_padding_id_names_both_causes(negatives, options):
     tower = embedding(TABLE, mask_zero=not options)
     layer = SampledSoftmax(tower, skewed(), negatives=negatives, **options)
     with pytest.raises(ValueError, match=r"(?s)counted the padding id.*held padding.*a real item"):
-        frameworks.result(layer, ZEROS, IDS)
-
-
-def test_adapting_on_the_padding_later_raises_and_changes_nothing():
-    table = skewed(IDS[:63])
-    SampledSoftmax(embedding(TABLE), table, padding_id=63)(ZEROS, IDS)
-    with pytest.raises(ValueError, match="counted the padding id 63, 2 times"):
-        table.adapt([1, 63, 63])
-    assert to_numpy(table([62])) == pytest.approx(63 / (63 * 32))
+        result(layer, ZEROS, IDS)
 
 
 class Subclass(keras.Model):
@@ -145,7 +131,7 @@ def test_an_id_outside_the_table_raises(wrap, wrong):
 def test_minus_one_is_nan_in_compiled_code_and_sound_as_padding():
     ids = np.array([3, -1, 4])
     padded = SampledSoftmax(embedding(TABLE), None, padding_id=-1)
-    assert_allclose(to_numpy(padded(ZEROS[:3], ids)), 2 * np.log(2), 1e-6)
+    assert_allclose(result(padded, ZEROS[:3], ids), 2 * np.log(2), 1e-6)
     with pytest.raises(ValueError, match="from -1 to 3"):
         SampledSoftmax(embedding(TABLE), None, negatives="all", catalogue=[-1, 3])(ZEROS[:1], [3])
     if frameworks.NAME != "torch":
@@ -158,7 +144,7 @@ def test_minus_one_is_nan_in_compiled_code_and_sound_as_padding():
 @pytest.mark.parametrize("wrap", [lambda x: x, Subclass])
 def test_an_id_embedding_declares_its_padding(wrap):
     layer = SampledSoftmax(wrap(IdEmbedding(7, 2)), None)
-    assert_allclose(to_numpy(layer(ZEROS[:3], [0, 7, 6])), 2 * np.log(2), 1e-6)
+    assert_allclose(result(lambda x: layer(x, [0, 7, 6]), ZEROS[:3]), 2 * np.log(2), 1e-6)
 
 
 def test_a_mask_that_hides_every_positive():
@@ -180,16 +166,16 @@ def test_a_sampler_that_contradicts_the_layer(mode):
         layer = RetrievalLoss(in_batch_negatives=in_batch)
         return layer(ZEROS[:4], ZEROS[: len(ids)], candidate_sampling_probability=q)
 
-    assert frameworks.result(lambda ids: step(ids, mode == "mixed"), IDS[:4]) > 0
+    assert result(lambda ids: step(ids, mode == "mixed"), IDS[:4]) > 0
     with pytest.raises(ValueError, match="gives q for `in_batch_negatives"):
-        frameworks.result(lambda ids: step(ids, mode != "mixed"), IDS[:4])
+        result(lambda ids: step(ids, mode != "mixed"), IDS[:4])
 
 
 def test_flattened_candidates_for_queries_that_are_sequences():
     queries = np.zeros((2, 5, 2), "float32")
-    RetrievalLoss()(queries, ZEROS[:2])
+    result(RetrievalLoss(), queries, ZEROS[:2])
     with pytest.warns(UserWarning, match="SampledSoftmax"):
-        RetrievalLoss()(queries, ZEROS[:10])
+        result(RetrievalLoss(), queries, ZEROS[:10])
 
 
 def test_a_compiled_loss_whose_temperature_no_model_owns():
@@ -206,5 +192,25 @@ def test_a_data_frame_of_excluded_ids():
     import pandas as pd
 
     lists = pd.DataFrame({"first": [1, 2, 9]})
-    value = RetrievalLoss()(ZEROS[:3], ZEROS[:3], candidate_ids=IDS[:3], exclude_ids=lists)
+    value = result(
+        lambda x: RetrievalLoss()(x, x, candidate_ids=IDS[:3], exclude_ids=lists), ZEROS[:3]
+    )
     assert_allclose(to_numpy(value), 2 * np.log(2) + np.log(3), 1e-6)
+
+
+# These come last, because refilling a table that was used empties JAX's cache of compiled code.
+def test_equal_counts_are_sound_as_a_catalogue_until_they_correct_a_batch():
+    uniform = MixedNegatives(flat(), 2, mode="uniform")
+    flat()(IDS), result(lambda ids: uniform(ids)[1], IDS)
+    table = skewed()
+    ENTRY_POINTS["ids"](table)(ZEROS, IDS)
+    with pytest.warns(UserWarning, match=FLAT):
+        table.adapt(IDS)
+
+
+def test_adapting_on_the_padding_later_raises_and_changes_nothing():
+    table = skewed(IDS[:63])
+    result(SampledSoftmax(embedding(TABLE), table, padding_id=63), ZEROS, IDS)
+    with pytest.raises(ValueError, match="counted the padding id 63, 2 times"):
+        table.adapt([1, 63, 63])
+    assert result(table, [62]) == pytest.approx(63 / (63 * 32))

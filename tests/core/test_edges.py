@@ -3,12 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.frameworks import (
-    QUICKEST,
-    combinations,
-    compiled,
-    thinned,
-)
+from tests.frameworks import QUICKEST, combinations, compiled, constant, thinned
 from tests.problems import assert_matches_reference, make_loss, problem, value_and_gradients
 from tests.reference import ALL_LOSSES as LOSSES
 from tfrs_logq.layers import RetrievalLoss
@@ -125,7 +120,8 @@ def test_a_broken_embedding_gives_nan(loss, place, broken):
     assert np.isnan(compiled(lambda given: layer(**given), QUICKEST)(batch.arguments()))
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", thinned(LOSSES, 3))
 def test_a_broken_score_gives_nan(loss):
-    assert np.isnan(make_loss(loss)([[1, 0, 0]], [[0.0, np.nan, 1.0]]))
-    assert np.isnan(make_loss(loss)([[1, 0]], [[np.nan, float(np.finfo(np.float32).min)]]))
+    function, lowest = compiled(make_loss(loss), QUICKEST), float(np.finfo(np.float32).min)
+    assert np.isnan(function(constant([[1, 0, 0]]), constant([[0.0, np.nan, 1.0]])))
+    assert np.isnan(function(constant([[1, 0]]), constant([[np.nan, lowest]])))

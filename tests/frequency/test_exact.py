@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 
 from tests import frameworks
-from tests.frameworks import (
-    compiled,
-    constant,
-    on_tensorflow,
-    tf,
-    to_list,
-)
+from tests.frameworks import compiled, constant, on_tensorflow, tf, to_list
 from tests.frequency.state import refused
 from tfrs_logq.frequency import ItemFrequency, _counting
 

@@ -3,12 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.frameworks import (
-    compiled,
-    constant,
-    on_tensorflow,
-    to_list,
-)
+from tests.frameworks import compiled, constant, on_tensorflow, to_list
 from tests.frequency.state import refused, unchanged
 from tfrs_logq._frameworks import xp
 from tfrs_logq._inputs.ids import as_ids

@@ -4,13 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.frameworks import (
-    QUICKEST,
-    compiled,
-    constant,
-    on_tensorflow,
-    to_numpy,
-)
+from tests.frameworks import QUICKEST, compiled, constant, on_tensorflow, to_numpy
 from tests.frequency.state import snapshot, unchanged
 from tfrs_logq._frameworks import xp
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency

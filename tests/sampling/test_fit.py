@@ -4,11 +4,7 @@ import numpy as np
 import pytest
 
 from tests import frameworks, reference
-from tests.frameworks import (
-    keras,
-    tf,
-    thinned,
-)
+from tests.frameworks import keras, tf, thinned
 from tests.problems import BILATERAL, make_loss
 from tfrs_logq import frequency, layers, sampling
 

@@ -4,13 +4,7 @@ import functools
 
 import numpy as np
 
-from tests.frameworks import (
-    QUICKEST,
-    compiled,
-    constant,
-    gather,
-    to_numpy,
-)
+from tests.frameworks import QUICKEST, compiled, constant, gather, to_numpy
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.losses import NoPositiveSoftmax
