@@ -1,6 +1,7 @@
 """What a test needs of a framework, for the one that Keras runs on."""
 
 import contextlib
+import functools
 import itertools
 import os
 
@@ -130,7 +131,7 @@ def compiled(function, mode, *layers, unknown_axes=0, autograph=False):
 
 
 def _jitted(function, variables):
-    @jax.jit
+    @functools.partial(jax.jit, donate_argnums=0)
     def stateless(values, *arrays):
         with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
             outputs = function(*arrays)

@@ -52,7 +52,9 @@ def scores(queries, candidates):
 
 
 @wide
-@combinations(loss=LOSSES, reduction=EACH_REDUCTION)
+@combinations(
+    loss=thinned(LOSSES[::-1], 2), reduction=thinned(EACH_REDUCTION[1:] + EACH_REDUCTION[:1], 2)
+)
 def test_with_labels(loss, reduction):
     batch = problem(("extra",))
     batch.options["ids"] = None

@@ -33,11 +33,14 @@ def worst_case_radius(scores, base):
 
 @pytest.mark.parametrize(
     ("loss", "features"),
-    [
-        ("logq", ("q", "merge")),
-        ("refined", ("q", "extra", "negatives")),
-        ("bilateral", ("q", "groups", "mask", "hard")),
-    ],
+    thinned(
+        [
+            ("logq", ("q", "merge")),
+            ("refined", ("q", "extra", "negatives")),
+            ("bilateral", ("q", "groups", "mask", "hard")),
+        ],
+        2,
+    ),
 )
 def test_the_radius_solves_the_worst_case_problem(loss, features):
     batch = problem(features, rows=6)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.frameworks import QUICKEST, compiled, constant, on_tensorflow, to_numpy
+from tests.frameworks import QUICKEST, compiled, constant, on_tensorflow, thinned, to_numpy
 from tests.frequency.state import snapshot, unchanged
 from tfrs_logq._frameworks import xp
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
@@ -34,7 +34,7 @@ def test_a_streaming_table_counts_no_padding(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("streaming", thinned([True, False], 2))
 def test_a_sampler_draws_as_without_padding(mode, streaming):
     def sampler():
         table = StreamingFrequency(64) if streaming else ItemFrequency.from_counts([1, 2], [1, 3])

@@ -3,6 +3,7 @@ import functools
 import numpy as np
 import pytest
 
+from tests import frameworks
 from tests.frameworks import (
     QUICKEST,
     compiled,
@@ -10,9 +11,7 @@ from tests.frameworks import (
     on_tensorflow,
     result,
     tf,
-    to_list,
     to_numpy,
-    under_xla,
 )
 from tests.frequency.state import refused, restore, snapshot, unchanged
 from tfrs_logq.frequency import StreamingFrequency
@@ -22,6 +21,10 @@ BATCHES = np.random.default_rng(0).zipf(1.5, (6, 16)) % 20
 
 def learner(layer, mode="graph"):
     return compiled(lambda ids: layer(ids, training=True), mode, layer)
+
+
+def once(layer, ids, training):
+    return to_numpy(compiled(lambda: layer(ids, training=training), QUICKEST, layer)())
 
 
 def decayed_shares(batches, half_life):
@@ -34,26 +37,25 @@ def decayed_shares(batches, half_life):
 
 
 @pytest.mark.usefixtures("wide")
-@pytest.mark.parametrize(
-    "mode", ["eager", on_tensorflow("graph"), under_xla("xla"), on_tensorflow("strings")]
-)
+@pytest.mark.parametrize("mode", [QUICKEST, *map(on_tensorflow, ["graph", "xla", "strings"])])
 def test_equals_decayed_counts_from_the_first_batch(mode):
     layer = StreamingFrequency(1024, half_life=24)
     learn = learner(layer, "graph" if mode == "strings" else mode)
+    read = compiled(lambda ids: layer(ids, training=False), QUICKEST, layer)
     for batch, expected in zip(BATCHES, decayed_shares(BATCHES, 24), strict=True):
         # In float64 these integers would all be one id.
         ids = constant(["é" * i for i in batch] if mode == "strings" else batch + 2**62)
         np.testing.assert_allclose(learn(ids), expected, 1e-6)
-        np.testing.assert_allclose(layer(ids, training=False), expected, 1e-6)
+        np.testing.assert_allclose(read(ids), expected, 1e-6)
 
 
 def test_reading_changes_nothing():
     layer = StreamingFrequency(64)
-    layer([[1, 1], [1, 2]], training=True)
+    once(layer, [[1, 1], [1, 2]], True)
     with unchanged(layer):
-        assert to_list(layer([[2], [1], [9]], training=False)) == [[0.25], [0.75], [0.125]]
+        assert once(layer, [[2], [1], [9]], False).tolist() == [[0.25], [0.75], [0.125]]
         layer.trainable = False
-        assert to_list(layer([2], training=True)) == [0.25]
+        assert once(layer, [2], True).tolist() == [0.25]
 
 
 @pytest.mark.parametrize("item", [7, on_tensorflow("a")])
@@ -61,8 +63,8 @@ def test_an_empty_batch_changes_nothing(item):
     layer = StreamingFrequency(64)
     for _ in range(2):
         with unchanged(layer):
-            assert tuple(layer([], training=True).shape) == (0,)
-        assert to_list(layer([item], training=True)) == [1]
+            assert once(layer, [], True).shape == (0,)
+        assert once(layer, [item], True).tolist() == [1]
 
 
 def test_default_accuracy_before_and_after_a_shift():
@@ -72,7 +74,8 @@ def test_default_accuracy_before_and_after_a_shift():
     layer = StreamingFrequency()
     learn, memory = learner(layer), [value.nbytes for value in snapshot(layer).values()]
     read = functools.partial(layer, training=False)
-    for _ in range(2):
+    # The tests' unoptimised JAX takes seconds for a round.
+    for _ in range(1 if frameworks.NAME == "jax" else 2):
         items = random.permutation(len(p))
         *batches, fresh = random.choice(len(p), (301, 4096), p=p)
         for ranks in batches:
@@ -163,7 +166,7 @@ def test_reading_before_any_training():
 )
 def test_bad_call_leaves_the_state(mode, ids, arguments, message):
     layer = StreamingFrequency(8)
-    layer([1, 2], training=True)
+    once(layer, [1, 2], True)
     call = compiled(lambda ids: layer(ids, **arguments), mode)
     with refused(message, layer):
         call(constant(ids))

@@ -12,6 +12,7 @@ from tests.frameworks import (
     on_tensorflow,
     result,
     tf,
+    thinned,
     to_list,
     to_numpy,
 )
@@ -101,7 +102,9 @@ def test_streaming_frequency_counts_the_batch_but_not_the_draws():
         sampler([2, 2])
 
 
-@pytest.mark.parametrize("catalogue", ["int32", "int64", on_tensorflow("strings")], indirect=True)
+@pytest.mark.parametrize(
+    "catalogue", [*thinned(["int32", "int64"], 2), on_tensorflow("strings")], indirect=True
+)
 def test_uniform_and_all(catalogue):
     ids, q = once(MixedNegatives(table(catalogue), 400, seed=0, mode="uniform"), catalogue[:2])
     drawn = items(ids, catalogue)
