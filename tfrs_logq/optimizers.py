@@ -34,7 +34,8 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
 
     Args:
         learning_rate: A number or a schedule.
-        beta_1: The share of the gradient's running mean that each step keeps.
+        beta_1: The share of the gradient's running mean that each step keeps. A row keeps it until
+            its next read, so try 0 where most rows are read rarely.
         beta_2: The same for the running mean of its square.
         epsilon: Added to the root of the latter.
         weight_decay: As in AdamW, a step also subtracts `learning_rate * weight_decay * weight`.
