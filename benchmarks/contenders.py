@@ -121,7 +121,10 @@ def step(case: Case, contender: Contender, inputs: dict[str, tf.Tensor]) -> Call
 
 def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
     package, option = contender.package, contender.option
-    settings = {"temperature": TEMPERATURE, "remove_accidental_hits": option != "hits kept"}
+    settings: dict[str, Any] = {
+        "temperature": TEMPERATURE,
+        "remove_accidental_hits": option != "hits kept",
+    }
     if package == "keras-rs":
         return _keras_rs()
     if package == "stock":

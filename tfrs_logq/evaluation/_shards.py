@@ -87,7 +87,8 @@ class Shard:
         best = _best_positions(shortlist, self._k)
         found, rows = shortlist.take(best), self._row_at[positions.take(best) % scores.shape[1]]
         order = best_first(found, rows)
-        return *(np.take_along_axis(part, order, 1) for part in (found, rows)), withheld_scores
+        found, rows = (np.take_along_axis(part, order, 1) for part in (found, rows))
+        return found, rows, withheld_scores
 
     def _score(self, queries: NDArray) -> NDArray:
         scores = np.empty((len(queries), len(self._row_at)), queries.dtype)

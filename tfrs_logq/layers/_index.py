@@ -39,9 +39,16 @@ class IndexWeights(NamedTuple):
     words: Array | None
 
 
+class LaidOut(NamedTuple):
+    """What `TopK` takes in place of its vectors, from a config or from `lay_out`."""
+
+    sizes: IndexSizes
+    weights: IndexWeights | None = None
+
+
 def lay_out(
     embeddings: ArrayLike, candidate_ids: ArrayLike | None, bias: ArrayLike | None, dtype: str
-) -> tuple[IndexSizes, IndexWeights]:
+) -> LaidOut:
     name = "candidate_embeddings"
     vectors = _arguments.finite(name, _arguments.matrix(name, embeddings), dtype)
     count, width = vectors.shape
@@ -78,7 +85,7 @@ def lay_out(
         words=words,
     )
     num_words = 0 if words is None else len(words)
-    return IndexSizes(count, len(distinct), width, is_wide, num_words), weights
+    return LaidOut(IndexSizes(count, len(distinct), width, is_wide, num_words), weights)
 
 
 def _as_ids(value: ArrayLike, count: int) -> NDArray:

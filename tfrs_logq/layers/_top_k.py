@@ -17,7 +17,7 @@ from tfrs_logq._frameworks.protocol.queries import Queries
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
-from tfrs_logq.layers._index import IndexSizes, IndexWeights, lay_out
+from tfrs_logq.layers._index import IndexSizes, IndexWeights, LaidOut, lay_out
 
 _QUERIES: Queries = _frameworks.load("queries")
 
@@ -53,8 +53,8 @@ class TopK(base.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if isinstance(candidate_embeddings, IndexSizes):
-            sizes, values = candidate_embeddings, None
+        if isinstance(candidate_embeddings, LaidOut):
+            sizes, values = candidate_embeddings
         else:
             sizes, values = lay_out(candidate_embeddings, candidate_ids, bias, self.dtype)
         self._k = _arguments.list_length("k", k, 1, sizes.num_candidates)
@@ -170,7 +170,7 @@ class TopK(base.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TopK":
         config = dict(config)
-        return cls(IndexSizes(**config.pop("layout")), **config)
+        return cls(LaidOut(IndexSizes(**config.pop("layout"))), **config)
 
 
 def _best(

@@ -69,4 +69,4 @@ def load(store: Mapping[str, Any]) -> Facts | None:
     if "facts" not in list(store.keys()):
         return None
     plain = json.loads(np.asarray(store["facts"]).tobytes())
-    return Facts(**plain, **{name: np.asarray(store[name]) for name in _ARRAYS})
+    return Facts(**plain | {name: np.asarray(store[name]) for name in _ARRAYS})

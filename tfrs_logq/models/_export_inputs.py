@@ -98,7 +98,7 @@ def _fixed(path: Path, spec: specs.Spec, layouts: dict[str, Any]) -> specs.Spec:
 
 def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
     """One table for each input that holds ids."""
-    found, chosen = feeds.find(tower, nest), {}
+    found, chosen = feeds.find(tower, nest), dict[Path, feeds.Feed]()
     for feed in sorted(found, key=lambda feed: (not _has_own_ids(feed.table), feed.num_rows)):
         first = chosen.setdefault(feed.path, feed)
         ids = None if first.table is feed.table else _own_ids(feed.table)
@@ -192,7 +192,8 @@ def _is_read_at_padding(queries: Any, described: Described, leader: Input, numbe
     held = changed[number][is_padding]
     has_ids = number in described.ids
     changed[number][is_padding] = (held + 1) % len(described.ids[number]) if has_ids else held == 0
-    return not np.allclose(*(live(queries, described, x) for x in (arrays, changed)), 1e-5, 1e-7)
+    before, after = (live(queries, described, x) for x in (arrays, changed))
+    return not np.allclose(before, after, 1e-5, 1e-7)
 
 
 def _require_servable(one: Input) -> None:

@@ -16,6 +16,7 @@ from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.frequency._base import Frequency
+from tfrs_logq.layers._index import lay_out
 from tfrs_logq.layers._sampled import arguments_of
 from tfrs_logq.models import _batches, _counts, _data, _export_facts
 from tfrs_logq.models._fitting import Fitting
@@ -193,7 +194,8 @@ class TwoTower(Fitting):
             )
         catalogue, counts = _data.listed(catalogue, counts, seen.padding.id)
         popularity = _arguments.finite_number("popularity", popularity)
-        vectors, total, bias = self.embed_items(catalogue), None, None
+        vectors: Any = self.embed_items(catalogue)
+        total, bias = None, None
         temperature = self._head._temperature_now()
         table: Any = self.frequency
         if counts is None and (total := _counts.total(table)):
@@ -204,8 +206,10 @@ class TwoTower(Fitting):
                     "`popularity` needs `counts` where `frequency` has none, got None."
                 )
             bias = popularity_bias(counts, popularity, temperature)
-        search = layers.TopK(vectors, catalogue, k, bias=bias)
-        del vectors  # before the tower's copy is made
+        # Each form of the vectors is let go once the next is made, since they may fill the memory.
+        vectors = lay_out(vectors, catalogue, bias, base.full_precision())
+        search = layers.TopK(vectors, k=k)
+        del vectors
         facts = _export_facts.gather(
             seen.item_table, counts, total, temperature, popularity, seen.layouts
         )

@@ -27,7 +27,7 @@ def view(weight: Weight) -> np.ndarray:
 
 
 def load(weight: Weight, array: np.ndarray) -> None:
-    weight.assign(torch.from_numpy(np.require(array, requirements="CW")))
+    weight.assign(torch.from_numpy(np.require(array, requirements=["C", "W"])))
 
 
 def _is_on_host(weight: Weight) -> bool:
@@ -96,7 +96,9 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
         if id(parameter) in taken:
             torch.distributed.broadcast(parameter.detach(), 0)
     named = model.named_parameters(remove_duplicate=False)
-    private.hide_from_ddp(model, [name for name, parameter in named if id(parameter) in taken])
+    names = [name for name, parameter in named if id(parameter) in taken]
+    # When Keras has built the model, it lists the weights again under their paths.
+    private.hide_from_ddp(model, names + [private.KERAS_PREFIX + weight.path for weight in tables])
 
 
 def _is_outside_ddp(weight: Weight) -> bool:
