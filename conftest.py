@@ -1,6 +1,7 @@
 """Chooses Keras's version and back end for a test run, which has to happen before they load."""
 
 import os
+from importlib import metadata
 from pathlib import Path
 
 _ROOT = Path(__file__).parent
@@ -43,6 +44,9 @@ def pytest_configure(config):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     # The tests' arrays are tiny: optimising machine code for them takes longer than running it.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+    if backend != "tensorflow" or not metadata.version("tensorflow").startswith(("2.18", "2.19")):
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+        os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"
     if backend == "tensorflow":
         import tensorflow as tf

@@ -154,8 +154,8 @@ def test_nothing_but_padding_leaves_batch_statistics_alone():
         return norm.get_weights()[2:]
 
     assert_allclose(statistics([[0, 0], [0, 0]]), [[0, 0], [1, 1]])
-    moved = statistics([[10, 10], [10, 10]])
-    assert_allclose(moved, [[0.5, 0], [0.5, 0.5]])
+    moved = statistics([[10, 10], [10, 30]])
+    assert_allclose(moved, [[0.25, 0.25], [0.625, 0.625]])
     assert_allclose(statistics([[0, 0], [0, 0]]), moved)
     arguments = {"query_embeddings": constant(SEQUENCES), "item_ids": constant([[0, 0], [0, 0]])}
     _, gradients = frameworks.value_and_gradients(
