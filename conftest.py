@@ -1,7 +1,8 @@
 """Chooses Keras's version and back end for a test run, which has to happen before they load."""
 
 import os
-from importlib import metadata
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 _ROOT = Path(__file__).parent
@@ -44,7 +45,8 @@ def pytest_configure(config):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     # The tests' arrays are tiny: optimising machine code for them takes longer than running it.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-    if backend != "tensorflow" or not metadata.version("tensorflow").startswith(("2.18", "2.19")):
+    # These halve JAX's time. An XLA that does not know them, such as TensorFlow's, would abort.
+    if backend == "jax" and version("jaxlib").startswith("0.10.") and not find_spec("tensorflow"):
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
         os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"

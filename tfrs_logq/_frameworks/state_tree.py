@@ -14,12 +14,16 @@ class Leaf:
     """As much of a Keras variable as a state tree asks for."""
 
     path: str
-    value: Any
+    current: Callable[[], Any]
     numpy: Callable[[], np.ndarray]
     assign: Callable[[Any], object]
     trainable: bool = False
 
+    @property
+    def value(self) -> Any:
+        return self.current()
 
-def if_asked(leaves: Callable[[], list[Leaf]]) -> list[Leaf]:
+
+def if_asked(leaves: list[Leaf]) -> list[Leaf]:
     # Keras's other uses of a layer's `variables` take the shapes for fixed.
-    return leaves() if _callers.is_state_tree() else []
+    return leaves if _callers.is_state_tree() else []

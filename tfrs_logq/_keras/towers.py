@@ -74,7 +74,9 @@ def _input_shape(tower: Any) -> tuple[int | None, ...]:
     return tuple(inputs[0].shape) if inputs else ()
 
 
-def build(tower: Tower, dtypes: tuple[str, ...] = ("int64", "string")) -> None:
+def build(
+    tower: Tower, dtypes: tuple[str, ...] = ("int64", "string"), by_layer: bool = True
+) -> None:
     """Makes the tower's variables, which Keras 3 does only for what a model's `call` reaches."""
     internals.build_declared(tower)
     for dtype in dtypes:
@@ -83,7 +85,9 @@ def build(tower: Tower, dtypes: tuple[str, ...] = ("int64", "string")) -> None:
         # A tower that fails here fails again, and says why, in its first real call.
         with contextlib.suppress(Exception), warnings.catch_warnings(), _trying(tower):
             warnings.simplefilter("ignore")
-            specs.dry_run(lambda ids: run(tower, ids, False, by_layer=True), specs.Spec((), dtype))
+            specs.dry_run(
+                lambda ids: run(tower, ids, False, by_layer=by_layer), specs.Spec((), dtype)
+            )
             return
 
 

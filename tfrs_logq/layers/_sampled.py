@@ -126,7 +126,7 @@ class SampledSoftmax(LossLayer):
         if IS_KERAS_3 and _callers.is_state_tree():
             # A state tree skips what is not built, and finds weights by their first call's path.
             with keras.name_scope(self.name):
-                towers.build(self._item_tower)
+                towers.build(self._item_tower, by_layer=False)
         return super().variables
 
     @xp.plain_python

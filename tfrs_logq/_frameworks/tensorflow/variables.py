@@ -5,6 +5,7 @@ work under XLA and across workers.
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,7 +22,7 @@ _EAGER_LOCK = threading.RLock()
 
 class _Store:
     def __init__(self) -> None:
-        self._variables: dict[str, tf.Variable] = {}
+        self._leaves: list[state_tree.Leaf] = []
         self._server: str | None = None
 
     def add(self, path: str, value: np.ndarray, resizable: bool) -> tf.Variable:
@@ -29,23 +30,19 @@ class _Store:
             if self._server is not None:
                 # This also keeps a partitioner from splitting it.
                 extended = tf.distribute.get_strategy().extended
-                stack.enter_context(
-                    extended.colocate_vars_with(next(iter(self._variables.values())))
-                )
+                stack.enter_context(extended.colocate_vars_with(self._leaves[0].value))
             shape = [None] if resizable else None
             variable = tf.Variable(value, trainable=False, name=path, shape=shape)
-        if not self._variables and replicas.on_parameter_servers():
+        if not self._leaves and replicas.on_parameter_servers():
             self._server = variable.device
         if resizable and self._server is not None:
             private.hide_shape_from_workers(variable)
-        self._variables[path] = variable
+        current = functools.partial(_itself, variable)
+        self._leaves.append(state_tree.Leaf(path, current, variable.numpy, variable.assign))
         return variable
 
     def unlisted(self) -> list[Any]:
-        held = self._variables.items()
-        return state_tree.if_asked(
-            lambda: [state_tree.Leaf(k, v, v.numpy, v.assign) for k, v in held]
-        )
+        return state_tree.if_asked(self._leaves)
 
     def require_reachable(self, owner: str) -> None:
         if self._server is None and not context.is_eager() and replicas.on_parameter_servers():
@@ -69,6 +66,10 @@ class _Store:
         # A worker's replicas wait for each other, so the first locks for all.
         is_first = tf.get_static_value(replicas.index()) == 0
         return _locked(name, self._server, inputs) if is_first else contextlib.nullcontext()
+
+
+def _itself(variable: tf.Variable) -> tf.Variable:
+    return variable
 
 
 def store_for(layer: Any) -> _Store:

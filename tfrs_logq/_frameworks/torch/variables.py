@@ -47,7 +47,7 @@ class Cell:
 
 class _Store:
     def __init__(self, layer: Any) -> None:
-        self._cells: list[Cell] = []
+        self._leaves: list[state_tree.Leaf] = []
         self._buffers = _Buffers()
         layer.add_module(_BUFFERS, self._buffers)
         layer.register_load_state_dict_pre_hook(_load_state)
@@ -55,15 +55,12 @@ class _Store:
     def add(self, path: str, value: np.ndarray, resizable: bool) -> Cell:
         cell = Cell(self._buffers, path, resizable)
         self._buffers.place(cell.name, torch.from_numpy(value.copy()), keras.ops.zeros(()).device)
-        self._cells.append(cell)
+        get, put = functools.partial(to_numpy, cell), functools.partial(load, cell)
+        self._leaves.append(state_tree.Leaf(path, functools.partial(read, cell), get, put))
         return cell
 
     def unlisted(self) -> list[Any]:
-        def leaf(cell: Cell) -> state_tree.Leaf:
-            get, put = functools.partial(to_numpy, cell), functools.partial(load, cell)
-            return state_tree.Leaf(cell.path, cell.value, get, put)
-
-        return state_tree.if_asked(lambda: list(map(leaf, self._cells)))
+        return state_tree.if_asked(self._leaves)
 
     def require_reachable(self, owner: str) -> None:
         """Each process holds all of its state."""
