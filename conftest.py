@@ -1,5 +1,6 @@
 """Chooses Keras's version and back end for a test run, which has to happen before they load."""
 
+import gc
 import os
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -49,6 +50,10 @@ def pytest_configure(config):
     if backend == "jax" and version("jaxlib").startswith("0.10.") and not find_spec("tensorflow"):
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
         os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
+    # Two workers share two cores, where spare threads only wait for each other.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Traced graphs are millions of objects, which the collector would walk again and again.
+    gc.set_threshold(200_000, 20, 50)
     os.environ["JAX_NUM_CPU_DEVICES"] = "4"
     if backend == "tensorflow":
         import tensorflow as tf
