@@ -81,7 +81,9 @@ def read(variable: tf.Variable) -> tf.Tensor:
 
 
 def take(variable: tf.Variable, positions: tf.Tensor) -> tf.Tensor:
-    return tf.gather(variable, positions)
+    # Once rows are gathered from a variable itself, every `read` copies all of it. That suits
+    # one that is scattered into, but not a resizable one, which `find` reads in each step.
+    return tf.gather(read(variable) if shape(variable) == (None,) else variable, positions)
 
 
 def find(variable: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:
