@@ -9,7 +9,7 @@ from tests.frameworks import constant, embedding, keras
 from tfrs_logq import layers
 from tfrs_logq._keras.platform import DIVIDES_ACTIVITY_BY_ROWS, IS_KERAS_3
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 
 TABLE = np.sin(np.arange(18.0).reshape(6, 3) ** 2).astype("float32")
 USERS, ITEMS, PADDING = np.array([0, 1, 2, 3, 4, 5, 0, 1]), np.array([0, 0, 1, 2, 0, 3, 5, 5]), 5

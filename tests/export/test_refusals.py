@@ -24,7 +24,7 @@ from tests.frameworks import keras
 from tfrs_logq import frequency, models, serving
 from tfrs_logq.models import _export_tower
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 layers = keras.layers
 
 

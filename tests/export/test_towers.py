@@ -25,7 +25,7 @@ from tests.frameworks import keras
 from tfrs_logq import serving
 from tfrs_logq.layers import IdEmbedding
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 layers = keras.layers
 
 

@@ -10,7 +10,7 @@ from tests.models.towers import INPUTS, ITEM_TABLE, ITEMS, USERS, trained
 from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models import TwoTower
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 
 
 class WithoutConfig(keras.Model):

@@ -14,7 +14,7 @@ from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models import TwoTower
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 
 
 def test_the_worked_recommender_and_its_dial():
@@ -38,7 +38,6 @@ def test_the_worked_recommender_and_its_dial():
     assert_equal(to_numpy(other_counts([0])[1]), [[40]])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["functional", "sequential", "embedding"])
 def test_a_shared_layer_is_still_one_after_loading(kind, tmp_path):
     model = trained(TwoTower(*towers.sharing(kind), towers.frequency()), INPUTS, TARGETS)
@@ -213,7 +212,6 @@ print(json.dumps([to_numpy(ids).tolist() for ids in answers]))
 """
 
 
-@pytest.mark.slow
 def test_the_files_answer_in_a_new_process_and_on_another_back_end(tmp_path, monkeypatch):
     model = trained(TwoTower(*towers.sharing("functional"), towers.frequency()), INPUTS, TARGETS)
     recommender, paths = (
@@ -239,7 +237,6 @@ print(json.dumps([[name.decode() for name in row] for row in answer["ids"].numpy
 """
 
 
-@pytest.mark.slow
 @pytest.mark.backends("tensorflow")
 def test_an_export_with_strings_answers_without_this_package(tmp_path, capsys):
     def tower(names, key=None):

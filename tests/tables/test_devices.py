@@ -15,7 +15,7 @@ from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models import TwoTower
 from tfrs_logq.optimizers import LazyAdam
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 
 
 def compiled(optimizer, **options):
@@ -102,7 +102,6 @@ def test_a_jax_step_neither_copies_nor_sweeps_a_table(scales):
     assert compiled_step(model).memory_analysis().temp_size_in_bytes < num_rows
 
 
-@pytest.mark.slow
 @pytest.mark.backends("torch")
 def test_two_processes_under_ddp(tmp_path):
     assert run_python("-m", "tests.tables.ddp", tmp_path) == "done"

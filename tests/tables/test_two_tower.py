@@ -14,7 +14,7 @@ from tfrs_logq._keras import tables
 from tfrs_logq.models import TwoTower
 from tfrs_logq.optimizers import LazyAdam
 
-pytestmark = pytest.mark.both_keras
+pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 
 
 def compiled(optimizer, start=START, **options):
@@ -34,7 +34,6 @@ def test_with_a_schedule_decay_and_several_steps_in_each_execution(start, is_spa
     assert is_sparse == {True}
 
 
-@pytest.mark.slow
 @pytest.mark.backends("tensorflow", "torch")
 def test_with_jit_compile(is_sparse, monkeypatch):
     if NAME == "torch":
