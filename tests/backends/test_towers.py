@@ -1,5 +1,7 @@
 """An item tower gives one loss on every back end, and comes back from every way of saving."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
@@ -77,8 +79,9 @@ def test_whether_keras_divides_an_activity_regulariser_by_the_rows():
 
 
 @pytest.mark.backends("jax")
-def test_a_regulariser_that_may_be_no_sum_is_refused_where_shapes_are_fixed():
-    tower = embedding(TABLE, activity_regularizer=lambda x: x.mean())
+@pytest.mark.parametrize("regulariser", [lambda x: x.mean(), functools.partial(np.mean, axis=None)])
+def test_a_regulariser_that_may_be_no_sum_is_refused_where_shapes_are_fixed(regulariser):
+    tower = embedding(TABLE, activity_regularizer=regulariser)
     with pytest.raises(ValueError, match="Use `L1`, `L2` or `L1L2`"):
         layers.SampledSoftmax(tower, None)(TABLE[:2], [0, 0])
 

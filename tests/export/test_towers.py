@@ -22,7 +22,7 @@ from tests.export.towers import (
     table,
 )
 from tests.frameworks import keras
-from tfrs_logq import serving
+from tfrs_logq import models, serving
 from tfrs_logq.layers import IdEmbedding
 
 pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
@@ -49,6 +49,17 @@ ENCODERS = {
     "attention": attention,
     "causal_attention": causal_attention,
 }
+
+
+def test_a_sequence_encoder_serves_its_own_length_and_not_that_of_training(tmp_path):
+    items = table(SKUS, features=np.random.default_rng(0).normal(size=(PAD, 3)), normalize=True)
+    model = fitted(models.SequenceEncoder(items, 6, blocks=2), items, HISTORIES, temperature=0.5)
+    recommender = model.recommender(range(PAD))
+    shop, whole = served(recommender, tmp_path), np.int32([[0, 1, 2, 3, 4, 5, 6, 7]])
+    assert_same_lists([shop.recommend(names(whole[0]))], recommender, whole[:, 2:], whole)
+    answers = shop.recommend_batch(list(map(names, HISTORIES)))
+    assert_same_lists(answers, recommender, HISTORIES, HISTORIES)
+    assert shop._tower._takes_batches
 
 
 @pytest.mark.parametrize("encoder", ENCODERS)

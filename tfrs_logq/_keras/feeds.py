@@ -43,6 +43,10 @@ def is_id_embedding(layer: Any) -> bool:
     return tables.is_table(vars(layer).get("embeddings"))
 
 
+def has_own_ids(layer: Any) -> bool:
+    return is_id_embedding(layer) and layer._has_own_ids
+
+
 def _is_table(layer: Any) -> bool:
     # A subclass with a `call` of its own may hash its ids first.
     return type(layer).call is keras.layers.Embedding.call or is_id_embedding(layer)

@@ -43,7 +43,8 @@ def left_out(tower: Tower, counts: Array | None, training: bool | None) -> Itera
         if context.shapes_are_fixed():
             stack.enter_context(internals.replacing_calls(normalisations, _masked))
         for layer in internals.layers_of(tower):
-            if (own := layer.activity_regularizer) is not None and not hasattr(own, "func"):
+            own = layer.activity_regularizer
+            if own is not None and getattr(own, "func", None) is not _penalty:
                 stack.callback(setattr, layer, "activity_regularizer", own)
                 layer.activity_regularizer = functools.partial(_penalty, own)
         stack.callback(delattr, _RUNNING, "counts")

@@ -131,7 +131,7 @@ class IdEmbedding(base.Layer):
             if self._features is not None:
                 vectors = vectors + self._projected(checks, rows)
             if self.normalize:
-                vectors = _unit(vectors)
+                vectors = unit(vectors)
             filler = xp.where(is_padding, xp.full([], 0, self.dtype), math.nan)
             vectors = xp.where(xp.expand_dims(is_row, -1), vectors, xp.expand_dims(filler, -1))
             return checks.after(vectors)
@@ -259,7 +259,7 @@ def _comparable(numbers: Array) -> Array:
     return xp.cast(numbers, "float32" if is_floating(numbers) else "int64")
 
 
-def _unit(vectors: Array) -> Array:
+def unit(vectors: Array) -> Array:
     squares = xp.expand_dims(xp.sum(vectors * vectors, -1), -1)
     # An epsilon would give a row of zeros a huge gradient, which Adam then remembers for long.
     return vectors * xp.where(squares > 0, squares, 1) ** -0.5

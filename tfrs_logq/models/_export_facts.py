@@ -50,8 +50,7 @@ def gather(
     layouts: dict[str, Any],
 ) -> Facts:
     """`item_table` is the table that the item tower starts with, or None."""
-    knows_ids = item_table is not None and feeds.is_id_embedding(item_table)
-    has_ids = knows_ids and item_table._has_own_ids
+    has_ids = item_table is not None and feeds.has_own_ids(item_table)
     return Facts(
         item_table._held_words() if has_ids else np.zeros(0, np.int32),
         np.array([] if counts is None else counts, np.float64),

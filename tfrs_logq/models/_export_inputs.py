@@ -12,6 +12,7 @@ from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, Path
 from tfrs_logq.models import _histories
 from tfrs_logq.models._export_facts import Facts
+from tfrs_logq.models._sequence_encoder import SequenceEncoder
 from tfrs_logq.serving._queries import Input
 
 _INSTEAD = 'A SavedModel, `format="tf_saved_model"`, can hold such a tower.'
@@ -30,8 +31,9 @@ class Described(NamedTuple):
 
 def describe(queries: Any, given: Nest, facts: Facts, catalogue: NDArray) -> Described:
     """`given` holds the specs of the user's `input_signature`, or is None."""
+    lengths = _lengths(queries, facts.layouts) if given is None else {}
     nest = specs.mapped_with_paths(
-        lambda path, spec: _fixed(path, spec, facts.layouts if given is None else {}),
+        lambda path, spec: _fixed(path, spec, lengths),
         queries.input_specs if given is None else given,
     )
     leaves = specs.leaves(nest)
@@ -71,12 +73,32 @@ def describe(queries: Any, given: Nest, facts: Facts, catalogue: NDArray) -> Des
     for one in inputs:
         _require_servable(one)
         if one.is_list and one.name not in facts.layouts:
-            _require_no_layout_needed(queries, described, one, has_length=given is not None)
+            has_length = given is not None or one.name in lengths
+            _require_no_layout_needed(queries, described, one, has_length)
     return described
 
 
-def _fixed(path: Path, spec: specs.Spec, layouts: dict[str, Any]) -> specs.Spec:
-    """With the longest length of training, and a dtype that the framework keeps."""
+def _lengths(queries: Any, layouts: dict[str, Any]) -> dict[str, int]:
+    """For each input, its longest in training, or the length of its `SequenceEncoder`."""
+    lengths = {name: layout["length"] for name, layout in layouts.items()}
+    parts = internals.layers_of(queries.tower)
+    # A graph may be tied to the length of training, and so may a feature of each position.
+    is_tied = any(all(x.shape[1:]) and x.shape[1:] for part in parts for x in _declared(part))
+    for feed in () if is_tied else queries.side.positions.feeds:
+        name = specs.name_of(feed.path)
+        own = [x.length for x in parts if isinstance(x, SequenceEncoder) and x.items is feed.table]
+        is_list = len(specs.leaves(queries.input_specs)[feed.path].shape) == 1
+        if own and is_list and [*lengths.values()].count(lengths.get(name, 0)) < 2:
+            lengths[name] = min(own)
+    return lengths
+
+
+def _declared(layer: Any) -> list[Any]:
+    return getattr(layer, "inputs", None) or []
+
+
+def _fixed(path: Path, spec: specs.Spec, lengths: dict[str, int]) -> specs.Spec:
+    """With the length that is served, and a dtype that the framework keeps."""
     name = specs.name_of(path)
     if spec.dtype == "string" or spec.is_ragged:
         kind = "ragged" if spec.is_ragged else "text"
@@ -85,8 +107,8 @@ def _fixed(path: Path, spec: specs.Spec, layouts: dict[str, Any]) -> specs.Spec:
             f"Train on padded row numbers of an `IdEmbedding`, which knows its ids. {_INSTEAD}"
         )
     shape = spec.shape
-    if name in layouts and shape:
-        shape = (max(layouts[name]["length"], shape[0] or 0), *shape[1:])
+    if name in lengths and shape:
+        shape = (max(lengths[name], shape[0] or 0), *shape[1:])
     if not all(shape):
         raise ValueError(
             f"An ONNX export needs the longest shape of `{name}`, and knows only {(None, *shape)}. "
@@ -99,7 +121,7 @@ def _fixed(path: Path, spec: specs.Spec, layouts: dict[str, Any]) -> specs.Spec:
 def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
     """One table for each input that holds ids."""
     found, chosen = feeds.find(tower, nest), dict[Path, feeds.Feed]()
-    for feed in sorted(found, key=lambda feed: (not _has_own_ids(feed.table), feed.num_rows)):
+    for feed in sorted(found, key=lambda feed: (not feeds.has_own_ids(feed.table), feed.num_rows)):
         first = chosen.setdefault(feed.path, feed)
         ids = None if first.table is feed.table else _own_ids(feed.table)
         if ids is not None and not np.array_equal(ids, first.table.ids):
@@ -111,7 +133,7 @@ def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
         if not (feeds.is_id_embedding(layer) or isinstance(layer, keras.layers.Embedding)):
             continue
         is_fed = any(feed.table is layer for feed in found)
-        if not is_fed and (not found or _has_own_ids(layer)):
+        if not is_fed and (not found or feeds.has_own_ids(layer)):
             raise ValueError(
                 f"The export cannot tell which input feeds the table {layer.name!r}. An input must "
                 f"go straight into it, with no lookup, slice or arithmetic between. {_INSTEAD}"
@@ -119,12 +141,8 @@ def _feeds(tower: Any, nest: Nest) -> dict[Path, feeds.Feed]:
     return chosen
 
 
-def _has_own_ids(table: Any) -> bool:
-    return feeds.is_id_embedding(table) and table._has_own_ids
-
-
 def _own_ids(table: Any) -> NDArray | None:
-    return table.ids if _has_own_ids(table) else None
+    return table.ids if feeds.has_own_ids(table) else None
 
 
 def _likeness(
@@ -214,7 +232,7 @@ def _require_no_layout_needed(
 ) -> None:
     """`fit` reads a dataset only to count its items, so it may have seen just one batch's shape."""
     # A `Sequential` takes its `inputs` from the first batch.
-    if not isinstance(queries.tower, keras.Sequential) and getattr(queries.tower, "inputs", None):
+    if not isinstance(queries.tower, keras.Sequential) and _declared(queries.tower):
         has_length = has_length or all(all(x.shape[1:]) for x in queries.tower.inputs)
     after = live(queries, described, samples(described, [1]))
     inputs = [dataclasses.replace(each, pads_before=each is one) for each in described.inputs]

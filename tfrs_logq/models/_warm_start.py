@@ -89,10 +89,6 @@ def _is_frozen_table(pair: Pair) -> bool:
     return all(_is_table(layer) and not layer.trainable_weights for layer in pair[1:])
 
 
-def _has_ids(layer: Any) -> bool:
-    return feeds.is_id_embedding(layer) and layer._has_own_ids
-
-
 def _learnt_weights(layer: Any) -> list[Any]:
     if not feeds.is_id_embedding(layer):
         return internals.own_weights(layer)
@@ -101,7 +97,7 @@ def _learnt_weights(layer: Any) -> list[Any]:
 
 def _checked_moves(pair: Pair, same_rows: list[Any]) -> _Moves | None:
     """None where the weights are copied whole."""
-    by_id = _has_ids(pair.today) and _has_ids(pair.yesterday)
+    by_id = feeds.has_own_ids(pair.today) and feeds.has_own_ids(pair.yesterday)
     if _is_table(pair.today) and not by_id and pair.today not in same_rows:
         raise ValueError(
             f"{pair.title} has no ids of its own in both models, so its rows may be numbered "
@@ -169,4 +165,6 @@ def _take_over(model: TwoTower, source: TwoTower, moves: _Moves | None) -> None:
 def _renumbers(item_tower: Any) -> bool:
     """Whether its input may mean other items today. A lookup takes the ids themselves."""
     parts = internals.layers_of(item_tower)
-    return any(map(_has_ids, parts)) and not any(hasattr(p, "get_vocabulary") for p in parts)
+    return any(map(feeds.has_own_ids, parts)) and not any(
+        hasattr(p, "get_vocabulary") for p in parts
+    )
