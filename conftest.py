@@ -12,6 +12,7 @@ EVERY_BACKEND = (
     "tests/export",
     "tests/frequency",
     "tests/models",
+    "tests/next_item",
     "tests/sampling",
     "tests/tables",
     "tests/core/test_edges.py",

@@ -1,126 +1,114 @@
-"""Trains a next-item model and scores it: python benchmarks/next_item.py FILE FOLDER"""
+"""Trains and scores the recipe of `tfrs-logq fit`: python benchmarks/next_item.py LOG
+
+As in the published protocol, each user's last item is the test and the one before it validation,
+and neither is trained on. It prints a line of JSON for each seed, and then the means.
+"""
 
 import argparse
-import dataclasses
 import json
-import math
 import time
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
-import attention
 import keras
 import numpy as np
+import pandas as pd
 
-from tfrs_logq import datasets, evaluation
-from tfrs_logq.datasets import Interactions
-from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.models import TwoTower
+from tfrs_logq import datasets, next_item
+from tfrs_logq.cli import log_flags
+from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq.next_item import _features, _model, _training
+from tfrs_logq.next_item._validation import NDCG, Validation
 
-LOSSES = ("uncorrected", "corrected", "exact")
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    loss: str = "corrected"
-    # The rate warms up over the first 2% of them, and then falls to zero.
-    epochs: int = 6
-    length: int = 50
-    rows: int = 64
-    # This many of the user's items from before a window are not its negatives.
-    num_seen: int = 200
-    learning_rate: float = 0.004
-    weight_decay: float = 0.1
-    dropout: float = 0.2
-    seed: int = 0
+UNCORRECTED = {"frequency": None, "negatives": "batch", "num_uniform": None}
+DIAL = (0.4, 0.6, 0.8, 1.0, 1.2)
 
 
-def hold_out_last(log: Interactions) -> tuple[Interactions, Interactions]:
-    rest, last = datasets.split(log, by="last", unit="row")
-    return rest, last
+def parts(log: datasets.Interactions) -> tuple[Validation, Validation]:
+    train, validation, test = datasets.split(log, by="last", unit="row", validation=True)
+    known = datasets.concat(train, validation)
+    return Validation(train, validation.pairs), Validation(known, test.pairs)
 
 
-def before_windows(inputs: np.ndarray, users: np.ndarray, count: int, padding: int) -> np.ndarray:
-    """[S, count]: the items that precede each window of `datasets.sequences`, among padding."""
-    is_real = inputs != padding
-    starts = np.cumsum(is_real.sum(1)) - is_real.sum(1)
-    slots = starts[:, None] - np.arange(count, 0, -1)
-    is_own = slots >= starts[np.searchsorted(users, users), None]
-    return np.where(is_own, inputs[is_real].take(slots, mode="clip"), padding)
+def ndcg(part: Validation, vectors: tuple[Any, Any], bias: np.ndarray | None = None) -> float:
+    queries, items = vectors
+    if bias is not None:
+        queries, items = np.c_[queries, np.ones(len(queries))], np.c_[items, bias]
+    return part.scores(queries.astype(np.float32), items.astype(np.float32))[NDCG]
 
 
-def train(log: Interactions, settings: Settings, folder: Path) -> TwoTower:
-    """It saves to `folder` after each epoch, and resumes from there."""
-    _claim(folder, settings)
+def run(
+    log: datasets.Interactions,
+    features: np.ndarray | None,
+    settings: next_item.Settings,
+    *,
+    uncorrected: bool = False,
+    tests: bool = True,
+    on_point: Callable[[dict[str, float]], None] | None = None,
+) -> dict[str, float]:
+    """`on_point` gets the test score after each epoch, whose time is not counted."""
+    validation, test = parts(log)
+    counts = np.bincount(validation.train.pairs[:, 1], minlength=log.num_items)
+    start, history = time.process_time(), []
     keras.utils.set_random_seed(settings.seed)
-    inputs, targets, users = datasets.sequences(log, settings.length)
-    padding = log.num_items
-    counts = np.bincount(targets[targets != padding], minlength=log.num_items)
-    frequency = ItemFrequency.from_counts(np.arange(log.num_items), counts)
-    items = keras.layers.Embedding(log.num_items + 1, attention.WIDTH)
-    model = TwoTower(
-        attention.encoder(items, settings.length, settings.dropout),
-        items,
-        None if settings.loss == "uncorrected" else frequency,
-        negatives="all" if settings.loss == "exact" else "batch",
-        padding_id=padding,
-    )
-    steps = settings.epochs * math.ceil(len(inputs) / settings.rows)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.0, 0.98 * steps, warmup_target=settings.learning_rate, warmup_steps=0.02 * steps
-    )
-    optimizer = keras.optimizers.AdamW(rate, settings.weight_decay, beta_2=0.98)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    model.compile(optimizer)
-    y = {"item_ids": targets}
-    if settings.num_seen:
-        y["exclude_ids"] = before_windows(inputs, users, settings.num_seen, padding)
-    backup = keras.callbacks.BackupAndRestore(folder / "backup", delete_checkpoint=False)
-    model.fit(inputs, y, settings.rows, settings.epochs, verbose=2, callbacks=[backup])
-    return model
+    features = None if features is None else _features.whitened(features, log.num_items)
+    model = _model.build(validation.train, features, settings, **(UNCORRECTED if uncorrected else {}))
+    bias = popularity_bias(counts, 1, model._head._temperature_now())
+    sample = validation.sampled(settings.seed)
+    of_sample = _training.embedder(model, sample)
 
+    def score() -> float:
+        nonlocal start
+        # The uncorrected loss is at its best with the bias, so that decides when it stops.
+        history.append(ndcg(sample, of_sample(), 0.8 * bias if uncorrected else None))
+        if on_point is not None:
+            seconds = time.process_time() - start
+            vectors = _training.embedder(model, test)()
+            on_point({"epoch": len(history), "seconds": seconds, "test": ndcg(test, vectors)})
+            start = time.process_time() - seconds
+        return history[-1]
 
-def score(
-    model: TwoTower, known: Interactions, held_out: Interactions, length: int
-) -> tuple[float, float]:
-    """HR@10 and NDCG@10 of each user's held-out item, among all items but the known ones."""
-    queries = model.embed_queries(datasets.histories(known, length), batch_size=128)
-    items = model.embed_items(np.arange(known.num_items))
-    metrics = evaluation.evaluate(queries, items, held_out.pairs, exclude=known.pairs, ks=[10])
-    return metrics["hit_rate@10"], metrics["ndcg@10"]
-
-
-def _claim(folder: Path, settings: Settings) -> None:
-    record, wanted = folder / "settings.json", dataclasses.asdict(settings)
-    if not record.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(wanted))
-    elif (found := json.loads(record.read_text())) != wanted:
-        raise ValueError(f"{folder} holds a run with other settings, {found}. Give a new folder.")
+    _training.train(model, validation.train, settings, score, verbose=2)
+    result = {"epoch": int(np.argmax(history)) + 1, "seconds": time.process_time() - start}
+    vectors = _training.embedder(model, validation)()
+    result["validation"] = ndcg(validation, vectors)
+    if uncorrected:
+        result["dial"] = max(DIAL, key=lambda weight: ndcg(validation, vectors, weight * bias))
+    if tests:
+        vectors = _training.embedder(model, test)()
+        result |= {"test": ndcg(test, vectors), "most popular": test.most_popular()[NDCG]}
+        result["coverage"] = test.scores(*vectors)["coverage@10"]
+        if uncorrected:
+            result["test with bias"] = ndcg(test, vectors, result["dial"] * bias)
+    return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", help="lines of `user item`, each user's in time order")
-    parser.add_argument("folder", type=Path, help="for checkpoints; the same command resumes")
-    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=[Settings.loss])
+    parser.add_argument("log")
+    parser.add_argument("--features", help="a table of item ids and numbers")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--uncorrected", action="store_true", help="plain in-batch softmax")
     parser.add_argument("--validate", action="store_true", help="leave the test split alone")
+    parser.add_argument(
+        "--curve", type=argparse.FileType("w"), help="a file for each epoch's score"
+    )
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
+    log_flags.add_to(parser)
     args = parser.parse_args()
 
-    known, test = hold_out_last(datasets.load(args.file, separator=" ", header=False))
-    training, validation = hold_out_last(known)
-    splits = {"validation": (training, validation)}
-    if not args.validate:
-        splits["test"] = known, test
-    lines = ["| loss | split | HR@10 | NDCG@10 | CPU seconds of training in this call |"]
-    for loss in args.losses:
-        settings, start = Settings(loss, **args.set), time.process_time()
-        model = train(training, settings, args.folder / loss)
-        seconds = time.process_time() - start
-        for name, parts in splits.items():
-            hit_rate, ndcg = score(model, *parts, settings.length)
-            lines.append(f"| {loss} | {name} | {hit_rate:.4f} | {ndcg:.4f} | {seconds:.0f} |")
-    print(*lines, sep="\n")
+    def write_point(point: dict[str, float]) -> None:
+        print(json.dumps(point), file=args.curve, flush=True)
+
+    log, features, results = log_flags.load(args.log, args), None, []
+    if args.features:
+        log, features = datasets.with_features(log, args.features)
+    options = {"uncorrected": args.uncorrected, "tests": not args.validate}
+    for seed in args.seeds:
+        settings = next_item.Settings(seed=seed, **args.set)
+        results.append(run(log, features, settings, **options, on_point=args.curve and write_point))
+        print(json.dumps(results[-1]), flush=True)
+    print(pd.DataFrame(results).agg(["mean", "std"]).round(4).to_string())
 
 
 if __name__ == "__main__":

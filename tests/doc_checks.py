@@ -1,9 +1,11 @@
 """What a page's code must have computed, where an assertion on the page would not help its reader.
 
 `check_<program>` gets one argument for each Python block: the variables after that block.
+`prepare_<program>` first puts what the page would download into the working folder.
 """
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from tests import frameworks, reference
@@ -132,6 +134,50 @@ def check_new_items(page):
     assert_allclose(items[new], placed / np.linalg.norm(placed, axis=1, keepdims=True), atol=1e-5)
     # A blind guess finds 20 of the new movies in each list.
     assert page.recall > 5 * 20 / len(new)
+
+
+def prepare_text_torch():
+    """A tiny encoder, in a folder with the name of the real one."""
+    pytest.importorskip("sentence_transformers")
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "green", "tea", "plum", "jam", "rye"]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=2, **sizes)
+    tokenizer = transformers.BertTokenizer({word: number for number, word in enumerate(words)})
+    for part in transformers.BertModel(config), tokenizer:
+        part.save_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+
+
+def check_text_torch(encoded, defined, trained):
+    import torch
+
+    from tfrs_logq import datasets, layers
+
+    log = datasets.load(encoded.pd.DataFrame({"user": "ann", "item": ["b2", "c3"]}))
+    assert (datasets.with_features(log, "items.parquet")[1] == encoded.vectors[[1, 2, 0]]).all()
+    titles = ["tea", "green tea", "plum jam", "rye", "green plum rye jam"]
+    queries, ids = torch.eye(8)[:6], torch.tensor([0, 1, 2, 3, 4, 1])
+
+    def gradients(chunk, training=False):
+        tower, kept = defined.TextTower(encoded.NAME, titles, chunk).train(training), []
+        softmax = layers.SampledSoftmax(tower, None, temperature=0.1)
+        torch.manual_seed(0)
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+            loss = softmax(queries, ids)
+        loss.backward()
+        found = [x.grad.ravel() for x in tower.parameters() if x.grad is not None]
+        return to_numpy(torch.cat(found)), sum(x.numel() for x in kept)
+
+    (plain, all_kept), (chunked, few_kept) = gradients(None), gradients(2)
+    assert abs(plain).max() > 1 and few_kept < all_kept / 10
+    assert_allclose(chunked, plain, atol=1e-4 * abs(plain).max())
+    # The second pass has to drop what the first one dropped.
+    dropped = gradients(None, training=True)[0]
+    assert abs(dropped - plain).max() > 0.01
+    assert_allclose(gradients(5, training=True)[0], dropped, atol=1e-4 * abs(plain).max())
+    before = defined.TextTower(encoded.NAME, titles).encoder.embeddings.word_embeddings.weight
+    assert abs(trained.tower.encoder.embeddings.word_embeddings.weight - before).max() > 1e-5
 
 
 def check_sequences(_, page, pooling, served, several):

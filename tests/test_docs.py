@@ -23,6 +23,7 @@ BACKENDS = {
     "tuning": ("torch",),
     "first-model": ("tensorflow", "jax", "torch"),
     "own-model": ("tensorflow", "jax", "torch"),
+    "command": ("torch",),
     "new-items": ("torch",),
     "retraining": ("torch",),
     "sequences": ("jax",),
@@ -64,6 +65,7 @@ def test_python_blocks_give_the_right_results(name, program, tmp_path, monkeypat
     assert check or re.search(r"(?m)^assert ", "".join(program)), "Nothing can fail."
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    getattr(doc_checks, "prepare_" + name, lambda: None)()
     if frameworks.NAME == "tensorflow":
         # Two replicas, where a page's own strategy would find one device.
         strategy = request.getfixturevalue("strategy")

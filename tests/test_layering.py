@@ -9,6 +9,9 @@ import tfrs_logq
 
 ROOT = Path(tfrs_logq.__file__).parent
 TOP_DOWN = [
+    {"__main__"},
+    {"cli"},
+    {"next_item"},
     {"models"},
     {"tasks", "layers", "losses", "metrics", "optimizers", "sampling", "frequency"},
     {"evaluation", "datasets", "serving"},
@@ -17,7 +20,7 @@ TOP_DOWN = [
     {"_checks"},
     {"_core"},
     {"_frameworks"},
-    {"_arguments", "_optional", "_callers"},
+    {"_arguments", "_optional", "_callers", "__version__"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}
 FRAMEWORKS = {"tensorflow", "jax", "torch", "keras", "tf_keras", "tensorflow_recommenders"}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfrs_logq import losses as losses
     from tfrs_logq import metrics as metrics
     from tfrs_logq import models as models
+    from tfrs_logq import next_item as next_item
     from tfrs_logq import optimizers as optimizers
     from tfrs_logq import sampling as sampling
     from tfrs_logq import serving as serving
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-_NUMPY_MODULES = ("datasets", "evaluation", "serving")
+_NUMPY_MODULES = ("datasets", "evaluation", "next_item", "serving")
 _KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")
 
 
@@ -38,7 +39,7 @@ def _register_with_keras() -> list[str]:
 
 # `from tfrs_logq import *` gives only what can be imported here.
 __all__ = [*_NUMPY_MODULES]
-if _optional.has_keras():
+if _optional.imports_keras_at_once():
     __all__ += _register_with_keras()
 
 

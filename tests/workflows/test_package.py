@@ -13,9 +13,10 @@ SURFACE = {
     "layers": ["IdEmbedding", "RetrievalLoss", "SampledSoftmax", "TopK"],
     "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"],
     "metrics": ["MeanLoss", "RobustnessRadius"],
-    "models": ["TwoTower", "warm_start"],
+    "models": ["SequenceEncoder", "TwoTower", "warm_start"],
+    "next_item": ["Settings", "Trained", "fit", "recommend_to_all"],
     "optimizers": ["LazyAdam"],
-    "sampling": ["CandidateQueue", "MixedNegatives", "group_by_query"],
+    "sampling": ["CandidateQueue", "MixedNegatives", "batch_by_length", "group_by_query"],
     **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),
 }
 

@@ -76,7 +76,7 @@ def split(
     else:
         log = note_item_order(log)
         part_of_row = rule.assign(time_order(log, per_user=by == "last"), users, times)
-    return tuple(_select_rows(log, np.flatnonzero(part_of_row == part)) for part in rule.parts)
+    return tuple(select_rows(log, np.flatnonzero(part_of_row == part)) for part in rule.parts)
 
 
 @dataclass
@@ -211,7 +211,7 @@ def _distinct_pairs(
     return keys[is_new] // num_items, pair_of_row
 
 
-def _select_rows(log: Interactions, rows: np.ndarray) -> Interactions:
+def select_rows(log: Interactions, rows: np.ndarray) -> Interactions:
     return replace(
         log,
         pairs=np.take(log.pairs, rows, axis=0),

@@ -19,7 +19,7 @@ __all__ = [
     "popularity_curve",
     "top_k",
 ]
-if _optional.has_keras():
+if _optional.imports_keras_at_once():
     __all__ += ["EvaluateRanking"]
 
 

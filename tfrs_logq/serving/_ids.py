@@ -29,7 +29,7 @@ def index_files(
 ) -> Files:
     """For [N] distinct integers or `str` objects. By default, `ids[i]` has row i."""
     is_text = ids.dtype == object
-    keys = _hashes(ids) if is_text else ids.astype("<u8" if ids.dtype == np.uint64 else "<i8")
+    keys = hashes(ids) if is_text else ids.astype("<u8" if ids.dtype == np.uint64 else "<i8")
     order = np.argsort(keys)
     rows = order if rows is None else rows[order]
     parts = {"hashes" if is_text else "keys": keys[order], "rows": rows.astype("<i4")}
@@ -42,7 +42,7 @@ def index_files(
     return {f"{name}_{part}.npy": array for part, array in parts.items()}
 
 
-def _hashes(texts: Iterable[str]) -> NDArray:
+def hashes(texts: Iterable[str]) -> NDArray:
     digests = [blake2b(x.encode("utf-8", "surrogatepass"), digest_size=8).digest() for x in texts]
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -68,7 +68,7 @@ class Index:
         if self._row_of:
             return list(map(self._row_of.get, ids, repeat(UNKNOWN)))
         if self._is_text:
-            return self.find(_hashes(ids)).tolist()
+            return self.find(hashes(ids)).tolist()
         fits = [one is not None and one in self._range for one in ids]
         keys = [one if ok else self._range.start for one, ok in zip(ids, fits, strict=True)]
         return np.where(fits, self.find(np.array(keys, self._keys.dtype)), UNKNOWN).tolist()

@@ -1,0 +1,156 @@
+"""The command, from a CSV to served lists and on to the second day."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.frameworks import keras
+from tests.next_item.logs import NUM_ITEMS, log_of, sku, walks
+from tfrs_logq import cli, next_item, serving
+from tfrs_logq.next_item import _training
+
+pytestmark = pytest.mark.both_keras
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    def run(line):
+        try:
+            status = cli.main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return (status, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    walks(range(60)).to_csv("log.csv")
+    walks(range(3)).to_csv("tiny.csv")
+    return run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: command"),
+        ("train log.csv", "invalid choice: 'train'"),
+        ("fit log.csv", "required: --output"),
+        ("fit none.csv --output shop", "none.csv"),
+        ("fit tiny.csv --output shop", "too small to learn from"),
+        ("fit log.csv --output shop --item-column sku", "sku"),
+        ("fit log.csv --output shop --epochs 0", "`epochs` must be an integer of at least 1"),
+        ("fit log.csv --output shop --features tiny.csv", "tiny.csv"),
+        ("fit log.csv --output shop --warm-start shop", "shop does not exist"),
+        ("fit log.csv --output log.csv", "is a file"),
+        ("fit log.csv --output log.csv/shop", "Nothing can be written to log.csv/shop"),
+        ("recommend shop 001", "There is no shop/recommender.json"),
+        ("recommend shop", "Give either"),
+        ("recommend shop 001 --data log.csv", "Give either"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(command, line, message):
+    status, out, err = command(line)
+    assert status and not out and err.count("\n") == 1 and err.startswith("error: ")
+    assert message in err and sorted(os.listdir()) == ["log.csv", "tiny.csv"]
+
+
+@pytest.mark.keras2
+def test_the_process_refuses_bad_input_before_it_imports_keras(command):
+    arguments = ["-X", "importtime", "-m", "tfrs_logq", "fit", "tiny.csv", "--output", "shop"]
+    environment = {**os.environ, "PYTHONPATH": str(Path(cli.__file__).parents[2])}
+    done = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, env=environment
+    )
+    assert done.returncode == 1 and "too small" in done.stderr.splitlines()[-1]
+    assert "pandas" in done.stderr and "keras" not in done.stderr
+
+
+def test_training_ends_with_the_best_average_after_its_patience():
+    layer = keras.layers.Dense(1, use_bias=False)
+    model = keras.Sequential([keras.Input([1]), layer])
+    scored, scores = [], iter([0.1, 0.3, 0.2, 0.3])
+
+    def score():
+        scored.append(layer.get_weights()[0].item())
+        return next(scores)
+
+    averaging = _training._Averaging(score, patience=2)
+    averaging.set_model(model)
+    stops = []
+    for epoch, weight in enumerate([10.0, 20.0, 30.0, 40.0]):
+        layer.set_weights([np.float32([[weight]])])
+        averaging.on_epoch_end(epoch, {"loss": 1.0})
+        assert layer.get_weights()[0].item() == weight
+        stops.append(model.stop_training)
+    averaging.on_train_end()
+    assert scored == pytest.approx([10, 18, 26, 34]) and stops == [False, False, False, True]
+    assert layer.get_weights()[0].item() == pytest.approx(18)
+    with pytest.raises(ValueError, match="The loss became nan"):
+        averaging.on_epoch_end(4, {"loss": np.nan})
+
+
+@pytest.mark.slow
+def test_two_days_of_a_shop(command, monkeypatch):
+    keras.utils.set_random_seed(0)
+    # "new" is in no row, and has the features of item 10. "end" is only ever a user's last item.
+    angles = 2 * np.pi * np.r_[:NUM_ITEMS, 10, 20.5] / NUM_ITEMS
+    table = pd.DataFrame({"item": [*map(sku, range(NUM_ITEMS)), "new", "end"]})
+    table.assign(price=1e4 * (2 + np.cos(angles)), size=np.sin(angles)).to_csv("items.csv")
+    last = pd.DataFrame(
+        [(f"v{u}", x, t) for u in range(8) for t, x in enumerate(["000", "015", "end"])]
+    )
+    day = pd.concat([walks(range(60)), last.set_axis(["user", "item", "time"], axis=1)])
+    day.to_csv("log.csv")
+    fit = "fit log.csv --output shop --features items.csv --epochs 5"
+    status, out, err = command(fit)
+    assert status == 0 and "On the last item of 68 users" in out and "val_ndcg@10" in err
+    ours, popular = (float(line.split("NDCG@10")[1].split()[0]) for line in out.splitlines()[2:4])
+    assert ours > 0.8 and popular < 0.4 and "Epoch" not in out
+
+    answer = json.loads(command("recommend shop -k 3 007 unknown 008 009")[1])
+    assert answer == serving.load("shop").recommend(["007", "008", "009"], 3)._asdict()
+    assert set(answer["ids"][:2]) == {"010", "new"} and not answer["is_fallback"]
+    assert "end" in json.loads(command("recommend shop 000 015 -k 2")[1])["ids"]
+    assert "007" in json.loads(command("recommend shop 007 -k 99 --include-seen")[1])["ids"]
+    lines = [
+        json.loads(line) for line in command("recommend shop --data tiny.csv -k 1")[1].splitlines()
+    ]
+    assert [(x["user"], x["ids"]) for x in lines] == [(f"u{u}", [sku(u + 6)]) for u in range(3)]
+
+    # A run that fails, or is stopped as late as can be, leaves the folder as it was.
+    before = contents("shop")
+    status, _, err = command("fit log.csv --output shop --warm-start shop")
+    assert status == 1 and "as many columns of features" in err.splitlines()[-1]
+    model = keras.models.load_model("shop/model.keras")
+    assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tfrs_logq.models._export_tower.convert", interrupt)
+        next_item._folder.write(Path("shop"), model, None)
+    assert contents("shop") == before
+
+    # One more user is too little to validate on, though 69 last items could be held out.
+    pd.concat([day, walks([70])]).to_csv("log.csv")
+    status, out, _ = command(f"{fit} --warm-start shop --epochs 1")
+    assert status == 0 and "32 items kept, 0 new, 0 dropped" in out and "NDCG" not in out
+    assert serving.load("shop").recommend(["003", "004"], 1).ids == ["005"]
+    assert len(next_item._folder.learnt_pairs(Path("shop/model.keras"))) == 61 * 6 + 24
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+def test_a_list_for_each_user_comes_from_the_whole_history_in_time_order():
+    echo = SimpleNamespace(recommend_batch=lambda histories, k, **options: histories)
+    answers = dict(next_item.recommend_to_all(echo, log_of(walks(range(1500), steps=3))))
+    assert answers == {f"u{u}": [sku(u), sku(u + 1), sku(u + 2)] for u in range(1500)}

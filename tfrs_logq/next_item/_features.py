@@ -1,0 +1,37 @@
+"""Brings item features of any scale into a form that a projection learns from quickly."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrs_logq import _arguments
+
+# Keeps directions with next to no variance, which are noise, from being blown up.
+_LEAST_VARIANCE = 0.01
+
+
+def whitened(features: Any, num_items: int) -> NDArray[np.float32]:
+    """Standardised, half decorrelated, and with rows that are about unit vectors.
+
+    The transformation is symmetric and so has no arbitrary rotation. A few new items hardly change
+    it, and yesterday's projection still fits.
+    """
+    features = _arguments.finite("features", _arguments.matrix("features", features), np.float32)
+    if len(features) != num_items:
+        raise ValueError(
+            f"`features` must have a row for each of the log's {num_items:,} items, got "
+            f"{len(features):,}. `datasets.with_features` matches a table to a log."
+        )
+    ranges = features.max(0).astype(np.float64) - features.min(0)
+    if not ranges.any():
+        raise ValueError("`features` must differ between items, but every item has the same.")
+    centred = features - features.mean(0, np.float64).astype(np.float32)
+    # By the range first, so that no square overflows.
+    centred /= np.where(ranges > 0, ranges, np.inf)
+    centred /= np.where(ranges > 0, centred.std(0), 1)
+    variances, axes = np.linalg.eigh(centred.T @ centred / num_items)
+    variances = np.maximum(variances, 0)
+    scales = (variances + _LEAST_VARIANCE) ** -0.25
+    scales /= np.sqrt(variances @ scales**2)
+    return centred @ (axes * scales @ axes.T)

@@ -1,0 +1,59 @@
+"""The model of the recipe, fresh or from yesterday's."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tfrs_logq import datasets, layers, models, optimizers
+from tfrs_logq._keras.platform import keras
+from tfrs_logq.models import _export_tower
+from tfrs_logq.next_item._settings import Settings
+from tfrs_logq.next_item._training import batch_positions
+
+_NUM_UNIFORM = 512
+_BETA_2 = 0.98
+
+
+def build(
+    log: datasets.Interactions, features: NDArray | None, settings: Settings, **options: Any
+) -> models.TwoTower:
+    """It is compiled. `options` replace the recipe's arguments to `TwoTower`."""
+    own: Any = settings.for_log(log)
+    items = layers.IdEmbedding(
+        log.item_ids, own.width, features=features, normalize=True, name="items"
+    )
+    encoder = models.SequenceEncoder(items, own.length, blocks=own.blocks, dropout=own.dropout)
+    sampling: dict[str, Any] = {"negatives": "mixed", "num_uniform": _NUM_UNIFORM} | options
+    model = models.TwoTower(encoder, items, temperature=own.temperature, seed=own.seed, **sampling)
+    steps = own.decay_epochs * len(log.pairs) / batch_positions(log)
+    optimizer = optimizers.LazyAdam(
+        own.learning_rate, own.momentum, _BETA_2, weight_decay=1 / (own.learning_rate * steps)
+    )
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "mean_scale"])
+    model.compile(optimizer)
+    return model
+
+
+def build_from(
+    file: Path, log: datasets.Interactions, features: NDArray | None, settings: Settings
+) -> tuple[models.TwoTower, Any]:
+    """The warm model, and the numbers of kept, new and dropped items."""
+    try:
+        earlier = keras.models.load_model(file, compile=False)
+        # A growing log would otherwise ask for another block one day.
+        blocks = settings.blocks or earlier.query_tower.blocks
+        model = build(log, features, dataclasses.replace(settings, blocks=blocks))
+        return model, models.warm_start(model, earlier)["items"]
+    except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
+        raise ValueError(
+            f"This run cannot start from {file}. It needs some of the earlier run's items, its "
+            f"model's size, and as many columns of features as it had. {error}"
+        ) from error
+
+
+def require_converters() -> None:
+    """Before the training that a missing package would waste."""
+    with _export_tower.converting():
+        pass

@@ -1,0 +1,71 @@
+"""The choices of the recipe."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tfrs_logq import _arguments, datasets
+
+# Each setting for a log with up to 16 rows for each item, and for one with 256 or more.
+_ROWS_PER_ITEM = (16, 256)
+_SPARSE_AND_DENSE = {
+    "blocks": (1, 2),
+    "dropout": (0.3, 0.1),
+    "temperature": (0.075, 0.05),
+    "learning_rate": (0.008, 0.003),
+    "momentum": (0.0, 0.9),
+    "decay_epochs": (2.0, 5.0),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A setting that is None follows the log: with few rows for each item, a model overfits sooner.
+
+    Attributes:
+        length: How many of a user's latest items the model reads.
+        epochs: The most that it trains for before the held-out rows are added.
+        patience: It stops after this many epochs without a better score.
+        width: The length of each vector.
+        blocks: As in `models.SequenceEncoder`. After a warm start, None is the earlier model's.
+        dropout: As in `models.SequenceEncoder`.
+        temperature: As in `models.TwoTower`.
+        learning_rate: That of `optimizers.LazyAdam`.
+        momentum: Its `beta_1`.
+        decay_epochs: In this many epochs, weight decay alone would shrink a weight to 1 / e.
+        seed: Fixes the batches, the negatives and the held-out rows. To fix the first weights and
+            the dropout too, call `keras.utils.set_random_seed`.
+    """
+
+    length: int = 50
+    epochs: int = 30
+    patience: int = 3
+    width: int = 64
+    blocks: int | None = None
+    dropout: float | None = None
+    temperature: float | None = None
+    learning_rate: float | None = None
+    momentum: float | None = None
+    decay_epochs: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("length", "epochs", "patience", "width"):
+            _arguments.size(name, getattr(self, name))
+        _arguments.integer("seed", self.seed, minimum=0)
+        for name in ("learning_rate", "decay_epochs"):
+            if (value := getattr(self, name)) is not None:
+                _arguments.positive_number(name, value)
+
+    def for_log(self, log: datasets.Interactions) -> "Settings":
+        """These settings, with each None replaced by its value for this log."""
+        density = np.log(len(log.pairs) / np.count_nonzero(np.bincount(log.pairs[:, 1])))
+        chosen: dict[str, Any] = {
+            name: float(np.interp(density, np.log(_ROWS_PER_ITEM), ends))
+            for name, ends in _SPARSE_AND_DENSE.items()
+        }
+        chosen["blocks"] = round(chosen["blocks"])
+        return dataclasses.replace(
+            self, **{name: value for name, value in chosen.items() if getattr(self, name) is None}
+        )
