@@ -9,6 +9,7 @@ validation:
 nav:
   - Start:
       - Install, and terms: index.md
+      - command.md
       - first-model.md
       - from-tfrs.md
       - own-model.md
@@ -17,6 +18,7 @@ nav:
       - data.md
       - sequences.md
       - new-items.md
+      - text.md
       - negatives.md
       - evaluation.md
       - tuning.md
@@ -29,6 +31,7 @@ nav:
   - Background:
       - losses.md
       - results.md
+      - next-item-results.md
       - performance.md
   - reference.md
   - architecture.md

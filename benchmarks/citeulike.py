@@ -39,8 +39,8 @@ def trained(
     titles = keras.layers.Embedding(*features.shape, weights=[features], trainable=False)
     numbers = keras.Input([], dtype="int32")
     x = keras.layers.Dropout(settings.dropout)(titles(numbers))
-    hidden = keras.layers.Dense(settings.hidden, "relu")(x * features.shape[1] ** 0.5 / 4)
-    x = keras.layers.Dense(settings.width)(keras.layers.Concatenate()([x, hidden / 4]))
+    hidden = keras.layers.Dense(settings.hidden, "relu")(x)
+    x = keras.layers.Dense(settings.width)(keras.layers.Concatenate()([x, hidden]))
     model = models.TwoTower(
         layers.IdEmbedding(log.user_ids, settings.width, normalize=True),
         keras.Model(numbers, keras.layers.UnitNormalization()(x)),

@@ -181,7 +181,8 @@ def check_text_torch(encoded, defined, trained):
 
 
 def check_sequences(_, page, pooling, served, several):
-    train, padding, items = page.train.pairs, page.log.num_items, table(page.items)[:-1]
+    train, padding, items = page.train.pairs, page.log.num_items, table(page.items)
+    items /= np.linalg.norm(items, axis=1, keepdims=True)
     q = shares(train[:, 1], padding)
     lengths = np.sum(page.latest != padding, axis=1)
     queries = to_numpy(page.encoder(page.latest))[np.arange(len(lengths)), lengths - 1]

@@ -39,6 +39,8 @@ def programs(page):
     for block in blocks(page, "python"):
         if named := re.match(r"# Needs (\w+=\w+)", block):
             need = named[1]
+        elif page.name == "README.md":  # Its blocks stand alone.
+            need = "keras3"
         found.setdefault(need, []).append(block)
     default = [pytest.mark.keras3, on(*BACKENDS.get(page.stem, ["tensorflow"]))]
     for need, program in found.items():

@@ -85,7 +85,9 @@ def test_training_ends_with_the_best_average_after_its_patience():
         return next(scores)
 
     averaging = _training._Averaging(score, patience=2)
+    model.compile("sgd", "mse")
     averaging.set_model(model)
+    averaging.on_train_begin()
     stops = []
     for epoch, weight in enumerate([10.0, 20.0, 30.0, 40.0]):
         layer.set_weights([np.float32([[weight]])])
@@ -97,6 +99,16 @@ def test_training_ends_with_the_best_average_after_its_patience():
     assert layer.get_weights()[0].item() == pytest.approx(18)
     with pytest.raises(ValueError, match="The loss became nan"):
         averaging.on_epoch_end(4, {"loss": np.nan})
+
+    # A second training goes on from that average.
+    model.optimizer.iterations.assign(4)
+    averaging = _training._Averaging(None, patience=2)
+    averaging.set_model(model)
+    averaging.on_train_begin()
+    layer.set_weights([np.float32([[28]])])
+    averaging.on_epoch_end(0, {"loss": 1.0})
+    averaging.on_train_end()
+    assert layer.get_weights()[0].item() == pytest.approx(22)
 
 
 @pytest.mark.slow

@@ -55,19 +55,27 @@ def test_the_scores_leave_seen_items_out():
     assert validation.most_popular() == pytest.approx({"ndcg@10": 1 / np.log2(3), "coverage@10": 1})
 
 
+@pytest.mark.parametrize(
+    ("users", "blocks", "dropout"), [(10, 1, 0.25), (160, 1, 0.2125), (640, 2, 0.1375), (3000, 2, 0.1)]
+)
+def test_open_settings_follow_the_rows_for_each_item(users, blocks, dropout):
+    chosen = next_item.Settings(momentum=0).for_log(log_of(walks(range(users))))
+    assert (chosen.blocks, chosen.dropout, chosen.momentum) == (blocks, pytest.approx(dropout), 0)
+
+
 def test_whitening_ignores_units_and_hardly_moves_with_a_few_new_items():
     random = np.random.default_rng(0)
     features = np.c_[random.normal(size=(500, 4)) @ random.normal(size=(4, 4)), np.ones(500)]
     result = whitened(features, 500)
-    assert_allclose((result**2).sum(1).mean(), 1, 1e-4)
+    assert_allclose((result**2).sum(1).mean(), 4, 1e-4)
     assert_allclose(
         whitened(features * [1e30, 1e-30, 5, 1, 0] + [0, 0, 70, 0, 0], 500), result, atol=1e-4
     )
-    assert abs(whitened(features[:495], 495) - result[:495]).max() < 0.05
+    assert abs(whitened(features[:495], 495) - result[:495]).max() < 0.1
     spreads = np.linalg.eigvalsh(np.corrcoef(features[:, :4].T))
-    expected = spreads / np.sqrt(spreads + 0.01)
+    expected = 4 * (parts := spreads / (spreads + 0.01) ** 0.7) / parts.sum()
     assert_allclose(
-        np.linalg.eigvalsh(result.T @ result / 500)[1:], expected / expected.sum(), 1e-3
+        np.linalg.eigvalsh(result.T @ result / 500)[1:], expected, 1e-3
     )
 
 

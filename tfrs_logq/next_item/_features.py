@@ -9,10 +9,12 @@ from tfrs_logq import _arguments
 
 # Keeps directions with next to no variance, which are noise, from being blown up.
 _LEAST_VARIANCE = 0.01
+# A power of 0.5 would whiten fully. The norm sets how much features count beside an item's own row.
+_POWER, _NORM = 0.35, 2
 
 
 def whitened(features: Any, num_items: int) -> NDArray[np.float32]:
-    """Standardised, half decorrelated, and with rows that are about unit vectors.
+    """Standardised, partly decorrelated, and with rows of about one norm.
 
     The transformation is symmetric and so has no arbitrary rotation. A few new items hardly change
     it, and yesterday's projection still fits.
@@ -32,6 +34,6 @@ def whitened(features: Any, num_items: int) -> NDArray[np.float32]:
     centred /= np.where(ranges > 0, centred.std(0), 1)
     variances, axes = np.linalg.eigh(centred.T @ centred / num_items)
     variances = np.maximum(variances, 0)
-    scales = (variances + _LEAST_VARIANCE) ** -0.25
-    scales /= np.sqrt(variances @ scales**2)
+    scales = (variances + _LEAST_VARIANCE) ** -_POWER
+    scales *= _NORM / np.sqrt(variances @ scales**2)
     return centred @ (axes * scales @ axes.T)

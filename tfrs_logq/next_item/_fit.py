@@ -13,7 +13,6 @@ from tfrs_logq.next_item import _features, _folder, _validation
 from tfrs_logq.next_item._settings import Settings
 
 _LEAST_STEPS = 100
-_DEFAULTS = Settings()
 # After early stopping, or after a warm start with nothing to validate on.
 _FINAL_EPOCHS = 3
 # From scratch, with nothing to validate on.
@@ -45,7 +44,7 @@ def fit(
     *,
     features: Any = None,
     warm_start: str | os.PathLike[str] | None = None,
-    settings: Settings = _DEFAULTS,
+    settings: Settings | None = None,
     verbose: int = 1,
 ) -> Trained:
     """Trains a `models.SequenceEncoder` to give each user's next item.
@@ -63,6 +62,7 @@ def fit(
         verbose: As in Keras: 0 for silence, 1 for a progress bar, 2 for a line for each epoch.
     """
     _require_enough(log)
+    settings = Settings() if settings is None else settings
     _arguments.instance("settings", settings, Settings, "a `next_item.Settings`")
     features = None if features is None else _features.whitened(features, log.num_items)
     source = None if warm_start is None else _folder.model_file(warm_start)

@@ -11,11 +11,11 @@ from tfrs_logq import _arguments, datasets
 _ROWS_PER_ITEM = (16, 256)
 _SPARSE_AND_DENSE = {
     "blocks": (1, 2),
-    "dropout": (0.3, 0.1),
-    "temperature": (0.075, 0.05),
-    "learning_rate": (0.008, 0.003),
+    "dropout": (0.25, 0.1),
+    "temperature": (0.085, 0.05),
+    "learning_rate": (0.006, 0.003),
     "momentum": (0.0, 0.9),
-    "decay_epochs": (2.0, 5.0),
+    "decay_epochs": (4.0, 5.0),
 }
 
 

@@ -78,14 +78,19 @@ class _Averaging(keras.callbacks.Callback):
     def __init__(self, score: Callable[[], float] | None, patience: int) -> None:
         super().__init__()
         self._score, self._patience = score, patience
-        self._average: list[np.ndarray] = []
-        self._best, self._best_score, self._best_epoch = self._average, -math.inf, 0
+        self._best: list[np.ndarray] = []
+        self._best_score, self._best_epoch = -math.inf, 0
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        # A model that has been trained holds an average already, which is worth keeping.
+        self._is_trained = bool(self.model.optimizer.iterations.numpy())
+        self._average = self._weights() if self._is_trained else []
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
             raise ValueError(f"The loss became {logs['loss']}. Try a lower `learning_rate`.")
-        latest = [np.array(weight.numpy()) for weight in self.model.trainable_weights]
-        kept = min(_KEPT, epoch / (epoch + 4))
+        latest = self._weights()
+        kept = _KEPT if self._is_trained else min(_KEPT, epoch / (epoch + 4))
         pairs = zip(self._average or latest, latest, strict=True)
         self._average = [kept * old + (1 - kept) * new for old, new in pairs]
         if self._score is None:
@@ -100,6 +105,9 @@ class _Averaging(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self._assign(self._best)
+
+    def _weights(self) -> list[np.ndarray]:
+        return [np.array(weight.numpy()) for weight in self.model.trainable_weights]
 
     def _assign(self, values: list[np.ndarray]) -> None:
         for weight, value in zip(self.model.trainable_weights, values, strict=True):

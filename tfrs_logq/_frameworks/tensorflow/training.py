@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
-from tfrs_logq._frameworks.tensorflow import replicas
+from tfrs_logq._frameworks.tensorflow import replicas, tables
 
 COMPILES_EACH_SHAPE = False
 compile_tower = None
@@ -39,9 +39,7 @@ def _added_up(gradient: Any) -> Any:
     # Joining the replicas' rows would bring repeats back, and XLA needs fixed shapes.
     if replicas.count() > 1 or xp.under_xla():
         return tf.convert_to_tensor(gradient)
-    rows, places = tf.unique(gradient.indices)
-    sums = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
-    return tf.IndexedSlices(sums, rows, gradient.dense_shape)
+    return tables.sparse(*tables.summed(gradient), gradient)
 
 
 def placeholder(shape: tuple[int | None, ...], dtype: str, is_ragged: bool) -> Any:
