@@ -31,8 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parsers[name] = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_to(parsers[name])
     # In two steps, since argparse otherwise takes no item ids after a flag.
-    name = arguments[0] if arguments[:1] and arguments[0] in parsers else None
-    name = name or parser.parse_args(arguments).command
+    is_named = bool(arguments) and arguments[0] in parsers
+    name = arguments[0] if is_named else parser.parse_args(arguments).command
     options = parsers[name].parse_intermixed_args(arguments[1:])
     try:
         with warnings.catch_warnings():

@@ -89,12 +89,12 @@ class SequenceEncoder(base.Layer):
         return unit(state + xp.asarray(self._mean_scale) * mean)
 
     def _require_windows(self, inputs: Array) -> None:
-        shape = getattr(inputs, "shape", None)
-        is_matrix = shape is not None and len(shape) == 2 and not ids.is_ragged(inputs)
+        shape = tuple(getattr(inputs, "shape", ()))
+        is_matrix = len(shape) == 2 and not ids.is_ragged(inputs)
         if not is_matrix or (isinstance(shape[1], int) and not 0 < shape[1] <= self.length):
             raise ValueError(
-                f"SequenceEncoder takes dense [B, T] item numbers with T from 1 to its `length`, "
-                f"{self.length}, got {type(inputs).__name__} of shape {shape and tuple(shape)}. "
+                "SequenceEncoder takes dense [B, T] item numbers with T from 1 to its `length`, "
+                f"{self.length}, got {type(inputs).__name__} of shape {shape}. "
                 f"`datasets.histories(log, {self.length})` gives the latest items."
             )
 
