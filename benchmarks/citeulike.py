@@ -75,9 +75,10 @@ def main() -> None:
     new = datasets.load(args.folder / ("vali.csv" if args.validate else "test.csv"), like=log).pairs
     features, settings, results = whitened(titles, log.num_items), Settings(**args.set), []
     counts = np.bincount(log.pairs[:, 1], minlength=log.num_items)
-    profiles = np.zeros((log.num_users, titles.shape[1]), np.float32)
-    np.add.at(profiles, log.pairs[:, 0], titles[log.pairs[:, 1]])
-    print(f"The mean of the user's title vectors: {recall(profiles, titles, new):.4f}")
+    units = features / np.linalg.norm(features, axis=1, keepdims=True)
+    profiles = np.zeros((log.num_users, units.shape[1]), np.float32)
+    np.add.at(profiles, log.pairs[:, 0], units[log.pairs[:, 1]])
+    print(f"The mean of the user's title vectors: {recall(profiles, units, new):.4f}")
     for seed in args.seeds:
         keras.utils.set_random_seed(seed)
         start = time.process_time()

@@ -52,7 +52,9 @@ def run(
     start, history = time.process_time(), []
     keras.utils.set_random_seed(settings.seed)
     features = None if features is None else _features.whitened(features, log.num_items)
-    model = _model.build(validation.train, features, settings, **(UNCORRECTED if uncorrected else {}))
+    model = _model.build(
+        validation.train, features, settings, **(UNCORRECTED if uncorrected else {})
+    )
     bias = popularity_bias(counts, 1, model._head._temperature_now())
     sample = validation.sampled(settings.seed)
     of_sample = _training.embedder(model, sample)

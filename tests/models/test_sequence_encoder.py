@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.frameworks import keras, to_numpy
+from tests.frameworks import keras, tf, to_numpy
 from tfrs_logq import models, optimizers, sampling
 from tfrs_logq.layers import IdEmbedding
 
@@ -126,3 +126,42 @@ def test_it_learns_from_batches_by_length_and_goes_on_from_a_file(tmp_path):
     today = models.TwoTower(later, later.items, temperature=0.2)
     models.warm_start(today, tmp_path / "model.keras")
     assert_allclose(today.embed_queries(PAD - 1 - x[:12]), queries, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("tensorflow", "torch")
+def test_inside_a_graph_under_mixed_precision_and_in_each_kind_of_file(tmp_path):
+    def built():
+        encoder, x = encoder_of(blocks=2), keras.Input([4], dtype="int32")
+        tower = keras.Model(x, keras.layers.Dense(WIDTH)(encoder(x)))
+        model = models.TwoTower(tower, encoder.items)
+        model.compile("sgd")
+        model.fit(windows, np.int32([[1, 4, 1, 5], [2, 6, PAD, PAD]]), verbose=0)
+        return model
+
+    windows = np.int32([[3, 1, 4, 1], [9, 2, PAD, PAD]])
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        first, second = built(), built()
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    first.save_weights(str(tmp_path / "model.weights.h5"))
+    second.load_weights(str(tmp_path / "model.weights.h5"))
+    assert_allclose(second.embed_queries(windows), first.embed_queries(windows), atol=1e-6)
+    recommender = first.recommender(range(PAD), k=3)
+    recommender.save(tmp_path / "recommender.keras")
+    loaded = keras.models.load_model(tmp_path / "recommender.keras")
+    assert_allclose(to_numpy(loaded(windows)[0]), to_numpy(recommender(windows)[0]), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.backends("tensorflow")
+def test_a_saved_model_takes_histories_of_any_length_up_to_the_encoders(tmp_path):
+    encoder, windows = encoder_of(), np.int32([[3, 1, 4, 1], [9, 2, PAD, PAD]])
+    model = models.TwoTower(encoder, encoder.items)
+    model.compile("sgd", jit_compile=True)
+    model.fit(windows, np.int32([5, 6]), verbose=0)
+    recommender = model.recommender(range(PAD), k=3)
+    recommender.export(tmp_path / "served", input_signature=tf.TensorSpec([None, None], tf.int32))
+    served, x = tf.saved_model.load(str(tmp_path / "served")), windows[:, :3]
+    assert_allclose(served.serve(x, x)["scores"], recommender(x, exclude_ids=x)[0], atol=1e-5)

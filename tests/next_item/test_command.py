@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests import frameworks
 from tests.frameworks import keras
 from tests.next_item.logs import NUM_ITEMS, log_of, sku, walks
 from tfrs_logq import cli, next_item, serving
-from tfrs_logq.next_item import _training
+from tfrs_logq.next_item import _folder, _model, _training
 
 pytestmark = pytest.mark.both_keras
 
@@ -147,7 +148,7 @@ def test_two_days_of_a_shop(command, monkeypatch):
     assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("tfrs_logq.models._export_tower.convert", interrupt)
-        next_item._folder.write(Path("shop"), model, None)
+        _folder.write(Path("shop"), model, None)
     assert contents("shop") == before
 
     # One more user is too little to validate on, though 69 last items could be held out.
@@ -155,7 +156,19 @@ def test_two_days_of_a_shop(command, monkeypatch):
     status, out, _ = command(f"{fit} --warm-start shop --epochs 1")
     assert status == 0 and "32 items kept, 0 new, 0 dropped" in out and "NDCG" not in out
     assert serving.load("shop").recommend(["003", "004"], 1).ids == ["005"]
-    assert len(next_item._folder.learnt_pairs(Path("shop/model.keras"))) == 61 * 6 + 24
+    assert len(_folder.learnt_pairs(Path("shop/model.keras"))) == 61 * 6 + 24
+
+
+@pytest.mark.keras3
+def test_the_model_of_version_0_2_0_opens_whole():
+    frameworks.skip_if_older_than_the_fixtures()
+    file = Path(__file__).parents[1] / "workflows" / "fixtures" / "next_item_0.2.0.keras"
+    yesterday, today = log_of(walks(range(60))), log_of(walks(range(60)), walks([99], steps=2))
+    assert set(_folder.learnt_pairs(file)) == set(_folder.pair_hashes(yesterday))
+    model, ids = _model.build_from(file, today, None, next_item.Settings(width=8))
+    stored = [-0.34618, 0.33271, -0.27524, 0.42288, 0.35491, 0.05254, -0.62122, 0.01549]
+    assert model.embed_queries([[3, 4, 5]])[0] == pytest.approx(stored, abs=2e-5)
+    assert ids == (NUM_ITEMS, 0, 0) and model.query_tower.blocks == 2
 
 
 def interrupt(*_):

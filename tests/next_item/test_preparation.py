@@ -56,7 +56,8 @@ def test_the_scores_leave_seen_items_out():
 
 
 @pytest.mark.parametrize(
-    ("users", "blocks", "dropout"), [(10, 1, 0.25), (160, 1, 0.2125), (640, 2, 0.1375), (3000, 2, 0.1)]
+    ("users", "blocks", "dropout"),
+    [(10, 1, 0.25), (160, 1, 0.2125), (640, 2, 0.1375), (3000, 2, 0.1)],
 )
 def test_open_settings_follow_the_rows_for_each_item(users, blocks, dropout):
     chosen = next_item.Settings(momentum=0).for_log(log_of(walks(range(users))))
@@ -74,9 +75,7 @@ def test_whitening_ignores_units_and_hardly_moves_with_a_few_new_items():
     assert abs(whitened(features[:495], 495) - result[:495]).max() < 0.1
     spreads = np.linalg.eigvalsh(np.corrcoef(features[:, :4].T))
     expected = 4 * (parts := spreads / (spreads + 0.01) ** 0.7) / parts.sum()
-    assert_allclose(
-        np.linalg.eigvalsh(result.T @ result / 500)[1:], expected, 1e-3
-    )
+    assert_allclose(np.linalg.eigvalsh(result.T @ result / 500)[1:], expected, 1e-3)
 
 
 @pytest.mark.parametrize(
