@@ -18,7 +18,7 @@ from tfrs_logq import datasets, next_item
 from tfrs_logq.cli import log_flags
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.next_item import _features, _model, _training
-from tfrs_logq.next_item._validation import NDCG, Validation
+from tfrs_logq.next_item._validation import NDCG, Validation, item_counts
 
 UNCORRECTED = {"frequency": None, "negatives": "batch", "num_uniform": None}
 DIAL = (0.4, 0.6, 0.8, 1.0, 1.2)
@@ -48,7 +48,7 @@ def run(
 ) -> dict[str, float]:
     """`on_point` gets the test score after each epoch, whose time is not counted."""
     validation, test = parts(log)
-    counts = np.bincount(validation.train.pairs[:, 1], minlength=log.num_items)
+    counts = item_counts(validation.train)
     start, history = time.process_time(), []
     keras.utils.set_random_seed(settings.seed)
     features = None if features is None else _features.whitened(features, log.num_items)

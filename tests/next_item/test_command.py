@@ -140,15 +140,24 @@ def test_two_days_of_a_shop(command, monkeypatch):
     ]
     assert [(x["user"], x["ids"]) for x in lines] == [(f"u{u}", [sku(u + 6)]) for u in range(3)]
 
+    # 000 is the first item of ten of its twenty users, and still among the two most popular.
+    stranger = json.loads(command("recommend shop unknown -k 2")[1])
+    assert stranger == {"ids": ["000", "015"], "scores": [20 / 384] * 2, "is_fallback": True}
+    swapped = "recommend shop --data tiny.csv --user-column item --item-column user"
+    assert command(swapped)[2].startswith("8 of 8 users have no known item")
+
     # A run that fails, or is stopped as late as can be, leaves the folder as it was.
     before = contents("shop")
     status, _, err = command("fit log.csv --output shop --warm-start shop")
-    assert status == 1 and "as many columns of features" in err.splitlines()[-1]
+    assert (
+        status == 1
+        and "had 2 columns of features (--features), and this has 0" in err.splitlines()[-1]
+    )
     model = keras.models.load_model("shop/model.keras")
     assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("tfrs_logq.models._export_tower.convert", interrupt)
-        _folder.write(Path("shop"), model, None)
+        _folder.write(Path("shop"), model, np.ones(NUM_ITEMS + 2), None)
     assert contents("shop") == before
 
     # One more user is too little to validate on, though 69 last items could be held out.
@@ -165,10 +174,13 @@ def test_the_model_of_version_0_2_0_opens_whole():
     file = Path(__file__).parents[1] / "workflows" / "fixtures" / "next_item_0.2.0.keras"
     yesterday, today = log_of(walks(range(60))), log_of(walks(range(60)), walks([99], steps=2))
     assert set(_folder.learnt_pairs(file)) == set(_folder.pair_hashes(yesterday))
-    model, ids = _model.build_from(file, today, None, next_item.Settings(width=8))
+    model, ids = _model.build_from(file, today, None, next_item.Settings())
     stored = [-0.34618, 0.33271, -0.27524, 0.42288, 0.35491, 0.05254, -0.62122, 0.01549]
     assert model.embed_queries([[3, 4, 5]])[0] == pytest.approx(stored, abs=2e-5)
-    assert ids == (NUM_ITEMS, 0, 0) and model.query_tower.blocks == 2
+    assert ids == (NUM_ITEMS, 0, 0) and (model.query_tower.blocks, model.query_tower.length) == (
+        2,
+        5,
+    )
 
 
 def interrupt(*_):

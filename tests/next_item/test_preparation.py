@@ -78,6 +78,14 @@ def test_whitening_ignores_units_and_hardly_moves_with_a_few_new_items():
     assert_allclose(np.linalg.eigvalsh(result.T @ result / 500)[1:], expected, 1e-3)
 
 
+def test_an_item_without_features_does_not_squash_a_column_and_a_real_zero_stays():
+    years = np.c_[[2020, 2024, 2022, 0]]
+    assert_allclose(whitened(years, 4)[:, 0], np.array([-1, 1, 0, 0]) * 8**0.5, atol=1e-5)
+    for column in np.array([1, 1, 0, 0]), np.array([1, 2, 3, 0]):
+        expected = 2 * (column - column.mean()) / column.std()
+        assert_allclose(whitened(np.c_[column], 4)[:, 0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -8,9 +8,9 @@ from tfrs_logq import datasets, next_item
 from tfrs_logq.cli import log_flags
 
 _SETTINGS = {
-    "length": "how many of a user's latest items the model reads",
-    "epochs": "the most epochs before the held-out rows are added",
-    "seed": "fixes the batches, the negatives and the held-out rows",
+    "length": "how many of a user's latest items the model reads (50, or as before)",
+    "epochs": "the most epochs before the held-out rows are added (30)",
+    "seed": "fixes the batches, the negatives and the held-out rows (0)",
 }
 
 
@@ -22,7 +22,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--warm-start", metavar="FOLDER", help="starts from the model of an earlier run")
     for name, text in _SETTINGS.items():
         default = getattr(next_item.Settings, name)
-        add(f"--{name}", type=int, default=default, metavar="N", help=f"{text} ({default})")
+        add(f"--{name}", type=int, default=default, metavar="N", help=text)
     log_flags.add_to(parser)
 
 
@@ -55,5 +55,5 @@ def _report(trained: next_item.Trained) -> list[str]:
         ndcg, coverage = scores["ndcg@10"], scores["coverage@10"]
         lines.append(f"  {name:<12}  NDCG@10 {ndcg:.4f}  coverage@10 {coverage:.3f}")
     if trained.scores["ndcg@10"] <= trained.most_popular["ndcg@10"]:
-        lines.append("The model is no better than the most popular items. It needs a larger log.")
+        lines.append("The model is no better than most popular. It needs more rows or epochs.")
     return lines

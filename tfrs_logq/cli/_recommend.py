@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 
 from tfrs_logq import next_item, serving
 from tfrs_logq.cli import log_flags
@@ -27,5 +28,10 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(recommender.recommend(options.items, options.k, **rules)._asdict()))
         return
     log = log_flags.load(options.data, options)
+    num_fallbacks = 0
     for user, answer in next_item.recommend_to_all(recommender, log, options.k, **rules):
         print(json.dumps({"user": user, **answer._asdict()}))
+        num_fallbacks += answer.is_fallback
+    if num_fallbacks:
+        share = f"{num_fallbacks:,} of {log.num_users:,} users"
+        print(f"{share} have no known item, and got the most popular ones.", file=sys.stderr)

@@ -13,6 +13,18 @@ _LEAST_VARIANCE = 0.01
 _POWER, _NORM = 0.35, 2
 
 
+def _with_gaps_filled(features: NDArray) -> NDArray:
+    """An item that the table lacks has zeros, and one 0 among years would squash all the others."""
+    is_missing = np.count_nonzero(features, 1) == 0
+    if is_missing.all() or not is_missing.any():
+        return features
+    known = features[~is_missing]
+    low, high = known.min(0).astype(np.float64), known.max(0)
+    is_far_off = (low < high) & (np.maximum(low, -high) > high - low)
+    fill = np.where(is_far_off, known.mean(0, np.float64), 0).astype(np.float32)
+    return np.where(is_missing[:, None], fill, features)
+
+
 def whitened(features: Any, num_items: int) -> NDArray[np.float32]:
     """Standardised, partly decorrelated, and with rows of about one norm.
 
@@ -25,6 +37,7 @@ def whitened(features: Any, num_items: int) -> NDArray[np.float32]:
             f"`features` must have a row for each of the log's {num_items:,} items, got "
             f"{len(features):,}. `datasets.with_features` matches a table to a log."
         )
+    features = _with_gaps_filled(features)
     ranges = features.max(0).astype(np.float64) - features.min(0)
     if not ranges.any():
         raise ValueError("`features` must differ between items, but every item has the same.")

@@ -84,10 +84,12 @@ def fit(
     if validation is not None:
         scores = _training.train_until_best(model, validation, settings, verbose)
         most_popular, epochs = validation.most_popular(), _FINAL_EPOCHS
+    if verbose:
+        print("Training on all rows.", flush=True)
     _training.train(model, log, settings, epochs=min(epochs, settings.epochs), verbose=verbose)
     if output is not None:
         learnt = None if learnt is None else np.union1d(learnt, _folder.pair_hashes(log))
-        _folder.write(Path(output), model, learnt)
+        _folder.write(Path(output), model, _validation.item_counts(log), learnt)
     return Trained(model, scores, most_popular, len(validation.pairs) if validation else 0, ids)
 
 

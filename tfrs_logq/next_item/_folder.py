@@ -58,7 +58,7 @@ def require_writable(folder: Path) -> None:
         raise OSError(f"Nothing can be written to {folder}: {error.strerror}.") from error
 
 
-def write(folder: Path, model: Any, learnt: NDArray[np.uint64] | None) -> None:
+def write(folder: Path, model: Any, counts: NDArray, learnt: NDArray[np.uint64] | None) -> None:
     """Nothing old is replaced until both new parts are whole."""
     from tfrs_logq.models._files import replacing
 
@@ -70,5 +70,5 @@ def write(folder: Path, model: Any, learnt: NDArray[np.uint64] | None) -> None:
                 file.open(_LEARNT, "w", force_zip64=True) as f,
             ):
                 np.save(f, learnt)
-        catalogue = range(model.item_tower.embeddings.shape[0])
-        model.recommender(catalogue).export(folder, format="onnx")
+        # The model's own counts lack each user's first row, which is what a stranger will choose.
+        model.recommender(range(len(counts)), counts=counts).export(folder, format="onnx")

@@ -1,6 +1,5 @@
 """The model of the recipe, fresh or from yesterday's."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +41,14 @@ def build_from(
     """The warm model, and the numbers of kept, new and dropped items."""
     try:
         earlier = keras.models.load_model(file, compile=False)
-        # A growing log would otherwise ask for another block one day.
-        blocks = settings.blocks or earlier.query_tower.blocks
-        model = build(log, features, dataclasses.replace(settings, blocks=blocks))
+        encoder, had = earlier.query_tower, earlier.item_tower.get_config()["num_features"]
+        if had != (has := 0 if features is None else features.shape[1]):
+            raise ValueError(f"It had {had} columns of features (--features), and this has {has}.")
+        sizes = {"length": encoder.length, "width": encoder.items.width, "blocks": encoder.blocks}
+        model = build(log, features, settings.filled(sizes))
         return model, models.warm_start(model, earlier)["items"]
     except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
-        raise ValueError(
-            f"This run cannot start from {file}. It needs some of the earlier run's items, its "
-            f"model's size, and as many columns of features as it had. {error}"
-        ) from error
+        raise ValueError(f"This run cannot start from {file}. {error}") from error
 
 
 def require_converters() -> None:

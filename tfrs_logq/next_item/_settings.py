@@ -9,7 +9,10 @@ from tfrs_logq import _arguments, datasets
 
 # Each setting for a log with up to 16 rows for each item, and for one with 256 or more.
 _ROWS_PER_ITEM = (16, 256)
+_SIZES = ("length", "width", "blocks")
 _SPARSE_AND_DENSE = {
+    "length": (50, 50),
+    "width": (64, 64),
     "blocks": (1, 2),
     "dropout": (0.25, 0.1),
     "temperature": (0.085, 0.05),
@@ -23,12 +26,14 @@ _SPARSE_AND_DENSE = {
 class Settings:
     """A setting that is None follows the log: with few rows for each item, a model overfits sooner.
 
+    After a warm start, a `length`, `width` or `blocks` of None is the earlier model's.
+
     Attributes:
-        length: How many of a user's latest items the model reads.
+        length: How many of a user's latest items the model reads. None is 50.
         epochs: The most that it trains for before the held-out rows are added.
         patience: It stops after this many epochs without a better score.
-        width: The length of each vector.
-        blocks: As in `models.SequenceEncoder`. After a warm start, None is the earlier model's.
+        width: The length of each vector. None is 64.
+        blocks: As in `models.SequenceEncoder`.
         dropout: As in `models.SequenceEncoder`.
         temperature: As in `models.TwoTower`.
         learning_rate: That of `optimizers.LazyAdam`.
@@ -38,10 +43,10 @@ class Settings:
             the dropout too, call `keras.utils.set_random_seed`.
     """
 
-    length: int = 50
+    length: int | None = None
     epochs: int = 30
     patience: int = 3
-    width: int = 64
+    width: int | None = None
     blocks: int | None = None
     dropout: float | None = None
     temperature: float | None = None
@@ -51,12 +56,12 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("length", "epochs", "patience", "width"):
+        for name in ("epochs", "patience"):
             _arguments.size(name, getattr(self, name))
         _arguments.integer("seed", self.seed, minimum=0)
-        for name in ("learning_rate", "decay_epochs"):
+        for name in (*_SIZES, "learning_rate", "decay_epochs"):
             if (value := getattr(self, name)) is not None:
-                _arguments.positive_number(name, value)
+                (_arguments.size if name in _SIZES else _arguments.positive_number)(name, value)
 
     def for_log(self, log: datasets.Interactions) -> "Settings":
         """These settings, with each None replaced by its value for this log."""
@@ -65,7 +70,10 @@ class Settings:
             name: float(np.interp(density, np.log(_ROWS_PER_ITEM), ends))
             for name, ends in _SPARSE_AND_DENSE.items()
         }
-        chosen["blocks"] = round(chosen["blocks"])
+        return self.filled(chosen | {name: round(chosen[name]) for name in _SIZES})
+
+    def filled(self, values: dict[str, Any]) -> "Settings":
+        """These settings, with `values` in place of those that are None."""
         return dataclasses.replace(
-            self, **{name: value for name, value in chosen.items() if getattr(self, name) is None}
+            self, **{name: value for name, value in values.items() if getattr(self, name) is None}
         )

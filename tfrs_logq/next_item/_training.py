@@ -33,7 +33,7 @@ def train(
     verbose: int = 0,
 ) -> None:
     """It ends with the weights that had the best `score`, or else with the last average."""
-    inputs, targets, _ = datasets.sequences(log, settings.length)
+    inputs, targets, _ = datasets.sequences(log, model.query_tower.length)
     batches = sampling.batch_by_length(
         inputs, targets, log.num_items, positions=batch_positions(log), seed=settings.seed
     )

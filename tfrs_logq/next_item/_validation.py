@@ -32,10 +32,13 @@ class Validation(NamedTuple):
         return evaluation.evaluate(queries, items, relevant, seen, [10], metrics=metrics)
 
     def most_popular(self) -> dict[str, float]:
-        counts = np.bincount(self.train.pairs[:, 1], minlength=self.train.num_items)
         # Ranks, since `evaluate` would decide every tie against the held-out item.
-        ranks = np.argsort(np.argsort(-counts, kind="stable"))
+        ranks = np.argsort(np.argsort(-item_counts(self.train), kind="stable"))
         return self.scores(np.ones((len(self.pairs), 1)), -ranks[:, None])
+
+
+def item_counts(log: datasets.Interactions) -> NDArray:
+    return np.bincount(log.pairs[:, 1], minlength=log.num_items)
 
 
 def hold_out(log: datasets.Interactions, learnt: NDArray | None, seed: int) -> Validation | None:
