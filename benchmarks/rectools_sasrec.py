@@ -22,8 +22,8 @@ SETTINGS = {
     "session_max_len": 20,
     "dropout_rate": 0.3,
     "loss": "sampled_softmax",
-    "n_negatives": 256,
-    "lr": 0.002,
+    "n_negatives": 128,
+    "lr": 0.003,
 }
 
 
@@ -49,8 +49,8 @@ def ndcg(model: SASRecModel, log: pd.DataFrame, back: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="lines of a user and then that user's items")
-    parser.add_argument("--epochs", type=int, default=60)
-    parser.add_argument("--every", type=int, default=4, help="epochs between two scores")
+    parser.add_argument("--epochs", type=int, default=24)
+    parser.add_argument("--every", type=int, default=6, help="epochs between two scores")
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
     args = parser.parse_args()
 

@@ -167,7 +167,11 @@ class IdEmbedding(base.Layer):
         features = xp.stop_gradient(tables.read_frozen(self._features, rows))
         if self._is_from_config:
             checks.require(~xp.any(xp.isnan(features)), _NOT_LOADED.format("features"))
-        return xp.einsum("...f,fd->...d", features, xp.asarray(self._projection))
+        # One matrix product: TensorFlow's gradient for "..." would hold [F, D] numbers for each id.
+        flat = xp.reshape(features, [-1, int(self._features.shape[1])])
+        projected = xp.einsum("nf,fd->nd", flat, xp.asarray(self._projection))
+        sizes = [xp.size(rows, axis) for axis in range(xp.rank(rows))]
+        return xp.reshape(projected, [*sizes, self.width])
 
     def compute_mask(self, inputs: Array, mask: Array | None = None) -> Array | None:
         if id_arrays.is_ragged(inputs) or getattr(inputs, "ragged", False):
