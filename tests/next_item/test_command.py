@@ -118,6 +118,7 @@ def test_two_days_of_a_shop(command, monkeypatch):
     # "new" is in no row, and has the features of item 10. "end" is only ever a user's last item.
     angles = 2 * np.pi * np.r_[:NUM_ITEMS, 10, 20.5] / NUM_ITEMS
     table = pd.DataFrame({"item": [*map(sku, range(NUM_ITEMS)), "new", "end"]})
+    table["is_gift"] = (table["item"] == "end") * 1  # Or it would be all but a twin of item 20.
     table.assign(price=1e4 * (2 + np.cos(angles)), size=np.sin(angles)).to_csv("items.csv")
     last = pd.DataFrame(
         [(f"v{u}", x, t) for u in range(8) for t, x in enumerate(["000", "015", "end"])]
@@ -151,7 +152,7 @@ def test_two_days_of_a_shop(command, monkeypatch):
     status, _, err = command("fit log.csv --output shop --warm-start shop")
     assert (
         status == 1
-        and "had 2 columns of features (--features), and this has 0" in err.splitlines()[-1]
+        and "had 3 columns of features (--features), and this has 0" in err.splitlines()[-1]
     )
     model = keras.models.load_model("shop/model.keras")
     assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
