@@ -31,10 +31,7 @@ def parts(log: datasets.Interactions) -> tuple[Validation, Validation]:
 
 
 def ndcg(part: Validation, vectors: tuple[Any, Any], bias: np.ndarray | None = None) -> float:
-    queries, items = vectors
-    if bias is not None:
-        queries, items = np.c_[queries, np.ones(len(queries))], np.c_[items, bias]
-    return part.scores(queries.astype(np.float32), items.astype(np.float32))[NDCG]
+    return part.scores(*vectors, bias)[NDCG]
 
 
 def run(
@@ -78,8 +75,9 @@ def run(
         result["dial"] = max(DIAL, key=lambda weight: ndcg(validation, vectors, weight * bias))
     if tests:
         vectors = _training.embedder(model, test)()
-        result |= {"test": ndcg(test, vectors), "most popular": test.most_popular()[NDCG]}
-        result["coverage"] = test.scores(*vectors)["coverage@10"]
+        scores = test.scores(*vectors)
+        result |= {"test": scores[NDCG], "most popular": test.most_popular()[NDCG]}
+        result["coverage"] = scores["coverage@10"]
         if uncorrected:
             result["test with bias"] = ndcg(test, vectors, result["dial"] * bias)
     return result

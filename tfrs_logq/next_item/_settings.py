@@ -7,9 +7,9 @@ import numpy as np
 
 from tfrs_logq import _arguments, datasets
 
+_SIZES = ("length", "width", "blocks")
 # Each setting for a log with up to 16 rows for each item, and for one with 256 or more.
 _ROWS_PER_ITEM = (16, 256)
-_SIZES = ("length", "width", "blocks")
 _SPARSE_AND_DENSE = {
     "length": (50, 50),
     "width": (64, 64),

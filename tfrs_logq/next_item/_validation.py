@@ -9,9 +9,9 @@ from tfrs_logq import datasets, evaluation
 from tfrs_logq.datasets._split import select_rows
 from tfrs_logq.next_item._folder import pair_hashes
 
-NDCG, COVERAGE = "ndcg@10", "coverage@10"
+NDCG = "ndcg@10"
 # Fewer rows say little about when to stop, and more take long to score in every epoch.
-LEAST_ROWS, _MOST_ROWS = 50, 10_000
+_LEAST_ROWS, _MOST_ROWS = 50, 10_000
 
 
 class Validation(NamedTuple):
@@ -22,14 +22,16 @@ class Validation(NamedTuple):
         pairs = np.random.default_rng(seed).permutation(self.pairs)
         return self._replace(pairs=pairs[:_MOST_ROWS])
 
-    def scores(self, queries: NDArray, items: NDArray) -> dict[str, float]:
+    def scores(
+        self, queries: NDArray, items: NDArray, bias: NDArray | None = None
+    ) -> dict[str, float]:
         """`queries` has a row for each of `pairs`. As in serving, no seen item is recommended."""
         row_of_user = np.full(self.train.num_users, -1)
         row_of_user[self.pairs[:, 0]] = rows = np.arange(len(self.pairs))
         owners = row_of_user[self.train.pairs[:, 0]]
         seen = np.c_[owners[owners >= 0], self.train.pairs[owners >= 0, 1]]
         relevant, metrics = np.c_[rows, self.pairs[:, 1]], ["ndcg", "coverage"]
-        return evaluation.evaluate(queries, items, relevant, seen, [10], metrics=metrics)
+        return evaluation.evaluate(queries, items, relevant, seen, [10], metrics=metrics, bias=bias)
 
     def most_popular(self) -> dict[str, float]:
         # Ranks, since `evaluate` would decide every tie against the held-out item.
@@ -49,9 +51,8 @@ def hold_out(log: datasets.Interactions, learnt: NDArray | None, seed: int) -> V
     is_held = ~np.isin(pair_hashes(last), learnt)
     # A user's later repeats are in no part, and the last row may itself have been repeated.
     pairs = np.unique(last.pairs[is_held], axis=0)
-    if len(pairs) < LEAST_ROWS:
+    if len(pairs) < _LEAST_ROWS:
         return None
     train = datasets.concat(train, select_rows(last, np.flatnonzero(~is_held)))
-    return (
-        Validation(train, pairs) if len(train.pairs) > len(np.unique(train.pairs[:, 0])) else None
-    )
+    has_next_items = len(train.pairs) > len(np.unique(train.pairs[:, 0]))
+    return Validation(train, pairs) if has_next_items else None
