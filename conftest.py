@@ -17,6 +17,7 @@ EVERY_BACKEND = (
     "tests/tables",
     "tests/core/test_edges.py",
     "tests/core/test_kernel.py",
+    "tests/core/test_pooling.py",
     "tests/evaluation/test_callback.py",
     "tests/evaluation/test_metrics.py",
     "tests/examples/test_notebooks.py",

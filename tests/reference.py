@@ -111,7 +111,7 @@ def rows(
         if not kept or not mask[i, i]:
             yield None
         else:
-            positives = np.array([scores[k, k] for k in group if mask[k, k]])
+            positives = np.array([scores[i, k] for k in group if mask[k, k]])
             yield positives, q[i], *np.array(kept).T, len(drawn) + len(own)
 
 

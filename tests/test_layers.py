@@ -24,6 +24,7 @@ THREE = np.zeros((3, 3), np.float32)
         ("RefinedSoftmax", (), 0.5, Q, None, [0.52790, 1.39731, 0.67938]),
         ("BilateralSoftmax", (0.25, 0.5), None, Q, None, [-0.18166, 0.55664, -0.01386]),
         ("BilateralSoftmax", (0.25, 0.5), None, Q, [7, 7, 9], [-0.28053, -0.28053, -0.01386]),
+        ("BilateralSoftmax", (0.25, 0.5), None, Q, [7, 9, 9], [-0.18166, 0.78848, 0.05785]),
         ("BilateralSoftmax", (1, 1, 1.1), 0.5, None, [7, 7, 9], [-2.24296, -2.24296, -1.50188]),
     ],
 )

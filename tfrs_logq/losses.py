@@ -296,7 +296,7 @@ class RefinedSoftmax(RowLoss):
 class BilateralSoftmax(RowLoss):
     """Bilateral softmax (Wu et al. 2024, arXiv 2312.12882), with the logQ correction.
 
-    `-t1 * log mean_k exp(s_kk / t1) + w * t2 * log((1 / n_i) * sum_j exp(s_ij / t2 - log q_j))`,
+    `-t1 * log mean_k exp(s_ik / t1) + w * t2 * log((1 / n_i) * sum_j exp(s_ij / t2 - log q_j))`,
     where k runs over the positives of row i's query: the rows with its `query_ids` value, or the
     ones in a multi-hot `y_true`. **With one positive per query, `t1` has no effect**; see
     `sampling.group_by_query`. It is in general not right in TFRS's own task with q, which subtracts

@@ -75,14 +75,15 @@ def test_merging_with_sizes_that_depend_on_the_data(compiled_tiles):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "features",
+    ("features", "rows"),
     [
-        ("sampled_only", "hard", "exclude", "mask"),
-        ("padding", "exclude", "groups", "extra", "negatives"),
+        (("sampled_only", "hard", "exclude", "mask"), 11),
+        (("padding", "exclude", "groups", "extra", "negatives"), 11),
+        (("groups", "heads"), 200),
     ],
 )
-def test_our_own_options_with_sizes_that_depend_on_the_data(features):
-    batch = problem(("q", "hits", *features))
+def test_our_own_options_with_sizes_that_depend_on_the_data(features, rows):
+    batch = problem(("q", "hits", *features), rows=rows)
     arguments = batch.arguments(np.float32)
     task = tfrs_logq.tasks.Retrieval(make_loss("bilateral"), **batch.settings())
     step = tf.function(lambda a: with_gradients(task, a, picked), jit_compile=True)

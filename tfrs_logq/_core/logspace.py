@@ -70,7 +70,15 @@ def soft_mean(
     The reducers give each entry its group's result, in a shape that broadcasts against `scores`.
     """
     count = group_sum(xp.cast(kept, xp.dtype(scores)))
-    best = or_zero(count > 0, group_max(only(kept, xp.stop_gradient(scores))))
-    # `expm1` and `log1p` keep the digits that a large temperature would round away.
-    mean = group_sum(xp.expm1(or_zero(kept, scores - best) / temperature))
-    return best + temperature * xp.log1p(mean / xp.maximum(count, 1))
+    best = group_max(only(kept, xp.stop_gradient(scores)))
+    total = group_sum(excess(scores, kept, best, temperature))
+    return soft_mean_from(best, total, count, temperature)
+
+
+def excess(scores: Array, kept: Array, best: Array, temperature: float) -> Array:
+    """`exp((score - best) / t) - 1`, which keeps the digits that a large t would round away."""
+    return xp.expm1(or_zero(kept, scores - best) / temperature)
+
+
+def soft_mean_from(best: Array, total_excess: Array, count: Array, temperature: float) -> Array:
+    return or_zero(count > 0, best) + temperature * xp.log1p(total_excess / xp.maximum(count, 1))

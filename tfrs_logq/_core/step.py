@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tfrs_logq._core import derivatives, logspace, scoring, selection
+from tfrs_logq._core import derivatives, logspace, pooling, scoring, selection
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.kernel import blocks, gradients
@@ -96,33 +96,24 @@ class BatchLoss:
         return scoring.best_head(products), selection.own_negative_bias(self._batch, self._options)
 
     def _positives(self) -> Array:
-        batch, candidates = self._batch, self._batch.candidates
-        num_rows = xp.size(batch.weights)
-        if batch.query_of_row is None:
-            scores = scoring.paired(batch.queries, candidates.positives(num_rows))
-        else:
+        """`Rows.positive`."""
+        batch, candidates, groups = self._batch, self._batch.candidates, self._groups
+        num_rows, temperature = xp.size(batch.weights), self._formula.positive_temperature
+        if batch.query_of_row is not None:
             items = xp.first(candidates.table_rows, num_rows)
             scores = scoring.picked(batch.queries, candidates.table, batch.query_of_row, items)
-        return scores if self._groups is None else self._pooled(scores, self._groups)
-
-    def _pooled(self, scores: Array, groups: Array) -> Array:
-        """For each row, the soft mean of its query's positives."""
-
-        def group_sum(values: Array) -> Array:
-            return xp.lookup(xp.segment_sum(values, groups, xp.size(groups)), groups)
-
-        def group_max(values: Array) -> Array:
-            return xp.take(xp.segment_max(values, groups, xp.size(groups)), groups)
-
-        pool, temperature = self._pool, self._formula.positive_temperature
-        assert temperature is not None
-        kept = xp.full([xp.size(groups)], True, "bool")
+            if temperature is None:
+                return scores
+            return pooling.of_shared_queries(
+                scores, batch.query_of_row, xp.size(batch.queries), self._has_positive, temperature
+            )
+        if temperature is None or groups is None:
+            return scoring.paired(batch.queries, candidates.positives(num_rows))
+        pool, kept = self._pool, groups
         if self._has_positive is not None:
-            kept = pool.of_all_rows(self._has_positive)
-        pooled = logspace.soft_mean(
-            pool.of_all_rows(scores), kept, temperature, group_max, group_sum
-        )
-        return xp.lookup(pooled, pool.own_columns)
+            kept = xp.where(pool.of_all_rows(self._has_positive), groups, pooling.NO_GROUP)
+        positives = pool.candidates.positives(pool.num_positives)
+        return pooling.of_groups(batch.queries, pool.at_own(groups), positives, kept, temperature)
 
     def _derivative(self, rows: Rows, weights: Array, own: Array | None) -> Derivative | None:
         if self._has_positive is not None:

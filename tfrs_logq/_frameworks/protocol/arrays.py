@@ -70,6 +70,9 @@ class Arrays(Protocol):
 
     def size(self, x: Array, axis: int = 0) -> Size: ...
 
+    def size_bound(self, x: Array) -> Size:
+        """`size(x)`. Where that depends on the data under TensorFlow's XLA, the most it can be."""
+
     def first(self, x: Array, count: Size) -> Array:
         """`x[:count]`."""
 

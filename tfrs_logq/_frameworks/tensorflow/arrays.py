@@ -56,6 +56,10 @@ def size(x: Array, axis: int = 0) -> Size:
     return tf.unstack(tf.shape(x), x.shape.rank)[axis] if known is None else known
 
 
+def size_bound(x: Array) -> Size:
+    return size(private.without_dynamic_size(x, 0) if under_xla() else x)
+
+
 def reshape_like(x: Array, model: Array) -> Array:
     return tf.reshape(x, tf.shape(model))
 

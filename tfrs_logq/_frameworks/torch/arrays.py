@@ -97,6 +97,9 @@ def size(x: Array, axis: int = 0) -> Size:
     return x.shape[axis]
 
 
+size_bound = size
+
+
 def reshape_like(x: Array, model: Array) -> Array:
     return x.reshape(model.shape)
 
