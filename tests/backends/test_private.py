@@ -84,10 +84,9 @@ def test_to_reaches_a_module_through_one_method():
     import torch
 
     moves, module = [], private.MovedOnly()
-    module.move = moves.append
-    module.register_buffer("held", torch.ones(1))
+    module.move, module.device = moves.append, torch.device("cpu")
     torch.nn.Sequential(module).to("meta", torch.bfloat16)
-    assert moves == [torch.device("meta")] and module.held.dtype == torch.float32
+    assert moves == [torch.device("meta")]
 
 
 @on_jax

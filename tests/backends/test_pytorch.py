@@ -69,9 +69,9 @@ def test_a_state_dict_fits_a_fresh_layer_whatever_its_names_and_counts():
     assert state.keys() == fresh.state_dict().keys()
     fresh.load_state_dict(state)
     assert fresh(torch.eye(2), [0, 3]) == saved(torch.eye(2), [0, 3])
-    del state["weights.0"]
-    with pytest.raises(RuntimeError, match="Missing key"):
-        fresh.load_state_dict(state)
+    for lost in "weights.0", "_frequency._stored.":
+        with pytest.raises(RuntimeError, match="Missing key"):
+            fresh.load_state_dict({key: value for key, value in state.items() if lost not in key})
 
 
 def test_casting_and_unfreezing_leave_the_counts_alone():

@@ -150,10 +150,12 @@ def test_histories_that_fit_did_not_read(refused, tmp_path):
     )
     model.compile("sgd")
     model.fit((batch for batch in [(before, TARGETS)] * 3), steps_per_epoch=1, verbose=0)
-    refused(model.recommender(range(PAD)), ValueError, "on which side it was padded")
+    refused(
+        model.recommender(range(PAD)), ValueError, r"on which side it was padded.*`model\.adapt"
+    )
 
     weights = model.get_weights()
-    model.fit(before, TARGETS, initial_epoch=1, verbose=0)
+    model.adapt(before, TARGETS)
     np.testing.assert_equal(model.get_weights(), weights)
     recommender = model.recommender(range(PAD))
     recommender.export(tmp_path / "shop", format="onnx")

@@ -165,3 +165,16 @@ def test_a_saved_model_takes_histories_of_any_length_up_to_the_encoders(tmp_path
     recommender.export(tmp_path / "served", input_signature=tf.TensorSpec([None, None], tf.int32))
     served, x = tf.saved_model.load(str(tmp_path / "served")), windows[:, :3]
     assert_allclose(served.serve(x, x)["scores"], recommender(x, exclude_ids=x)[0], atol=1e-5)
+
+
+def test_the_float64_policy_holds_throughout(wide):
+    keras.mixed_precision.set_global_policy("float64")
+    try:
+        encoder = encoder_of()
+        model = models.TwoTower(encoder, encoder.items)
+        model.compile(optimizers.LazyAdam(0.1))
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    x = np.int32([[3, 1, 4], [1, 5, 9]])
+    assert np.isfinite(model.fit(x, x + 1, epochs=2, verbose=0).history["loss"]).all()
+    assert_allclose(model.embed_queries(x), [reference(encoder, row) for row in x], atol=1e-12)

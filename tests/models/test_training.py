@@ -190,7 +190,7 @@ def test_fit_refuses_ids_that_keras_would_cut(place):
         (lambda: make().fit(USERS), "`y` must be the item ids"),
         (lambda: [(m := make()).compile("adam", "mse"), m.fit(USERS, ITEMS)], "Give `loss=`"),
         (lambda: make(loss=losses.LogQSoftmax(reduction="none")), "reduce to one number"),
-        (lambda: make().recommender([1, 2]), "Call `fit` first"),
+        (lambda: make().recommender([1, 2]), "Call `fit` or `adapt` first"),
         (
             lambda: make(
                 towers.functional([embedding(USER_TABLE)], (3,), "seen"), padding_id=0

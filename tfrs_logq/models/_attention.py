@@ -20,13 +20,32 @@ def distance_buckets(length: int) -> np.ndarray:
     return np.where(distances < 0, -1, buckets).astype(np.int32)
 
 
+class Dense(keras.layers.Dense):
+    """With no bias. On JAX and PyTorch, Keras's own product would round float64 to float32."""
+
+    def call(self, inputs: Array) -> Array:
+        return self.activation(inputs @ xp.asarray(self.kernel))
+
+
+class LayerNormalization(keras.layers.LayerNormalization):
+    """Over [N, D]. Keras's own is quicker, but it too would round float64."""
+
+    def call(self, inputs: Array) -> Array:
+        if self.dtype != "float64":
+            return super().call(inputs)
+        width = int(inputs.shape[1])
+        centred = inputs - xp.sum(inputs, 1)[:, None] / width
+        deviation = (xp.sum(centred * centred, 1)[:, None] / width + self.epsilon) ** 0.5
+        return centred / deviation * xp.asarray(self.gamma) + xp.asarray(self.beta)
+
+
 def normalization(width: int, dtype: str) -> Any:
-    return _built(keras.layers.LayerNormalization(epsilon=1e-5, dtype=dtype), width)
+    return _built(LayerNormalization(epsilon=1e-5, dtype=dtype), width)
 
 
 def _dense(width: int, units: int, dtype: str, activation: str | None = None) -> Any:
     start = keras.initializers.RandomNormal(stddev=0.04)
-    return _built(keras.layers.Dense(units, activation, False, start, dtype=dtype), width)
+    return _built(Dense(units, activation, False, start, dtype=dtype), width)
 
 
 def _built(layer: Any, width: int) -> Any:

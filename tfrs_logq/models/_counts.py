@@ -56,25 +56,25 @@ def _joined(parts: list[Any]) -> list[np.ndarray]:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def require_readable(dataset: Any) -> None:
-    """Before anything is read, since that may use the data up."""
+def require_readable(dataset: Any, message: str) -> None:
+    """Before anything is read, since that may use the data up. `message` takes what it is."""
     if isinstance(dataset, Iterator):
-        raise _uncountable("a generator, which can be read only once")
+        raise ValueError(message.format("a generator, which can be read only once"))
     if hasattr(dataset, "element_spec") and not hasattr(dataset, "map"):
-        raise _uncountable("a dataset that is already distributed")
+        raise ValueError(message.format("a dataset that is already distributed"))
     if not isinstance(dataset, Iterable | keras.utils.Sequence):
-        raise _uncountable(f"a {type(dataset).__name__}")
+        raise ValueError(message.format(f"a {type(dataset).__name__}"))
     is_endless = getattr(dataset, "cardinality", int)() == _INFINITE_CARDINALITY
     if is_endless or getattr(dataset, "num_batches", 0) is None:
-        raise _uncountable("a dataset that has no end")
+        raise ValueError(message.format("a dataset that has no end"))
 
 
-def one_pass(dataset: Any, num_steps: int | None) -> Iterator[tuple[Nest, Any]]:
+def one_pass(dataset: Any, num_steps: int | None, message: str) -> Iterator[tuple[Nest, Any]]:
     """Its batches. One of unknown length may be endless, so it stops where `fit` will."""
     is_sized = dataset.cardinality() >= 0 if hasattr(dataset, "cardinality") else _has_len(dataset)
     yield from itertools.islice(_batches.pairs(dataset), None if is_sized else num_steps)
     if not is_sized and next(_batches.pairs(dataset), None) is None:
-        raise _uncountable("a dataset that is empty, or can be read only once")
+        raise ValueError(message.format("a dataset that is empty, or can be read only once"))
 
 
 def _has_len(dataset: Any) -> bool:
@@ -82,11 +82,3 @@ def _has_len(dataset: Any) -> bool:
         return len(dataset) >= 0
     except TypeError:
         return False
-
-
-def _uncountable(what: str) -> ValueError:
-    return ValueError(
-        f'`frequency="auto"` counts the items before the first step, but `x` is {what}. Give '
-        "TwoTower a `frequency.ItemFrequency` of your training rows, or a "
-        "`frequency.StreamingFrequency`, which counts as it trains."
-    )

@@ -13,6 +13,11 @@ from tfrs_logq._keras.specs import Nest, training
 
 # A `range` takes no memory until it is listed, so a slip in its end has to be caught here.
 MAX_RANGE = 500_000_000
+_FEATURES_BY_ID = (
+    "The item tower gets only ids, since drawn negatives and the catalogue have no row in the "
+    "data. Let it look each item's features up by id, as `layers.IdEmbedding(features=...)` does. "
+    "docs/from-tfrs.md has a tower with title words and genres."
+)
 
 
 class Targets(NamedTuple):
@@ -23,10 +28,11 @@ class Targets(NamedTuple):
 
 def targets(y: Any) -> Targets:
     given = y if isinstance(y, Mapping) else {"item_ids": y}
-    if given.get("item_ids") is None or set(given) - set(Targets._fields):
+    if (has_features := bool(set(given) - set(Targets._fields))) or given.get("item_ids") is None:
         raise ValueError(
             f"`y` must be the item ids, or a dict with `item_ids` and no keys but {Targets._fields}"
-            f", got {sorted(given) if given is y else y}. A dataset must yield `(x, y)`."
+            f", got {list(given) if given is y else y}. "
+            + (_FEATURES_BY_ID if has_features else "A dataset must yield `(x, y)`.")
         )
     if hasattr(given.get("negative_ids"), "ragged_rank"):
         raise ValueError(

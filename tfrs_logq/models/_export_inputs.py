@@ -108,7 +108,7 @@ def _fixed(path: Path, spec: specs.Spec, lengths: dict[str, int]) -> specs.Spec:
         )
     shape = spec.shape
     if name in lengths and shape:
-        shape = (max(lengths[name], shape[0] or 0), *shape[1:])
+        shape = (lengths[name], *shape[1:])
     if not all(shape):
         raise ValueError(
             f"An ONNX export needs the longest shape of `{name}`, and knows only {(None, *shape)}. "
@@ -240,8 +240,8 @@ def _require_no_layout_needed(
     if not has_length or not np.allclose(after, before, 1e-4, 1e-6):
         raise ValueError(
             f"The export does not know how long `{one.name}` was in training, or on which side it "
-            "was padded. Before `recommender`, call `model.fit(x, y, initial_epoch=1)` on arrays "
-            "that hold the longest history and a padded one. That trains nothing."
+            "was padded. Before `recommender`, call `model.adapt(x, y)` on data that holds the "
+            "longest history and a padded one."
         )
 
 

@@ -15,6 +15,13 @@ from tfrs_logq.models._seen import Seen, describe
 from tfrs_logq.models._trainer import RowLossModel
 
 _SAMPLE_SIZE = 1024
+# Each takes what `x` is.
+_AUTO_NEEDS = (
+    '`frequency="auto"` counts the items before the first step, but `x` is {}. Give TwoTower a '
+    "`frequency.ItemFrequency` of your training rows, or a `frequency.StreamingFrequency`, which "
+    "counts as it trains."
+)
+_ADAPT_NEEDS = "`adapt` reads all of `x`, which is {}. Pass arrays, or a dataset that has an end."
 
 
 class Fitting(RowLossModel):
@@ -34,8 +41,39 @@ class Fitting(RowLossModel):
                 given["validation_data"] = held_out = _data.validation(given["validation_data"])
                 if isinstance(held_out, tuple):
                     self._seen.require_valid(held_out[0], held_out[1], "validation_data")
-            self._read_training_rows(given)
+            x, y, steps = given["x"], given["y"], given.get("steps_per_epoch")
+            if _batches.are_arrays(x):
+                held_out = given.get("validation_data") is None and given.get("validation_split")
+                count = math.floor(_batches.num_rows((x, y)) * (1.0 - (held_out or 0)))
+                self._read_training_rows(*_batches.rows((x, y), 0, count))
+            elif self._counts_itself:
+                _counts.require_readable(x, _AUTO_NEEDS)
+                self._read_training_rows(x, y, steps and steps * given.get("epochs", 1))
+            else:
+                # Reading might use the data up, and an earlier fit may have padded otherwise.
+                self._seen.start_reading(x, y)
             return super().fit(*call.args, **call.kwargs)
+
+    def adapt(self, x: Any, y: Any = None) -> None:
+        """Reads the training data as `fit` does, and trains nothing.
+
+        It builds the towers, notes the shapes and the padding of `x` and, with `frequency="auto"`,
+        counts the items. So towers that were trained elsewhere get a `recommender`.
+
+        Args:
+            x: The query tower's inputs, or a dataset of `(x, y)` batches that has an end.
+            y: The item ids, as in `fit`.
+        """
+        x, y = _data.prepared("x", x), _data.prepared("y", y)
+        if _batches.are_arrays(x):
+            _batches.num_rows((x, y))
+        elif y is not None:
+            raise ValueError("`y` must be None where `x` is a dataset, which yields `(x, y)`.")
+        else:
+            _counts.require_readable(x, _ADAPT_NEEDS)
+        with self._undone_on_failure(counts=True):
+            self._prepare_for(x, y)
+            self._read_training_rows(x, y)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # Within `fit`, which has checked this data already.
@@ -53,8 +91,8 @@ class Fitting(RowLossModel):
         with self._checked_call(method, args, kwargs) as call:
             if self._counts_itself and not _counts.total(self.frequency):
                 raise ValueError(
-                    'With `frequency="auto"`, this TwoTower has no counts until `fit` has run. '
-                    "Call `fit` first, or give it a `frequency.ItemFrequency`."
+                    'With `frequency="auto"`, this TwoTower has no counts until `fit` or `adapt` '
+                    "has run. Call one of them first, or give it a `frequency.ItemFrequency`."
                 )
             as_dict, call.arguments["return_dict"] = call.arguments.get("return_dict"), True
             logs = method(*call.args, **call.kwargs)
@@ -71,15 +109,20 @@ class Fitting(RowLossModel):
         x, y = (_data.prepared(name, given.get(name)) for name in "xy")
         weights = _data.weights(y, given.get("sample_weight"), given.pop("class_weight", None))
         with self._undone_on_failure(counts=method.__name__ == "fit"):
-            if self._seen.queries is None:
-                x, batch = _batches.peeked(x, y)
-                # Callbacks such as `BackupAndRestore` need all variables before the first step.
-                self._build(self._seen.inputs or (batch and describe(*batch)))
-            if _batches.are_arrays(x):
-                self._seen.require_valid(x, y)
+            x = self._prepare_for(x, y)
             tables.prepare_for_ddp(self)
             given.update(x=x, y=y, sample_weight=weights)
             yield call
+
+    def _prepare_for(self, x: Any, y: Any) -> Any:
+        """Builds the towers and checks the ids. Returns `x`, which is still whole."""
+        if self._seen.queries is None:
+            x, batch = _batches.peeked(x, y)
+            # Callbacks such as `BackupAndRestore` need all variables before the first step.
+            self._build(self._seen.inputs or (batch and describe(*batch)))
+        if _batches.are_arrays(x):
+            self._seen.require_valid(x, y)
+        return x
 
     @contextlib.contextmanager
     def _undone_on_failure(self, counts: bool) -> Iterator[None]:
@@ -100,20 +143,23 @@ class Fitting(RowLossModel):
         optimizer = getattr(self, "optimizer", None)
         return 0 if optimizer is None else int(xp.to_numpy(xp.asarray(optimizer.iterations)))
 
-    def _read_training_rows(self, given: dict[str, Any]) -> None:
-        x, y, table = given["x"], given["y"], self.frequency
+    def _read_training_rows(self, x: Any, y: Any, num_steps: int | None = None) -> None:
+        seen, table = self._seen, self.frequency
+        seen.start_reading(x, y)
         if _batches.are_arrays(x):
-            held_out = given.get("validation_data") is None and given.get("validation_split")
-            count = math.floor(_batches.num_rows((x, y)) * (1.0 - (held_out or 0)))
-            item_ids = self._seen.read(*_batches.rows((x, y), 0, count))
+            item_ids = seen.read(x, y)
             if self._counts_itself:
                 _counts.count_into(table, [item_ids])
             elif isinstance(table, ItemFrequency) and self.jit_compile and len(item_ids):
                 # For the table's errors, which compiled code can't raise.
                 sample = item_ids[:: max(len(item_ids) // _SAMPLE_SIZE, 1)]
                 table(_data.as_tensors("y", sample), training=True)
-        elif self._counts_itself:
-            _counts.require_readable(x)
-            steps = given.get("steps_per_epoch")
-            batches = _counts.one_pass(x, steps and steps * given.get("epochs", 1))
-            _counts.count_into(table, (self._seen.read(*pair, check=True) for pair in batches))
+            return
+        batches = _counts.one_pass(
+            x, num_steps, _AUTO_NEEDS if self._counts_itself else _ADAPT_NEEDS
+        )
+        if self._counts_itself:
+            _counts.count_into(table, (seen.read(*pair, check=True) for pair in batches))
+        else:
+            for pair in batches:
+                seen.read(*pair, check=True)

@@ -10,7 +10,7 @@ from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq.models import _data, _histories
+from tfrs_logq.models import _batches, _data, _histories
 from tfrs_logq.models._positions import Padding, Positions
 from tfrs_logq.models._sides import ItemSide, QuerySide, require_length
 
@@ -44,6 +44,14 @@ class Seen:
     def note(self, x: Nest, item_ids: Array) -> None:
         """For data that shows its form only inside a step, such as a distributed dataset."""
         self.inputs = self.inputs or describe(x, item_ids)
+
+    def start_reading(self, x: Any, y: Any) -> None:
+        """The form of this training data takes the place of that of any earlier data."""
+        self.layouts = {}
+        # Looking at any other kind of data might use a batch up.
+        if _batches.are_arrays(x) or hasattr(x, "element_spec"):
+            batch = _batches.peeked(x, y)[1]
+            self.inputs = self.inputs if batch is None else describe(*batch)
 
     def forget_compiled(self) -> None:
         """Layers such as `Normalization` derive constants on loading, which compiled code holds."""

@@ -39,7 +39,7 @@ class Sum(keras.metrics.Sum):
     """
 
     def __init__(self, row_loss: metrics.MeanLoss) -> None:
-        super().__init__(_PENALTY)
+        super().__init__(_PENALTY, row_loss.dtype)
         self._row_loss = base.Hidden(row_loss)
 
     def result(self) -> Array:
@@ -56,7 +56,7 @@ class RowLossModel(PredictAndSave):
     def _log_per_row(self, row_loss: metrics.MeanLoss, is_summed: bool) -> None:
         """`row_loss` is named `ROW_LOSS`, and the loss updates it."""
         self._is_summed = is_summed
-        self._penalty = Sum(row_loss) if is_summed else keras.metrics.Mean(_PENALTY)
+        self._penalty = Sum(row_loss) if is_summed else keras.metrics.Mean(_PENALTY, row_loss.dtype)
 
     def compile(
         self,

@@ -190,7 +190,7 @@ class TwoTower(Fitting):
         """
         if (seen := self._seen).inputs is None:
             raise ValueError(
-                "This TwoTower has seen no data. Call `fit` first, or load its weights."
+                "This TwoTower has seen no data. Call `fit` or `adapt` first, or load its weights."
             )
         catalogue, counts = _data.listed(catalogue, counts, seen.padding.id)
         popularity = _arguments.finite_number("popularity", popularity)

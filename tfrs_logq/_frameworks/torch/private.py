@@ -31,11 +31,13 @@ def set_parameters(layer: Any, parameters: dict[str, Array]) -> None:
 class MovedOnly(torch.nn.Module):
     """A module that `to` moves to another device, and never casts."""
 
+    device: torch.device
+
     def move(self, device: torch.device) -> None:
         raise NotImplementedError
 
     def _apply(self, fn: Callable[[Array], Array], recurse: bool = True) -> "MovedOnly":
-        self.move(fn(next(self.buffers()).new_zeros(0, dtype=torch.int64)).device)
+        self.move(fn(torch.zeros(0, dtype=torch.int64, device=self.device)).device)
         return self
 
 

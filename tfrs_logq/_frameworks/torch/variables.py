@@ -1,4 +1,7 @@
-"""State in buffers, which `state_dict` and `to` reach, and which no optimizer sees."""
+"""State that `state_dict` and `to` reach, and that no optimizer sees.
+
+It is in no buffer, since DDP would overwrite each process's own with the first one's in every step.
+"""
 
 import contextlib
 import dataclasses
@@ -17,22 +20,28 @@ from tfrs_logq._frameworks.torch import arrays as xp
 from tfrs_logq._frameworks.torch import private
 
 # Part of the keys in a `state_dict`, and so a saved format.
-_BUFFERS, _WEIGHTS = "_stored", "weights"
+_STORED, _WEIGHTS = "_stored", "weights"
 
 
-class _Buffers(private.MovedOnly):
-    def place(self, name: str, value: Array, device: torch.device) -> None:
-        fits = value.dtype != torch.float64 or xp.has_float64(device)
-        self.register_buffer(name, value.to(device if fits else "cpu"))
+class _Tensors(private.MovedOnly):
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: dict[str, Array] = {}
+        self.device = keras.ops.zeros(()).device
+
+    def place(self, name: str, value: Array) -> None:
+        fits = value.dtype != torch.float64 or xp.has_float64(self.device)
+        self.held[name] = value.to(self.device if fits else "cpu")
 
     def move(self, device: torch.device) -> None:
-        for name, value in list(self.named_buffers()):
-            self.place(name, value, device)
+        self.device = device
+        for name, value in self.held.items():
+            self.place(name, value)
 
 
 @dataclasses.dataclass(eq=False)
 class Cell:
-    buffers: _Buffers
+    tensors: _Tensors
     path: str
     resizable: bool
 
@@ -42,19 +51,20 @@ class Cell:
 
     @property
     def value(self) -> Array:
-        return self.buffers.get_buffer(self.name)
+        return self.tensors.held[self.name]
 
 
 class _Store:
     def __init__(self, layer: Any) -> None:
         self._leaves: list[state_tree.Leaf] = []
-        self._buffers = _Buffers()
-        layer.add_module(_BUFFERS, self._buffers)
+        self._tensors = _Tensors()
+        layer.add_module(_STORED, self._tensors)
+        layer.register_state_dict_post_hook(_save_state)
         layer.register_load_state_dict_pre_hook(_load_state)
 
     def add(self, path: str, value: np.ndarray, resizable: bool) -> Cell:
-        cell = Cell(self._buffers, path, resizable)
-        self._buffers.place(cell.name, torch.from_numpy(value.copy()), keras.ops.zeros(()).device)
+        cell = Cell(self._tensors, path, resizable)
+        self._tensors.place(cell.name, torch.from_numpy(value.copy()))
         get, put = functools.partial(to_numpy, cell), functools.partial(load, cell)
         self._leaves.append(state_tree.Leaf(path, functools.partial(read, cell), get, put))
         return cell
@@ -82,17 +92,33 @@ def store_for(layer: Any) -> _Store:
     return _Store(layer)
 
 
-def _load_state(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
-    """Hands a `state_dict` to the layer, which checks it and gives the buffers their sizes."""
-    own = f"{prefix}{_BUFFERS}."
+def _save_state(layer: Any, state: dict[str, Array], prefix: str, metadata: Any) -> None:
+    held = getattr(layer, _STORED).held
+    state.update({f"{prefix}{_STORED}.{name}": value for name, value in held.items()})
+
+
+def _load_state(
+    layer: Any,
+    state: dict[str, Array],
+    prefix: str,
+    metadata: Any,
+    strict: bool,
+    missing: list[str],
+    *_: Any,
+) -> None:
+    """Hands a `state_dict` to the layer, which checks it and gives the tensors their sizes."""
+    own = f"{prefix}{_STORED}."
     # Format 1 holds the state as Keras variables, and a Keras model repeats those of its layers.
     if old := [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
         state.update({own + key.rpartition("/")[2]: state.pop(key) for key in old})
         endings = tuple(key.removeprefix(prefix) for key in old)
         root = _callers.owner(torch.nn.Module, ("load_state_dict",))
         root.register_load_state_dict_post_hook(functools.partial(_excuse_repeats, endings))
-    stored = {k.removeprefix(own): xp.to_numpy(x) for k, x in state.items() if k.startswith(own)}
-    if stored:
+    names = getattr(layer, _STORED).held
+    missing += [own + name for name in names if own + name not in state]
+    if stored := {
+        name: xp.to_numpy(state.pop(own + name)) for name in names if own + name in state
+    }:
         layer.load_own_variables(stored)
 
 
@@ -126,9 +152,8 @@ def to_numpy(variable: Cell) -> np.ndarray:
 
 
 def load(variable: Cell, value: np.ndarray) -> None:
-    old = variable.value
-    new = torch.from_numpy(np.array(xp.to_numpy(value), xp.dtype(old)))
-    variable.buffers.place(variable.name, new, old.device)
+    new = np.array(xp.to_numpy(value), xp.dtype(variable.value))
+    variable.tensors.place(variable.name, torch.from_numpy(new))
 
 
 def _like(table: Array, values: Array) -> Array:
