@@ -57,28 +57,31 @@ def check_readme_tfrs(page):
     assert_allclose(page.loss, np.log1p(3 / np.e) + np.log1p(1 / 3 / np.e), 1e-6)
 
 
-def check_from_tfrs_tfrs(trained, _, scaled):
-    model, log = trained.model, trained.log
-    rows = {name: tf.constant(column) for name, column in log.items()}
-    items, ids = model.items(tf.constant(trained.titles)).numpy(), [0, 2, 3, 0]
-    expected = total("logq", model.users(rows["user"]).numpy(), items, ids, shares(ids))
+def check_from_tfrs_tfrs(trained, _, served, features, scaled):
+    model, log, ids = trained.model, trained.log, trained.items[:8]
+    rows = {name: tf.constant(column[:8]) for name, column in trained.rows.items()}
+    items, q = model.items(log.item_ids).numpy(), shares(trained.items, log.num_items)
+    expected = total("logq", model.users(rows["user"]).numpy(), items, ids, q)
     assert_allclose(model.compute_loss(rows), expected, 1e-5)
+    scores = items @ model.users(tf.constant(["1"])).numpy()[0]
+    scores[np.isin(log.item_ids, served.seen)] = -np.inf
+    assert served.best.tolist() == log.item_ids[np.argsort(-scores)[:5]].tolist()
+    assert np.isfinite(features.rich.items(tf.constant(["no such film"]))).all()
 
     tf.keras.mixed_precision.set_global_policy("mixed_float16")
     try:
-        model = scaled.Scaled()
-        model.task.factorized_metrics = []
+        model = scaled.Scaled(trained.tasks.Retrieval())
         model.compile("sgd")
         model.compute_loss(rows)
     finally:
         tf.keras.mixed_precision.set_global_policy("float32")
-    # The smallest float16. A part of it is ann's gradient, which is 0 without the scaling.
-    items = np.zeros((5, 8))
+    # The smallest float16. Half of it is the first user's gradient, which is 0 without the scaling.
+    users, items = (np.zeros_like(table(tower.layers[1])) for tower in (model.users, model.items))
     items[1, 0] = 2.0**-24
-    model.users.layers[1].set_weights([np.zeros((4, 8))])
+    model.users.layers[1].set_weights([users])
     model.items.layers[1].set_weights([items])
-    model.fit(trained.ratings.skip(2).batch(2), verbose=0)
-    assert table(model.users.layers[1])[3, 0] > 0
+    model.fit({"user": log.user_ids[:2], "item": log.item_ids[:2]}, verbose=0)
+    assert table(model.users.layers[1])[1, 0] > 0
 
 
 def check_own_model(computed, compiled):

@@ -46,6 +46,7 @@ def programs(page):
     for need, program in found.items():
         name = f"{page.stem}_{need.split('=')[-1].replace('1', 'tfrs')}".lower().replace("-", "_")
         marks = default if need == "keras3" else NEEDS[need]
+        marks = [*marks, pytest.mark.slow] if page.stem == "from-tfrs" else marks
         yield pytest.param(name.removesuffix("_keras3"), program, id=name, marks=marks)
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tfrs_logq import serving as serving
     from tfrs_logq import tasks as tasks
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _NUMPY_MODULES = ("datasets", "evaluation", "next_item", "serving")
 _KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")
