@@ -32,11 +32,6 @@ def is_state_tree() -> bool:
     return _has_function("get_state_tree", "set_state_tree")
 
 
-def is_memory_estimate() -> bool:
-    """Keras 3 is deciding whether to hold a `.keras` file in memory."""
-    return _has_function("is_memory_sufficient")
-
-
 def owner(kind: type, function_suffixes: tuple[str, ...] = ("",)) -> Any:
     """The nearest `self` of this `kind`: a metric's running model, or a callback's list."""
     for frame in _frames():

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfrs_logq import _arguments
+from tfrs_logq._core import lazy_rows
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
-from tfrs_logq._keras import base, internals, platform, tables
+from tfrs_logq._keras import base, internals, platform, table_state, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.tables import framework
 
@@ -22,23 +21,30 @@ _REFUSED = {
     "adaptive_epsilon": "only Keras 2's Adam has it",
     "loss_scale_factor": "Keras can't unscale sparse gradients by it. Use a `LossScaleOptimizer`",
 }
+# The largest share of a weight that one step may take.
+_MOST_DECAY = 0.05
+_CONVERT_DECAY = (
+    "Since version 0.3.0, `weight_decay` counts for every step, as in Adam, and not for each read "
+    "of a row. Multiply the old value by the share of a table's rows that one batch reads."
+)
 
 
 @base.registered
 class LazyAdam(keras.optimizers.Adam, tables.Lazy):
-    """Keras's Adam, except that an `IdEmbedding` changes only in the rows that have a gradient.
+    """Adam that touches an `IdEmbedding` only in the rows that have a gradient.
 
-    A row's gradient is the sum over its repeats, over all calls of the layer and over all replicas.
-    A row whose sum is zero keeps its value and its moments, and is not decayed. The bias correction
-    uses the global step. Every other weight, a plain `Embedding` too, is updated as by Adam.
+    It takes Adam's settings. When a row is next read, it makes up for the steps in between: its
+    second moment fades, and it is decayed. A row has one second moment and no first, so the state
+    is 4 numbers for each row. `docs/scale.md` has the rule. Every other weight, a plain `Embedding`
+    too, is updated as by Adam.
 
     Args:
         learning_rate: A number or a schedule.
-        beta_1: The share of the gradient's running mean that each step keeps. A row keeps it until
-            its next read, so try 0 where most rows are read rarely.
+        beta_1: The share of the gradient's running mean that each step keeps. A table has none.
         beta_2: The same for the running mean of its square.
         epsilon: Added to the root of the latter.
-        weight_decay: As in AdamW, a step also subtracts `learning_rate * weight_decay * weight`.
+        weight_decay: As in Adam, each step takes `learning_rate * weight_decay` of a weight. That
+            product may be at most 0.05.
         **kwargs: `name`, and one of `clipnorm`, `global_clipnorm` and `clipvalue`. An option that
             would touch a whole table, such as `use_ema`, raises.
 
@@ -49,7 +55,7 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
     >>> for row in (0, 2):
     ...     _ = model.train_on_batch(xp.asarray([row]), xp.asarray([[1.0]]))
     >>> [round(float(x), 3) for x in table.get_weights()[0][:, 0]]
-    [0.1, 0.0, 0.074]
+    [0.1, 0.0, 0.141]
     """
 
     def __init__(
@@ -74,6 +80,13 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
             weight_decay=weight_decay and _arguments.positive_number("weight_decay", weight_decay),
             **kwargs,
         )
+        self._decay_is_per_read = False
+        _require_mild_decay(learning_rate, weight_decay)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "learning_rate":
+            _require_mild_decay(value, self.weight_decay)
+        super().__setattr__(name, value)
 
     def build(self, var_list: Sequence[Weight]) -> None:
         # Keras 2 calls this in every step.
@@ -83,55 +96,98 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         for weight in filter(tables.is_table, var_list):
             if weight.constraint is not None:
                 raise ValueError(f"LazyAdam takes no constraint on an IdEmbedding: {_WHOLE_TABLE}.")
-        super().build(var_list)
+        internals.build_adam(self, var_list, self._add_slots)
         self._table_places = frozenset(i for i, x in enumerate(var_list) if tables.is_table(x))
         tables.claim(list(var_list), self)
-        internals.check_finite_on(lambda gradient: framework.summed(gradient)[1], self)
+        internals.check_finite_on(lambda gradient: framework.summed(gradient)[1])
+
+    def _add_slots(self, weight: Weight) -> Sequence[Weight]:
+        if tables.is_table(weight):
+            return table_state.add(self, weight)
+        names = ("momentum", "velocity") if platform.IS_KERAS_3 else ("m", "v")
+        return [self.add_variable_from_reference(weight, name) for name in names]
 
     @xp.plain_python
     def update_step(self, gradient: Gradient, variable: Weight, learning_rate: Any = None) -> None:
         place = internals.index_in(self, variable)
-        is_table = place in self._table_places
+        is_table, slots = place in self._table_places, internals.adam_moments(self, place)
         rows, gradient = framework.summed(gradient if is_table else framework.dense(gradient))
-        weights = (variable, *internals.adam_moments(self, place))
         with xp.beside(gradient):
-            held = (xp.asarray(x) if rows is None else framework.take(x, rows) for x in weights)
+            dtype = xp.dtype(xp.asarray(slots[1]))
             rate = self.learning_rate if learning_rate is None else learning_rate
-            decay = self.weight_decay if internals.is_decayed(self, variable) else None
-            changes = self._changes(gradient, is_table, rate, decay, *held)
-        for weight, change in zip(weights, changes, strict=True):
-            framework.add(weight, rows, change)
+            gradient, rate, done = (
+                xp.cast(xp.asarray(x), dtype) for x in (gradient, rate, self.iterations)
+            )
+            share = rate * self.weight_decay if internals.is_decayed(self, variable) else None
+            rate, number = rate * (1 - self.beta_2 ** (done + 1)) ** 0.5, done + 1
+            if is_table:
+                self._update_table(variable, slots, rows, gradient, number, rate, share)
+            else:
+                self._update_whole(variable, slots, gradient, number, rate, share)
 
-    def _changes(
-        self, gradient: Array, is_lazy: bool, rate: Any, decay: float | None, *held: Array
-    ) -> list[Array]:
-        """What Adam adds to a weight and to its two moments, which are `held`."""
-        (weight, m, v), dtype = held, xp.dtype(held[1])
-        gradient, rate, done = (
-            xp.cast(xp.asarray(x), dtype) for x in (gradient, rate, self.iterations)
+    def _update_table(
+        self,
+        table: Weight,
+        slots: Sequence[Weight],
+        rows: Array | None,
+        gradient: Array,
+        number: Array,
+        rate: Array,
+        decay_share: Array | None,
+    ) -> None:
+        state, log_decay = slots[0], xp.asarray(slots[1])
+        if decay_share is not None:
+            log_decay = lazy_rows.decayed_further(log_decay, decay_share)
+            framework.put(slots[1], None, log_decay)
+        held = (xp.asarray(x) if rows is None else framework.take(x, rows) for x in (table, state))
+        step = lazy_rows.Step(number, rate, log_decay, self.beta_2, self.epsilon)
+        new_rows, new_state = lazy_rows.updated(next(held), next(held), gradient, step)
+        framework.put(table, rows, new_rows)
+        framework.put(state, rows, new_state)
+
+    def _update_whole(
+        self,
+        weight: Weight,
+        slots: Sequence[Weight],
+        gradient: Array,
+        number: Array,
+        rate: Array,
+        decay_share: Array | None,
+    ) -> None:
+        """Ordinary Adam. Keras's own formula would round float64, and is slower on PyTorch."""
+        m, v = map(xp.asarray, slots)
+        to_m, to_v = (
+            (gradient - m) * (1 - self.beta_1),
+            (gradient * gradient - v) * (1 - self.beta_2),
         )
-        # 1 for a row that changes, and 0 for one that doesn't.
-        moves = xp.sign(xp.expand_dims(xp.sum(abs(gradient), 1), 1)) if is_lazy else 1
-        to_m = (gradient - m) * (moves * (1 - self.beta_1))
-        to_v = (gradient * gradient - v) * (moves * (1 - self.beta_2))
-        unbiasing = (1 - self.beta_2 ** (done + 1)) ** 0.5 / (1 - self.beta_1 ** (done + 1))
         direction = (m + to_m) / (framework.sqrt(v + to_v) + self.epsilon)
-        to_weight = direction * (moves * -rate * unbiasing)
-        return [to_weight - weight * (moves * rate * decay) if decay else to_weight, to_m, to_v]
+        to_weight = direction * (-rate / (1 - self.beta_1**number))
+        if decay_share is not None:
+            to_weight = to_weight - xp.asarray(weight) * decay_share
+        for variable, change in zip((weight, *slots), (to_weight, to_m, to_v), strict=True):
+            framework.add(variable, change)
 
-    def save_own_variables(self, store: Any) -> None:
-        tables.save({str(i): variable for i, variable in enumerate(self.variables)}, store)
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "decay_is_per_read": self._decay_is_per_read}
 
-    def load_own_variables(self, store: Any) -> None:
-        if len(store.keys()) != len(self.variables):
-            return super().load_own_variables(store)
-        for i, variable in enumerate(self.variables):
-            tables.load(variable, np.asarray(store[str(i)]))
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "LazyAdam":
+        config = dict(config)
+        # Version 0.2.0 did not write the first. The second is set late, so that any file opens.
+        is_per_read, decay = config.pop("decay_is_per_read", True), config.pop("weight_decay", None)
+        optimizer = super().from_config(config, custom_objects)
+        optimizer.weight_decay, optimizer._decay_is_per_read = decay, bool(decay and is_per_read)
+        return optimizer
 
     # Keras calls these three before `update_step`.
 
     def _apply_weight_decay(self, variables: Sequence[Weight]) -> None:
-        """`update_step` decays the rows that it changes."""
+        """`update_step` applies the decay. This refuses an old one before any weight changes."""
+        if self._decay_is_per_read and self._table_places:
+            raise ValueError(
+                f"This LazyAdam was saved with `weight_decay={self.weight_decay}` by version "
+                f"0.2.0. To train on, compile the model again with a new LazyAdam. {_CONVERT_DECAY}"
+            )
 
     def _deduplicate_sparse_grad(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:
         """`update_step` adds up repeats, in a way that XLA compiles well."""
@@ -153,3 +209,21 @@ def _refuse_options(options: Mapping[str, Any]) -> None:
     for name, reason in _REFUSED.items():
         if options.get(name):
             raise ValueError(f"LazyAdam takes no `{name}`, got {options[name]!r}: {reason}.")
+
+
+def _require_mild_decay(rate: Any, weight_decay: float | None) -> None:
+    """Compiled code can't raise, so a schedule is asked ahead, at each doubling of the step."""
+    if not weight_decay:
+        return
+    if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
+        rates = [rate(step) for step in (0, *(2**power for power in range(24)))]
+    else:
+        rates = [rate() if callable(rate) else rate]
+    highest = max(float(xp.to_numpy(xp.asarray(each))) for each in rates)
+    # A rate in float32 may be a little more than what was written.
+    if round(share := highest * weight_decay, 7) > _MOST_DECAY:
+        raise ValueError(
+            f"`learning_rate * weight_decay` must be at most {_MOST_DECAY}, got {highest:g} * "
+            f"{weight_decay:g}, which would take {share:.1%} of a table in one step. "
+            + _CONVERT_DECAY
+        )

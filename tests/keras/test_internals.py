@@ -237,6 +237,26 @@ def test_an_optimizer_says_where_a_weights_moments_are_and_whether_it_decays():
     assert [internals.is_decayed(adam, weight) for weight in dense.weights] == [True, False]
 
 
+def test_adam_can_be_built_with_other_moments():
+    dense, adam = keras.layers.Dense(2, use_bias=False), keras.optimizers.Adam()
+    dense.build((None, 3))
+    shapes = {"first": (3, 4), "second": (2,)}
+    internals.build_adam(
+        adam, dense.weights, lambda x: [internals.add_slot(adam, x, *s) for s in shapes.items()]
+    )
+    adam.build(dense.weights)
+    moments = internals.adam_moments(adam, internals.index_in(adam, dense.kernel))
+    assert list(map(id, moments)) == list(map(id, adam.variables[-2:]))
+    assert [tuple(moment.shape) for moment in moments] == [*shapes.values()]
+
+
+def test_a_variable_can_convert_what_a_checkpoint_gives_it(tmp_path):
+    path = tf.train.Checkpoint(x=tf.Variable([1.0, 2.0])).write(str(tmp_path / "x"))
+    private.convert_on_restoring(variable := tf.Variable(0.0), tf.reduce_sum)
+    tf.train.Checkpoint(x=variable).read(path)
+    assert variable.numpy() == 3
+
+
 def test_adam_has_the_steps_that_lazy_adam_overrides():
     own = [] if hasattr(keras, "ops") else ["_deduplicate_sparse_grad"]
     assert {"_apply_weight_decay", "_clip_gradients", *own} <= set(dir(keras.optimizers.Adam))
@@ -247,7 +267,7 @@ def test_a_loss_scaler_builds_its_optimizer_and_asks_check_finite():
     class Blind(keras.optimizers.SGD):
         def build(self, weights):
             super().build(weights)
-            internals.check_finite_on(keras.ops.zeros_like, self)
+            internals.check_finite_on(keras.ops.zeros_like)
 
     weight = keras.Variable([0.0])
     keras.optimizers.LossScaleOptimizer(Blind()).apply([keras.ops.array([np.inf])], [weight])

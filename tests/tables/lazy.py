@@ -24,19 +24,24 @@ def values(layer):
 
 
 class Adam:
+    """With `lazy`, the rule for a table. It decays a copy of every row in every step."""
+
     def __init__(self, start, rate=0.1, decay=0.0, lazy=True, skipped=0):
         self.weight, self.m, self.v = start.copy(), np.zeros_like(start), np.zeros_like(start)
+        self.decayed = start.copy()
         self.rate, self.decay, self.lazy, self.steps = rate, decay, lazy, skipped
 
     def step(self, gradient):
         rate = self.rate(self.steps) if callable(self.rate) else self.rate
         self.steps += 1
-        rows = gradient.any(-1) | np.logical_not(self.lazy)
-        self.m[rows] = 0.9 * self.m[rows] + 0.1 * gradient[rows]
-        self.v[rows] = 0.999 * self.v[rows] + 0.001 * gradient[rows] ** 2
-        self.weight[rows] *= 1 - rate * self.decay
-        correction = np.sqrt(1 - 0.999**self.steps) / (1 - 0.9**self.steps)
-        self.weight[rows] -= rate * correction * self.m[rows] / (np.sqrt(self.v[rows]) + 1e-7)
+        is_lazy = np.asarray(self.lazy)[..., None]
+        squares = np.where(is_lazy, np.mean(gradient**2, -1, keepdims=True), gradient**2)
+        self.m, self.v = 0.9 * self.m + 0.1 * gradient, 0.999 * self.v + 0.001 * squares
+        direction = np.where(is_lazy, gradient, self.m / (1 - 0.9**self.steps))
+        size = rate * np.sqrt(1 - 0.999**self.steps) / (np.sqrt(self.v) + 1e-7)
+        self.decayed = self.decayed * (1 - rate * self.decay) - size * direction
+        moves = gradient.any(-1, keepdims=True) | ~is_lazy
+        self.weight = np.where(moves, self.decayed, self.weight)
 
 
 def loss_and_gradient(tables, users, items):

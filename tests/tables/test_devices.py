@@ -87,7 +87,7 @@ def test_a_keras_distribution(splits_rows):
         x.value for x in (layers[1].embeddings, *model.optimizer.variables) if "items" in x.path
     ]
     rows_on_a_device = NUM_ROWS // 2 if splits_rows else NUM_ROWS
-    assert [len(x.addressable_shards[0].data) for x in held] == [rows_on_a_device] * 3
+    assert [len(x.addressable_shards[0].data) for x in held] == [rows_on_a_device] * 2 + [2]
 
 
 @pytest.mark.backends("jax")

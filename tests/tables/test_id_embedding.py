@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.frameworks import NAME, constant, keras, result, to_numpy
+from tests.frameworks import NAME, constant, keras, result, to_numpy, value_and_gradients
+from tfrs_logq._frameworks import xp
+from tfrs_logq._keras import tables
 from tfrs_logq.layers import IdEmbedding
 
 pytestmark = pytest.mark.both_keras
@@ -160,12 +162,25 @@ def test_the_frameworks_own_checkpoint_keeps_each_row_with_its_id(tmp_path):
     assert_same(in_model(fresh), in_model(saved))
 
 
-@pytest.mark.keras3
-def test_keras_keeps_the_file_of_a_large_table_on_disk():
-    from keras.src.saving.saving_lib import is_memory_sufficient
-
-    small, large = (
-        in_model(IdEmbedding(n, 64, embeddings_initializer="zeros")) for n in (9, 2**16)
+@pytest.mark.parametrize("length", [1e-20, 1e-8, 0.001])
+def test_a_very_short_vector_is_a_unit_vector_with_a_bounded_gradient(length):
+    layer = IdEmbedding(1, 2, features=[[1.0]], normalize=True)
+    layer.set_weights([np.zeros((1, 2)), np.float32([[length, 0]]), np.ones((1, 1))])
+    value, gradients = value_and_gradients(
+        lambda rows: layer(rows), {"rows": constant([0])}, [], variables={"row": layer.embeddings}
     )
-    assert (is_memory_sufficient(small), is_memory_sufficient(large)) == (True, False)
-    assert len(large.variables) == 1
+    assert np.abs(gradients["row"]).max() <= 100.001
+    if length > 1e-19:  # Below that, its square is 0 in float32.
+        assert_allclose([value[0], gradients["row"][0]], [[1, 0], [0, 100]], atol=1e-3)
+
+
+@pytest.mark.keras3
+def test_a_mixed_precision_model_never_casts_the_whole_table(monkeypatch):
+    layer, dtypes = IdEmbedding(3, 2), set()
+    monkeypatch.setattr(tables, "value", lambda x: dtypes.add(xp.dtype(x.value)) or x.value)
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        keras.Sequential([layer, keras.layers.Dense(2)])(np.int32([[0, 3]]))
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    assert dtypes == {"float32"}

@@ -11,6 +11,8 @@ from tfrs_logq.optimizers import LazyAdam
 
 pytestmark = pytest.mark.both_keras
 
+WARM_UP = keras.optimizers.schedules.PiecewiseConstantDecay([300], [0.001, 0.06])
+
 
 def linear(layer, optimizer):
     """The loss is `sum(y * layer(x))`."""
@@ -37,17 +39,42 @@ def gradient_of_squares(layer, rows):
 
 
 def test_the_worked_case():
-    layer = table(np.zeros((4, 1)))
-    model = linear(layer, LazyAdam(0.1))
+    layer = table(np.ones((3, 2)))
+    model = linear(layer, LazyAdam(0.1, beta_2=0.9))
+    # These values are for a decay of a tenth in each step, which the constructor refuses.
+    model.optimizer.weight_decay = 1.0
     # Keras would leave the padding out of its mean.
     layer.compute_mask = lambda *args, **kwargs: None
-    step(model, [0, 2, 0], [1, -1, 2])
-    assert_allclose(values(layer)[:, 0], [-0.1, 0, 0.1, 0], atol=1e-5)
-    step(model, [2, 1, 4], [1, 4, 9])
-    assert_allclose(values(layer)[:, 0], [-0.1, -0.07441, 0.09474, 0], atol=1e-5)
-    # A row whose gradients cancel is left alone too.
-    step(model, [2, 2, 4], [1, -1, 9])
-    assert_allclose(values(layer)[:, 0], [-0.1, -0.07441, 0.09474, 0], atol=1e-5)
+    step(model, [0, 1, 0], [[1, 0], [3, -4], [2, 4]])
+    assert_allclose(values(layer), [[0.81515, 0.78686], [0.81515, 1.01314], [1, 1]], atol=1e-5)
+    step(model, [1, 3, 3], [[1, 1], [9, 9], [0, 0]])
+    assert_allclose(values(layer), [[0.81515, 0.78686], [0.69425, 0.87244], [1, 1]], atol=1e-5)
+    # Row 1's gradients cancel, so it is left alone.
+    step(model, [0, 2, 1, 1], [[1, -1], [0, 2], [1, 2], [-1, -2]])
+    expected = [[0.61091, 0.68671], [0.69425, 0.87244], [0.729, 0.49619]]
+    assert_allclose(values(layer), expected, atol=1e-5)
+
+
+def test_the_decay_is_exact_after_ten_million_steps():
+    layer, optimizer = table(np.ones((2, 1))), LazyAdam(0.01, weight_decay=0.9)
+    model = linear(layer, optimizer)
+    optimizer.build(layer.weights)
+    *_, state, log_decay = optimizer.variables
+    # As if each row had just been read, after that many steps.
+    done, total = 10**7, np.float32(10**7 * np.log1p(-0.009))
+    optimizer.iterations.assign(done)
+    log_decay.assign(np.float32([total, 0]))
+    state.assign(np.float32([[1, done, total, 0]] * 2))
+    for row in 0, 0, 0, 0, 1:
+        step(model, [row], [1])
+    expected = 0.991**5 - 0.01 / np.sqrt(0.999**5 + 0.001)
+    assert values(layer)[1, 0] == pytest.approx(expected, abs=5e-7)
+
+
+def test_the_state_is_four_numbers_for_each_row():
+    optimizer = LazyAdam(weight_decay=0.1)
+    optimizer.build(table(np.ones((1000, 64))).weights)
+    assert sum(np.prod(tuple(variable.shape)) for variable in optimizer.variables) < 4010
 
 
 @pytest.mark.parametrize("is_decayed", [True, False])
@@ -120,6 +147,11 @@ def test_in_a_tfrs_model():
         ({"beta_2": -0.5}, "`beta_2`"),
         ({"epsilon": 0}, "`epsilon`"),
         ({"weight_decay": -1}, "`weight_decay`"),
+        ({"learning_rate": 0.03, "weight_decay": 3.0}, "take 9.0% of a table.*Multiply the old"),
+        (
+            {"learning_rate": WARM_UP, "weight_decay": 1.0},
+            r"`learning_rate \* weight_decay` must be at most 0.05",
+        ),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -129,6 +161,8 @@ def test_bad_options_are_named(options, message):
 
 def test_what_is_set_later_is_refused_at_the_first_step():
     layer, optimizer = table(START[0]), LazyAdam()
+    with pytest.raises(ValueError, match=r"must be at most 0\.05"):
+        LazyAdam(0.01, weight_decay=1.0).learning_rate = 0.1
     optimizer.use_ema = True
     with pytest.raises(ValueError, match="use_ema"):
         optimizer.build([layer.embeddings])

@@ -124,18 +124,53 @@ def test_training_goes_on_from_a_backup_and_from_a_file(tmp_path, monkeypatch):
         return keras.callbacks.BackupAndRestore(str(tmp_path / "backup"))
 
     with pytest.raises(InterruptedError):
-        fit(compiled(LazyAdam(0.1))[0], epochs=2, callbacks=[backup(), Crash()])
-    model, _ = compiled(LazyAdam(0.1))
+        fit(compiled(LazyAdam(0.1, weight_decay=0.5))[0], epochs=2, callbacks=[backup(), Crash()])
+    model, _ = compiled(LazyAdam(0.1, weight_decay=0.5))
     fit(model, epochs=2, callbacks=[backup()])
     model.save(path := str(tmp_path / "model.keras"))
     fit(model := keras.models.load_model(path))
-    assert_close([model.query_tower, model.item_tower], trained(epochs=3)[0])
+    assert_close([model.query_tower, model.item_tower], trained(epochs=3, decay=0.5)[0])
 
 
 @pytest.mark.keras3
-def test_a_file_that_pytorch_saved_after_one_epoch_goes_on_training():
+def test_a_file_that_pytorch_saved_with_a_decay_trains_once_it_is_compiled_again():
     skip_if_older_than_the_fixtures()
     model = keras.models.load_model(Path(__file__).parent / "fixtures" / "lazy_adam.keras")
-    fit(model)
     assert model.item_tower.ids[:2].tolist() == ["item 0", "item 1"]
-    assert_close([model.query_tower, model.item_tower], trained(epochs=2, decay=0.5)[0])
+    start = np.float64([lazy.values(tower) for tower in (model.query_tower, model.item_tower)])
+    with pytest.raises(ValueError, match="compile the model again"):
+        fit(model)
+    model.compile(LazyAdam(0.1, weight_decay=0.1))
+    fit(model)
+    assert_close([model.query_tower, model.item_tower], trained(start, decay=0.1)[0])
+
+
+@pytest.mark.keras3
+@pytest.mark.parametrize("scales", [False, True])
+def test_inside_a_multi_optimizer(is_sparse, scales):
+    if not hasattr(keras.optimizers, "MultiOptimizer"):
+        pytest.skip("This Keras has none.")
+    layers, own, other = [table(part) for part in START], LazyAdam(0.1), keras.optimizers.Adam(0.1)
+    optimizer = keras.optimizers.MultiOptimizer(
+        lambda x: own if x is layers[0].embeddings else other
+    )
+    model = TwoTower(*layers, None)
+    model.compile(keras.optimizers.LossScaleOptimizer(optimizer) if scales else optimizer)
+    fit(model)
+    assert_close(layers, trained(lazy=np.array([[True], [False]]))[0])
+    assert is_sparse == {True}
+
+
+@pytest.mark.backends("torch")
+def test_in_a_process_group_of_one(is_sparse, tmp_path, monkeypatch):
+    from torch import distributed
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model, layers = compiled(LazyAdam(0.1))
+        fit(model)
+    finally:
+        distributed.destroy_process_group()
+    assert_close(layers, trained()[0])
+    assert is_sparse == {True}

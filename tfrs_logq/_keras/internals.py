@@ -169,6 +169,33 @@ def index_in(optimizer: Any, weight: Any) -> int:
     return optimizer._index_dict[optimizer._var_key(weight)]
 
 
+def build_adam(adam: Any, weights: Any, add_slots: Callable[[Any], Any]) -> None:
+    """`Adam.build`, with the two variables from `add_slots` as each weight's moments."""
+    super(keras.optimizers.Adam, adam).build(weights)
+    adam._momentums, adam._velocities, adam._built = [], [], True
+    for first, second in map(add_slots, weights):
+        adam._momentums.append(first)
+        adam._velocities.append(second)
+
+
+def add_slot(optimizer: Any, table: Any, name: str, shape: tuple[int, ...]) -> Any:
+    """Zeros on the table's devices. A matrix is split by rows as the table is."""
+    if not IS_KERAS_3:
+        return optimizer.add_variable_from_reference(table, name, shape)
+    options = {}
+    if (layout := getattr(table, "_layout", None)) is not None:
+        axes = (layout.axes[0], None) if len(shape) == 2 else (None,)
+        options["layout"] = keras.distribution.TensorLayout(axes, layout.device_mesh)
+    name = f"{table.path.replace('/', '_')}_{name}"
+    return optimizer.add_variable(shape, dtype=table.dtype, name=name, **options)
+
+
+def optimizer_of(optimizer: Any, weight: Any) -> Any:
+    """The one that updates `weight`, inside any loss scaler and `MultiOptimizer`."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    return optimizer._optimizer_map(weight) if hasattr(optimizer, "_optimizer_map") else optimizer
+
+
 def adam_moments(adam: Any, index: int) -> tuple[Any, Any]:
     return adam._momentums[index], adam._velocities[index]
 
@@ -177,13 +204,13 @@ def is_decayed(optimizer: Any, weight: Any) -> bool:
     return optimizer.weight_decay is not None and optimizer._use_weight_decay(weight)
 
 
-def check_finite_on(values_of: Callable[[Any], Array], optimizer: Any) -> None:
+def check_finite_on(values_of: Callable[[Any], Array]) -> None:
     """For an optimizer that is being built: changes what a loss scaler round it checks.
 
     Keras 3's makes a sparse gradient dense to see whether it is finite, or fails on it.
     """
     scaler = _callers.owner(keras.mixed_precision.LossScaleOptimizer) if IS_KERAS_3 else None
-    if scaler is not None and scaler.inner_optimizer is optimizer:
+    if scaler is not None:
         check = scaler.check_finite
         scaler.check_finite = lambda given: check([values_of(x) for x in given if x is not None])
 

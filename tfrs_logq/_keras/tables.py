@@ -4,7 +4,6 @@ import dataclasses
 import math
 import weakref
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tfrs_logq import _callers, _frameworks
 from tfrs_logq._frameworks import Array
 from tfrs_logq._frameworks.protocol.tables import Tables
+from tfrs_logq._keras import internals
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 framework: Tables = _frameworks.load("tables")
@@ -83,28 +83,17 @@ def load(weight: Any, array: np.ndarray) -> None:
         weight.assign(array)
 
 
-def ballast(weight: Any) -> list[Any]:
-    """To add to the `variables` of a layer with this weight, so that its file stays on disk.
-
-    Keras 3 holds a whole `.keras` file in memory if the model's variables would fit there twice.
-    It does not count the optimizer's moments, which make the file three times as large.
-    """
-    if weight is not None and _is_large(weight) and _callers.is_memory_estimate():
-        return [SimpleNamespace(shape=(2**62,), dtype="float32")]
-    return []
-
-
 def _is_large(weight: Any) -> bool:
     return len(weight.shape) == 2 and math.prod(weight.shape) >= _LARGE
 
 
 def _lazy_tables(model: Any) -> list[Any]:
-    is_lazy = _is_lazy(getattr(model, "optimizer", None))
-    return list(filter(is_table, model.trainable_weights)) if is_lazy else []
+    optimizer = getattr(model, "optimizer", None)
+    return [x for x in model.trainable_weights if is_table(x) and _is_lazy(optimizer, x)]
 
 
-def _is_lazy(optimizer: Any) -> bool:
-    return isinstance(getattr(optimizer, "inner_optimizer", optimizer), Lazy)
+def _is_lazy(optimizer: Any, weight: Any) -> bool:
+    return isinstance(internals.optimizer_of(optimizer, weight), Lazy)
 
 
 def _wants_sparse_gradient(weight: Any) -> bool:
@@ -114,5 +103,5 @@ def _wants_sparse_gradient(weight: Any) -> bool:
     # Nothing tells a layer which optimizer its model was last compiled with.
     model = _callers.owner(keras.Model, ("fit", "train_on_batch", "train_step"))
     if (optimizer := getattr(model, "optimizer", None)) is not None:
-        return _is_lazy(optimizer)
+        return weight.trainable and _is_lazy(optimizer, weight)
     return bool(weight._tfrs_logq_table.lazy_optimizers)

@@ -15,6 +15,7 @@ from tfrs_logq._keras import base, internals, tables
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.layers import _id_words
 
+_SHORT = 0.01
 _NOT_LOADED = (
     "This IdEmbedding was made from a config, which holds no `{}`. Load its weights, or copy them "
     "with `set_weights`."
@@ -81,6 +82,8 @@ class IdEmbedding(base.Layer):
                 name="embeddings",
                 shape=(count, self.width),
                 initializer="zeros" if is_loading else self.embeddings_initializer,
+                # Or each look at it inside a mixed-precision model would cast the whole table.
+                **({"autocast": False} if IS_KERAS_3 else {}),
             )
             self._projection = None
             if features.size:
@@ -110,10 +113,6 @@ class IdEmbedding(base.Layer):
         if not words[0]:
             raise ValueError(_NOT_LOADED.format("ids"))
         return _id_words.decoded(words, self._num_rows)
-
-    @property
-    def variables(self) -> list[Any]:
-        return super().variables + tables.ballast(getattr(self, "embeddings", None))
 
     def _held_words(self) -> np.ndarray:
         with context.outside_graph():
@@ -264,6 +263,14 @@ def _comparable(numbers: Array) -> Array:
 
 
 def unit(vectors: Array) -> Array:
+    """Zeros stay zeros. A very short vector gets the gradient that it would have at `_SHORT`."""
+    fixed = xp.stop_gradient(vectors)
+    # The true gradient grows as 1 / length, and Adam would remember a huge one for long.
+    stretch = xp.maximum(_SHORT * _inverse_lengths(fixed), 1)
+    vectors = vectors + (stretch - 1) * fixed
+    return vectors * _inverse_lengths(vectors)
+
+
+def _inverse_lengths(vectors: Array) -> Array:
     squares = xp.expand_dims(xp.sum(vectors * vectors, -1), -1)
-    # An epsilon would give a row of zeros a huge gradient, which Adam then remembers for long.
-    return vectors * xp.where(squares > 0, squares, 1) ** -0.5
+    return xp.where(squares > 0, squares, 1) ** -0.5

@@ -13,6 +13,8 @@ from tfrs_logq.next_item._training import batch_positions
 
 _NUM_UNIFORM = 512
 _BETA_2 = 0.98
+# `LazyAdam` takes at most a twentieth of a weight in a step.
+_LEAST_DECAY_STEPS = 20
 
 
 def build(
@@ -27,9 +29,8 @@ def build(
     sampling: dict[str, Any] = {"negatives": "mixed", "num_uniform": _NUM_UNIFORM} | options
     model = models.TwoTower(encoder, items, temperature=own.temperature, seed=own.seed, **sampling)
     steps = own.decay_epochs * len(log.pairs) / batch_positions(log)
-    optimizer = optimizers.LazyAdam(
-        own.learning_rate, own.momentum, _BETA_2, weight_decay=1 / (own.learning_rate * steps)
-    )
+    decay = 1 / (own.learning_rate * max(steps, _LEAST_DECAY_STEPS))
+    optimizer = optimizers.LazyAdam(own.learning_rate, own.momentum, _BETA_2, weight_decay=decay)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "mean_scale"])
     model.compile(optimizer)
     return model

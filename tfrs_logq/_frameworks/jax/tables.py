@@ -4,6 +4,7 @@ JAX makes none itself. So `train_step` reads a table's rows with no gradient, ad
 and differentiates by those zeros.
 """
 
+import contextlib
 import contextvars
 import dataclasses
 import gc
@@ -74,8 +75,12 @@ def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     return xp.take(reads.table, rows) + next(reads.zeros, 0)
 
 
-def add(weight: Weight, rows: Array | None, values: Array) -> None:
-    weight.assign(weight.value + values if rows is None else weight.value.at[rows].add(values))
+def add(weight: Weight, values: Array) -> None:
+    weight.assign(weight.value + values)
+
+
+def put(weight: Weight, rows: Array | None, values: Array) -> None:
+    weight.assign(values if rows is None else weight.value.at[rows].set(values, mode="drop"))
 
 
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:
@@ -83,7 +88,12 @@ def summed(gradient: Gradient) -> tuple[Array | None, Array]:
         return None, gradient
     rows = gradient.indices[:, 0]
     ordered = jnp.sort(rows)
-    return ordered, xp.segment_sum(gradient.data, xp.find(ordered, rows), len(rows))
+    is_first = jnp.diff(ordered, prepend=-1) > 0
+    values = xp.segment_sum(gradient.data, xp.find(ordered, rows), len(rows))
+    return jnp.where(is_first, ordered, gradient.shape[0]), values
+
+
+converting_checkpoints = contextlib.nullcontext
 
 
 def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:

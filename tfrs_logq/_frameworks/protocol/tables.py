@@ -1,6 +1,7 @@
 """Reading and writing a few rows of a large weight, at a cost that does not grow with it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -31,14 +32,22 @@ class Tables(Protocol):
     def read(self, weight: Weight, rows: Array, sparse: bool) -> Array:
         """`weight[rows]`. Its gradient is dense unless `sparse` allows otherwise."""
 
-    def add(self, weight: Weight, rows: Array | None, values: Array) -> None:
-        """`weight[rows] += values`, in place, for `rows` as `summed` gives them."""
+    def add(self, weight: Weight, values: Array) -> None:
+        """`weight += values`."""
+
+    def put(self, weight: Weight, rows: Array | None, values: Array) -> None:
+        """`weight[rows] = values`, in place, for `rows` as `summed` gives them."""
 
     def summed(self, gradient: Gradient) -> tuple[Array | None, Array]:
-        """`rows` and `values`, or None and a dense gradient.
+        """Distinct `rows` and their `values`, or None and a dense gradient.
 
-        A row may be listed several times, but then one entry has its sum and the others have zeros.
+        Where shapes are fixed, the spare entries hold zeros, and a row past the table's end.
         """
+
+    def converting_checkpoints(
+        self, convert: Callable[[Array], Array]
+    ) -> AbstractContextManager[object]:
+        """A variable that is made in this block restores `convert(value)` from a checkpoint."""
 
     def sparse(self, rows: Array, values: Array, like: Gradient) -> Gradient:
         """The reverse of `summed`."""

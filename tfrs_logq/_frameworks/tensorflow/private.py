@@ -3,6 +3,8 @@
 `tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
+from collections.abc import Callable
+
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.eager import record
@@ -56,3 +58,11 @@ def hide_shape_from_workers(variable: tf.Variable) -> None:
         copy = tf.raw_ops.Identity(input=variable.handle)
     copy._handle_data = variable.handle._handle_data
     variable._handle = copy
+
+
+def convert_on_restoring(variable: tf.Variable, convert: Callable[[tf.Tensor], object]) -> None:
+    """From a checkpoint, it will take `convert(value)`."""
+    restore = variable._restore_from_tensors
+    variable._restore_from_tensors = lambda tensors: restore(
+        {name: tf.convert_to_tensor(convert(value)) for name, value in tensors.items()}
+    )

@@ -1,6 +1,7 @@
 """A sparse gradient is a `tf.IndexedSlices`."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import tensorflow as tf
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
-from tfrs_logq._frameworks.tensorflow import context
+from tfrs_logq._frameworks.tensorflow import context, private
 
 _ROWS_AT_ONCE = 2**16
 
@@ -52,11 +53,15 @@ def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     return xp.lookup(tf.convert_to_tensor(weight), rows)
 
 
-def add(weight: Weight, rows: Array | None, values: Array) -> None:
+def add(weight: Weight, values: Array) -> None:
+    value(weight).assign_add(values)
+
+
+def put(weight: Weight, rows: Array | None, values: Array) -> None:
     if rows is None:
-        value(weight).assign_add(values)
+        value(weight).assign(values)
     else:
-        value(weight).scatter_add(tf.IndexedSlices(values, rows))
+        value(weight).scatter_update(tf.IndexedSlices(values, rows))
 
 
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:
@@ -64,11 +69,22 @@ def summed(gradient: Gradient) -> tuple[Array | None, Array]:
         return None, tf.convert_to_tensor(gradient)
     rows = gradient.indices
     if context.shapes_are_fixed():
-        codes = xp.codes(rows)
-        places = xp.take(xp.segment_min(xp.arange(xp.size(rows)), codes, xp.size(rows)), codes)
+        codes, positions = xp.codes(rows), xp.arange(xp.size(rows))
+        places = xp.take(xp.segment_min(positions, codes, xp.size(rows)), codes)
+        # XLA drops a write past the end.
+        rows = xp.where(xp.equal(places, positions), rows, tf.int32.max)
     else:
         rows, places = tf.unique(rows)
     return rows, xp.segment_sum(gradient.values, places, xp.size(rows))
+
+
+def converting_checkpoints(convert: Callable[[Array], Array]) -> AbstractContextManager[object]:
+    # A checkpoint that was restored ahead fills a variable as soon as its optimizer lists it.
+    def create(default: Callable[..., Weight], **arguments: Any) -> Weight:
+        private.convert_on_restoring(variable := default(**arguments), convert)
+        return variable
+
+    return tf.variable_creator_scope(create)
 
 
 def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:

@@ -9,9 +9,12 @@ from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import arrays as xp
 
 
+def has_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
 def count() -> int:
-    is_running = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if is_running else 1
+    return distributed.get_world_size() if has_group() else 1
 
 
 count_in_reach = count

@@ -1,5 +1,6 @@
 """A sparse gradient is a sparse COO tensor."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -40,17 +41,24 @@ def take(weight: Weight, rows: Array) -> Array:
 
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     # DDP refuses a sparse gradient for a parameter that it looks after.
-    sparse = sparse and (replicas.count() == 1 or _is_outside_ddp(weight))
+    sparse = sparse and (not replicas.has_group() or _is_outside_ddp(weight))
     return torch.nn.functional.embedding(rows.long(), weight.value, sparse=sparse)
 
 
-def add(weight: Weight, rows: Array | None, values: Array) -> None:
-    with torch.no_grad():
-        if rows is None:
-            weight.assign_add(values)
-        else:
-            # `summed` lists each row once, so this is `index_add_`, which sorts them again.
-            weight.value.index_copy_(0, rows, take(weight, rows).add_(values))
+@torch.no_grad()
+def add(weight: Weight, values: Array) -> None:
+    weight.assign_add(values)
+
+
+@torch.no_grad()
+def put(weight: Weight, rows: Array | None, values: Array) -> None:
+    if rows is None:
+        weight.assign(values)
+    else:
+        weight.value.index_copy_(0, rows, values)
+
+
+converting_checkpoints = contextlib.nullcontext
 
 
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:
@@ -81,7 +89,7 @@ def train_step(
 def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
     # Keras wraps a model once, and never under `ModelParallel`.
     is_split = isinstance(keras.distribution.distribution(), keras.distribution.ModelParallel)
-    is_due = replicas.count() > 1 and getattr(model, "ddp_model", model) is None and not is_split
+    is_due = replicas.has_group() and getattr(model, "ddp_model", model) is None and not is_split
     if not is_due or not tables:
         return
     for weight in tables:

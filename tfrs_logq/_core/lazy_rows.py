@@ -1,0 +1,41 @@
+"""Adam for the rows of a table that a step read, with the time since their last update made up.
+
+A row's state is a saved format: its second moment, the step of its last update, and the table's
+`log_decay` in that step.
+"""
+
+from typing import NamedTuple
+
+from tfrs_logq._frameworks import Array, xp
+
+STATE_WIDTH = 4
+
+
+class Step(NamedTuple):
+    number: Array  # from 1
+    rate: Array  # with the bias correction
+    # [2]: the sum of `log(1 - rate * weight_decay)` up to this step, and what rounding left out.
+    log_decay: Array
+    beta_2: float
+    epsilon: float
+
+
+def decayed_further(log_decay: Array, share: Array) -> Array:
+    """By Kahan's summation. After millions of steps, one float32 would round a step's part away."""
+    total, rest = log_decay[:1], log_decay[1:] + xp.log1p(-share)
+    new_total = total + rest
+    return xp.concat([new_total, rest - (new_total - total)], 0)
+
+
+def updated(rows: Array, state: Array, gradient: Array, step: Step) -> tuple[Array, Array]:
+    """The new [R, D] rows, and their new state. A row whose gradient is zero stays as it is."""
+    moment, last_step, log_decay = state[:, 0], state[:, 1], state[:, 2:]
+    mean_square = xp.sum(gradient * gradient, 1) / int(rows.shape[1])
+    moment = step.beta_2 ** (step.number - last_step) * moment + (1 - step.beta_2) * mean_square
+    moves = xp.not_equal(xp.sum(abs(gradient), 1), 0)
+    kept = xp.where(moves, xp.exp(xp.sum(step.log_decay - log_decay, 1)), 1)
+    size = step.rate / (moment**0.5 + step.epsilon)
+    now = xp.concat([xp.reshape(step.number, [1]), step.log_decay], 0)
+    marks = xp.broadcast_to(now, [xp.size(state), STATE_WIDTH - 1])
+    new_state = xp.where(moves[:, None], xp.concat([moment[:, None], marks], 1), state)
+    return kept[:, None] * rows - size[:, None] * gradient, new_state
