@@ -1,7 +1,7 @@
 """Takes a model with ten million items through its life: python benchmarks/large_model.py
 
 Each stage gets its seconds, and its peak memory in GiB above what was in use before it. It needs
-about 14 GiB of memory and 9 GB of disk.
+about 10 GiB of memory and 7 GB of disk.
 """
 
 import argparse
@@ -39,9 +39,9 @@ def first_day(backend: str, num_items: int, path: Path) -> str:
     with stage("making the tables"):
         model = models.TwoTower(*(layers.IdEmbedding(np.arange(size), WIDTH) for size in sizes))
         model.compile(optimizers.LazyAdam())
-    with stage("`fit` to its first step: counts, moments, compiling"):
+    with stage("`fit` to its first step: counts, state, compiling"):
         model.fit(users, items, batch_size=BATCH, steps_per_epoch=1, verbose=0)
-    with stage("`save`, with the moments"):
+    with stage("`save`, with the state"):
         model.save(path)
     return json.dumps(cells)
 
@@ -65,7 +65,7 @@ def resuming(backend: str, num_items: int, path: Path) -> str:
     keras = use(backend)
     import tfrs_logq  # noqa: F401
 
-    with stages(cells := dict[str, str]())("`load_model`, with the moments"):
+    with stages(cells := dict[str, str]())("`load_model`, with the state"):
         keras.models.load_model(path)
     return json.dumps(cells)
 
@@ -83,7 +83,7 @@ def main() -> None:
                 cells = in_fresh_process(part, backend, args.items, Path(folder, "model.keras"))
                 columns.setdefault(TITLES[backend], {}).update(json.loads(cells))
     size = 1.1 * args.items * WIDTH * 4 / 2**30
-    print(f"The tables take {size:.2f} GiB, and the moments twice that.")
+    print(f"The tables take {size:.2f} GiB.")
     print(markdown(columns))
 
 

@@ -1,57 +1,37 @@
 """Compares LazyAdam with Adam: python benchmarks/lazy_accuracy.py DATA_SET FOLDER OUTPUT
 
-Each gets its rate and decay on validation rows. Only its best model sees the test split. OUTPUT
-keeps every trial, so that an interrupted run resumes.
+Adam gets its rate and decay on validation rows, and LazyAdam runs with the same. OUTPUT keeps every
+run, so that an interrupted search resumes and another back end reuses Adam's runs.
 """
 
 import argparse
 import time
-from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from splits import Split, read_split, with_validation
 
 from tfrs_logq import evaluation, frequency, layers, models, optimizers
+from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 WIDTH, BATCH, GOAL = 64, 1024, "ndcg@20"
-LAZY, NO_MOMENTUM, DENSE = "LazyAdam", "LazyAdam, beta_1=0", "Adam"
-OPTIMIZERS = {
-    NO_MOMENTUM: partial(optimizers.LazyAdam, beta_1=0),
-    DENSE: keras.optimizers.Adam,
-    LAZY: optimizers.LazyAdam,
-}
+DENSE, LAZY = "Adam", f"LazyAdam on {keras.backend.backend() if IS_KERAS_3 else 'Keras 2'}"
+OPTIMIZERS = {DENSE: keras.optimizers.Adam, LAZY: optimizers.LazyAdam}
 
 
 class Preset(NamedTuple):
     temperature: float
     epochs: int
-    # Each optimizer's pairs of rate and decay. A lazy row is decayed less often, so it needs more.
-    trials: dict[str, list[tuple[float, float]]]
+    trials: list[tuple[float, float]]  # of a rate and a decay
 
 
 PRESETS = {
     "electronic": Preset(
-        temperature=0.2,
-        epochs=8,
-        trials={
-            NO_MOMENTUM: [(0.03, 3.0), (0.03, 10.0), (0.06, 3.0)],
-            DENSE: [(0.01, 0.1), (0.01, 0.3), (0.03, 0.1), (0.03, 0.3), (0.03, 1.0), (0.1, 0.3)],
-            LAZY: [(0.03, 1.0), (0.03, 3.0), (0.1, 1.0), (0.1, 3.0), (0.03, 10.0)],
-        },
+        0.2, 8, [(0.01, 0.1), (0.01, 0.3), (0.03, 0.1), (0.03, 0.3), (0.03, 1.0), (0.1, 0.3)]
     ),
-    "gowalla": Preset(
-        temperature=0.1,
-        epochs=3,
-        trials={
-            NO_MOMENTUM: [(0.03, 3.0), (0.03, 10.0), (0.06, 3.0)],
-            DENSE: [(0.03, 0.1), (0.03, 0.3)],
-            LAZY: [(0.03, 1.0), (0.03, 3.0), (0.03, 10.0)],
-        },
-    ),
+    "gowalla": Preset(0.1, 3, [(0.03, 0.1), (0.03, 0.3)]),
 }
 
 
@@ -83,7 +63,7 @@ def main() -> None:
     parser.add_argument("data_set", choices=PRESETS)
     parser.add_argument("folder", help="holds the published train and test files")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--validation", action="store_true", help="leaves the test split unseen")
+    parser.add_argument("--settings", nargs=2, type=float, help="a rate and a decay, for no search")
     args = parser.parse_args()
 
     preset, split = PRESETS[args.data_set], read_split(args.folder)
@@ -100,22 +80,13 @@ def main() -> None:
         print(f"{name}, {rate}, {decay}: {run['score']:.4f} in {run['seconds']:.0f} s", flush=True)
         return run
 
-    best = {
-        name: max((trial(name, *pair) for pair in pairs), key=itemgetter("score"))
-        for name, pairs in preset.trials.items()
-    }
-    if args.validation:
-        return
-    tests = {
-        name: evaluation.per_query(run["users"], run["items"], split.test, rows)
-        for name, run in best.items()
-    }
-    print("| optimizer | rate | decay | validation | test NDCG@20 | CPU seconds |")
-    for name, run in best.items():
-        chosen = f"{name} | {run['rate']} | {run['decay']} | {run['score']:.4f}"
-        print(f"| {chosen} | {np.nanmean(tests[name][GOAL]):.4f} | {run['seconds']:.0f} |")
-    for name in LAZY, NO_MOMENTUM:
-        print(f"{name} less {DENSE}:", evaluation.compare(tests[name], tests[DENSE])[GOAL])
+    trials = [args.settings] if args.settings else preset.trials
+    dense = max((trial(DENSE, *pair) for pair in trials), key=itemgetter("score"))
+    lazy = trial(LAZY, float(dense["rate"]), float(dense["decay"]))
+    tests = [evaluation.per_query(x["users"], x["items"], split.test, rows) for x in (lazy, dense)]
+    for name, test in zip((LAZY, DENSE), tests, strict=True):
+        print(f"{name}: test NDCG@20 {np.nanmean(test[GOAL]):.4f}")
+    print("The difference:", evaluation.compare(*tests)[GOAL])
 
 
 if __name__ == "__main__":

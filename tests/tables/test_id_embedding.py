@@ -184,3 +184,14 @@ def test_a_mixed_precision_model_never_casts_the_whole_table(monkeypatch):
     finally:
         keras.mixed_precision.set_global_policy("float32")
     assert dtypes == {"float32"}
+
+
+def test_a_large_table_starts_as_an_embedding_does():
+    def drawn(seed):
+        keras.utils.set_random_seed(seed)
+        return IdEmbedding(2**16 + 5, 64).get_weights()[0]
+
+    first = drawn(0)
+    assert (first == drawn(0)).all() and (first != drawn(1)).mean() > 0.99
+    assert len(np.unique(first[:, :4], axis=0)) == len(first) and np.abs(first).max() <= 0.05
+    assert_allclose([first.mean(), first.std()], [0, 0.1 / 12**0.5], atol=1e-4)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,7 +18,7 @@ from tfrs_logq._keras.platform import IS_KERAS_3, keras
 framework: Tables = _frameworks.load("tables")
 value, read_frozen = framework.value, framework.take
 
-# From this many numbers on, a weight's way to and from a file saves memory.
+# From this many numbers on, a weight is drawn, saved and loaded in ways that save memory.
 _LARGE = 2**22
 
 
@@ -69,22 +70,35 @@ def prepare_for_ddp(model: Any) -> None:
     framework.prepare_for_ddp(model, _lazy_tables(model))
 
 
+def leaner(uniform: Any, shape: tuple[int, int]) -> Any:
+    """Keras's default initializer or, for a large table, the like of it with no temporary copy."""
+    if not _is_large(shape):
+        return uniform
+    # As Keras's initializers do, so that `keras.utils.set_random_seed` fixes it.
+    seed = random.getrandbits(31)
+
+    def draw(_: object, dtype: Any) -> Array:
+        return framework.uniform(shape, getattr(dtype, "name", dtype), uniform.maxval, seed)
+
+    return draw
+
+
 def save(weights: Mapping[str, Any], store: Any) -> None:
     for name, weight in weights.items():
         # A file takes the numbers at once, but a dict would keep a view of the live weight.
-        is_viewed = _is_large(weight) and not isinstance(store, dict)
+        is_viewed = _is_large(weight.shape) and not isinstance(store, dict)
         store[name] = framework.view(weight) if is_viewed else weight.numpy()
 
 
 def load(weight: Any, array: np.ndarray) -> None:
-    if _is_large(weight) and array.shape == tuple(weight.shape):
+    if _is_large(weight.shape) and array.shape == tuple(weight.shape):
         framework.load(weight, array)
     else:
         weight.assign(array)
 
 
-def _is_large(weight: Any) -> bool:
-    return len(weight.shape) == 2 and math.prod(weight.shape) >= _LARGE
+def _is_large(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and math.prod(shape) >= _LARGE
 
 
 def _lazy_tables(model: Any) -> list[Any]:

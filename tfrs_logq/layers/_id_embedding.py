@@ -72,16 +72,20 @@ class IdEmbedding(base.Layer):
             count, words = _count_and_words(ids)
             features = _checked_features(features, count, self.dtype)
         self._num_rows, self._has_own_ids = count, bool(words.size)
-        if embeddings_initializer is None:
-            embeddings_initializer = "zeros" if features.size else "uniform"
-        self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
-        # Drawing a large table takes longer than reading it from the file that follows.
-        is_loading = self._is_from_config and IS_KERAS_3 and internals.is_loading()
+        default = "zeros" if features.size else "uniform"
+        self.embeddings_initializer = start = keras.initializers.get(
+            embeddings_initializer or default
+        )
+        if self._is_from_config and IS_KERAS_3 and internals.is_loading():
+            # Drawing a large table takes longer than reading it from the file that follows.
+            start = "zeros"
+        elif embeddings_initializer is None and not features.size:
+            start = tables.leaner(start, (count, self.width))
         with base.name_scope(base.variable_scope(self.name)):
             self.embeddings = self.add_weight(
                 name="embeddings",
                 shape=(count, self.width),
-                initializer="zeros" if is_loading else self.embeddings_initializer,
+                initializer=start,
                 # Or each look at it inside a mixed-precision model would cast the whole table.
                 **({"autocast": False} if IS_KERAS_3 else {}),
             )

@@ -7,6 +7,7 @@ and differentiates by those zeros.
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +23,8 @@ from tfrs_logq._frameworks.jax import arrays as xp
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
+
+_ROWS_AT_ONCE = 2**14
 
 
 @dataclasses.dataclass
@@ -48,6 +51,19 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
 
 def value(weight: Weight) -> Array:
     return weight.value
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
+    height = min(shape[0], _ROWS_AT_ONCE)
+
+    def draw(turn: Array, table: Array) -> Array:
+        key = jax.random.fold_in(jax.random.key(seed), turn)
+        rows = jax.random.uniform(key, (height, shape[1]), table.dtype, -limit, limit)
+        # The last rows are moved up so that they fit.
+        return jax.lax.dynamic_update_slice_in_dim(table, rows, turn * height, 0)
+
+    return xp.loop(draw, xp.full(shape, 0, dtype), -(-shape[0] // height))
 
 
 def view(weight: Weight) -> np.ndarray:

@@ -20,6 +20,9 @@ class Tables(Protocol):
     def value(self, weight: Weight) -> Array:
         """The framework's own object, which is no copy."""
 
+    def uniform(self, shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
+        """Numbers within `limit` of 0. Keras's initializer would hold them three or four times."""
+
     def view(self, weight: Weight) -> np.ndarray:
         """Its value, with no copy where it is in the host's memory."""
 

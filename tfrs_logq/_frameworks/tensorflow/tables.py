@@ -1,5 +1,6 @@
 """A sparse gradient is a `tf.IndexedSlices`."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -26,6 +27,12 @@ def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
 def value(weight: Weight) -> Array:
     # Keras 3 wraps the variable, and a gather from the wrapper would read all of it.
     return weight.value if hasattr(weight, "path") else weight
+
+
+def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
+    # A graph scales the numbers in place.
+    draw = functools.partial(tf.random.stateless_uniform, shape, minval=-limit, maxval=limit)
+    return tf.function(draw, autograph=False)(tf.constant([seed, 0]), dtype=dtype)
 
 
 def view(weight: Weight) -> np.ndarray:

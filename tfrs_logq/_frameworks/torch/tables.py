@@ -23,6 +23,11 @@ def value(weight: Weight) -> Array:
     return weight.value
 
 
+def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
+    numbers = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+    return numbers.uniform_(-limit, limit, generator=torch.Generator().manual_seed(seed))
+
+
 def view(weight: Weight) -> np.ndarray:
     return weight.value.detach().numpy() if _is_on_host(weight) else weight.numpy()
 
