@@ -1,6 +1,6 @@
 """Times whole steps of `fit` against the size of the catalogue: python benchmarks/large_tables.py
 
-It runs each installed back end in fresh processes, and needs about 14 GiB of memory. With
+It runs each installed back end in fresh processes, and needs about 8 GiB of memory. With
 `--results FILE`, the table and the plot also show earlier runs, such as another environment's.
 """
 
@@ -20,6 +20,7 @@ from process_memory import in_fresh_process
 WIDTH, BATCH, MILLION = 64, 4096, 10**6
 SIZES, LARGEST = (10**4, 10**5, MILLION), 10**7
 TITLES = {"jax": "JAX", "tensorflow": "TensorFlow", "torch": "PyTorch", "tf_keras": "Keras 2"}
+PARTS = ("million", "largest")
 LAZY, DENSE, STOCK = "IdEmbedding, LazyAdam", "Embedding, Adam", "stock TFRS, Adagrad"
 
 
@@ -103,17 +104,14 @@ def up_to_a_million(backend: str, rounds: int) -> str:
     return json.dumps(times)
 
 
-def ten_million(backend: str, rounds: int) -> str:
+def largest(backend: str, rounds: int, size: int) -> str:
     keras = use(backend)
-    large = (two_tower(keras, LAZY, MILLION, LARGEST), MILLION, LARGEST)
+    large = (two_tower(keras, LAZY, MILLION, size), MILLION, size)
     step_time(keras, *large, 5)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     small = (two_tower(keras, LAZY, MILLION, MILLION), MILLION, MILLION)
     step, beside = race(keras, [large, small], rounds)
-    return json.dumps({"step": step, "beside": beside, "GiB": peak})
-
-
-PARTS = {"million": up_to_a_million, "ten-million": ten_million}
+    return json.dumps({"size": size, "step": step, "beside": beside, "GiB": peak})
 
 
 def table(results: dict[str, Any]) -> str:
@@ -132,8 +130,10 @@ def table(results: dict[str, Any]) -> str:
             cells["10,000 users and items"] = f"{lazy[least]:.0f} ms"
             if dense:
                 cells[f"10,000 with {DENSE}"] = against(dense[least], lazy[least])
-        if large := parts.get("ten-million"):
-            cells["ten million items, over a million"] = against(large["step"], large["beside"])
+        if large := parts.get("largest"):
+            cells[f"{large['size']:,} items, over a million"] = against(
+                large["step"], large["beside"]
+            )
             cells["peak memory there"] = f"{large['GiB']:.1f} GiB"
         return cells
 
@@ -163,8 +163,8 @@ def plot(results: dict[str, Any], path: Path) -> None:
         parts = results.get(backend, {})
         for name, times in parts.get("million", {}).items():
             points = {int(size): step for size, step in times.items()}
-            if name == LAZY and "ten-million" in parts:
-                points[LARGEST] = parts["ten-million"]["step"]
+            if name == LAZY and "largest" in parts:
+                points[parts["largest"]["size"]] = parts["largest"]["step"]
             axes.loglog(points.keys(), points.values(), f"C{number}o{styles[name]}", markersize=3)
         legend.append(Line2D([], [], color=f"C{number}", marker="o", linestyle="", label=title))
     axes.set_xticks([*SIZES, LARGEST], ["10,000", "100,000", "1 million", "10 million"])
@@ -180,7 +180,8 @@ def plot(results: dict[str, Any], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_backends(parser)
-    parser.add_argument("--parts", nargs="*", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
+    parser.add_argument("--largest", type=int, default=LARGEST, help="the items of that part")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--results", type=Path, help="a JSON file that collects the runs")
     parser.add_argument("--plot", type=Path, help="such as docs/step-time.png")
@@ -189,7 +190,10 @@ def main() -> None:
     results = json.loads(args.results.read_text()) if args.results and args.results.exists() else {}
     for backend in args.backends:
         for part in args.parts:
-            found = in_fresh_process(PARTS[part], backend, args.rounds)
+            if part == "million":
+                found = in_fresh_process(up_to_a_million, backend, args.rounds)
+            else:
+                found = in_fresh_process(largest, backend, args.rounds, args.largest)
             results.setdefault(backend, {})[part] = json.loads(found)
             if args.results:
                 args.results.write_text(json.dumps(results))

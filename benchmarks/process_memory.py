@@ -3,13 +3,15 @@
 import multiprocessing
 import re
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 
 def in_fresh_process(function: Callable[..., str], *arguments: object) -> str:
     """Memory that earlier work freed would otherwise be reused unseen."""
-    with multiprocessing.get_context("spawn").Pool(1) as process:
-        return process.apply(function, arguments)
+    # Unlike a `multiprocessing.Pool`, it raises if the process is killed for its memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def peak_rise() -> Callable[[], float]:

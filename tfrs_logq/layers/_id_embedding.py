@@ -78,7 +78,7 @@ class IdEmbedding(base.Layer):
         )
         if self._is_from_config and IS_KERAS_3 and internals.is_loading():
             # Drawing a large table takes longer than reading it from the file that follows.
-            start = "zeros"
+            start = tables.framework.blank
         elif embeddings_initializer is None and not features.size:
             start = tables.leaner(start, (count, self.width))
         with base.name_scope(base.variable_scope(self.name)):
@@ -202,7 +202,9 @@ class IdEmbedding(base.Layer):
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         weights = self._named_weights()
-        stored = {name: np.asarray(store[name]) for name in list(store.keys())}
+        # A file gives new arrays, which the weights may keep. A dict's are the caller's.
+        read: Any = np.array if isinstance(store, dict) else np.asarray
+        stored = {name: read(store[name]) for name in list(store.keys())}
         if self._has_own_ids and "ids" in stored:
             held = self._held_words()
             if held[0] and not np.array_equal(held, stored["ids"]):

@@ -16,7 +16,7 @@ _SPARSE_AND_DENSE = {
     "blocks": (1, 2),
     "dropout": (0.25, 0.1),
     "temperature": (0.085, 0.05),
-    "learning_rate": (0.006, 0.003),
+    "learning_rate": (0.004, 0.003),
     "momentum": (0.0, 0.9),
     "decay_epochs": (4.0, 5.0),
 }
@@ -37,7 +37,7 @@ class Settings:
         dropout: As in `models.SequenceEncoder`.
         temperature: As in `models.TwoTower`.
         learning_rate: That of `optimizers.LazyAdam`.
-        momentum: Its `beta_1`.
+        momentum: Its `beta_1`, for all weights but the table.
         decay_epochs: In this many epochs, weight decay alone would shrink a weight to 1 / e.
         seed: Fixes the batches, the negatives and the held-out rows. To fix the first weights and
             the dropout too, call `keras.utils.set_random_seed`.

@@ -14,6 +14,9 @@ Gradient: TypeAlias = Any
 
 
 class Tables(Protocol):
+    # The initializer of a table that `load` is about to fill.
+    blank: Any
+
     def expose(self, layer: Any, weights: dict[str, Weight]) -> None:
         """Lists a layer's weights wherever the framework keeps a list of its own."""
 
@@ -27,7 +30,7 @@ class Tables(Protocol):
         """Its value, with no copy where it is in the host's memory."""
 
     def load(self, weight: Weight, array: np.ndarray) -> None:
-        """`weight.assign(array)`, which would hold the value three times on the way."""
+        """`weight.assign(array)`, which would hold the value three times. It may keep `array`."""
 
     def take(self, weight: Weight, rows: Array) -> Array:
         """`weight[rows]`, for a result that needs no gradient."""

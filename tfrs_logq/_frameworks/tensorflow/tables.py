@@ -15,6 +15,8 @@ from tfrs_logq._frameworks.tensorflow import context, private
 
 _ROWS_AT_ONCE = 2**16
 
+blank = "zeros"
+
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """A checkpoint finds them as attributes."""

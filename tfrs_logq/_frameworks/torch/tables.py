@@ -32,8 +32,17 @@ def view(weight: Weight) -> np.ndarray:
     return weight.value.detach().numpy() if _is_on_host(weight) else weight.numpy()
 
 
+def blank(shape: tuple[int, int], dtype: str) -> Array:
+    # Unlike PyTorch's zeros, NumPy's take no memory until they are written.
+    return torch.from_numpy(np.zeros(shape, dtype))
+
+
 def load(weight: Weight, array: np.ndarray) -> None:
-    weight.assign(torch.from_numpy(np.require(array, requirements=["C", "W"])))
+    values = torch.from_numpy(np.require(array, weight.dtype, ["C", "W"]))
+    if _is_on_host(weight):
+        weight.value.data = values
+    else:
+        weight.assign(values)
 
 
 def _is_on_host(weight: Weight) -> bool:
