@@ -167,6 +167,13 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         for variable, change in zip((weight, *slots), (to_weight, to_m, to_v), strict=True):
             framework.add(variable, change)
 
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Keras's own would refuse the moments of version 0.2.0, which the variables can take."""
+        if not hasattr(self, "_table_places") or len(weights) != len(self.variables):
+            return super().set_weights(weights)
+        for variable, value in zip(self.variables, weights, strict=True):
+            variable.assign(value)
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "decay_is_per_read": self._decay_is_per_read}
 
@@ -185,8 +192,9 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         """`update_step` applies the decay. This refuses an old one before any weight changes."""
         if self._decay_is_per_read and self._table_places:
             raise ValueError(
-                f"This LazyAdam was saved with `weight_decay={self.weight_decay}` by version "
-                f"0.2.0. To train on, compile the model again with a new LazyAdam. {_CONVERT_DECAY}"
+                f"This LazyAdam has `weight_decay={self.weight_decay}` from a config in the form "
+                "of version 0.2.0. To train on, compile the model again with a new LazyAdam. "
+                + _CONVERT_DECAY
             )
 
     def _deduplicate_sparse_grad(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:

@@ -74,6 +74,16 @@ def test_a_state_dict_fits_a_fresh_layer_whatever_its_names_and_counts():
             fresh.load_state_dict({key: value for key, value in state.items() if lost not in key})
 
 
+def test_the_distributed_checkpoint_api_carries_the_counts():
+    import torch
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+
+    saved, fresh = (torch.nn.ModuleList([StreamingFrequency(32)]) for _ in range(2))
+    saved[0]([1, 1, 1, 2], training=True)
+    set_model_state_dict(fresh, get_model_state_dict(saved))
+    assert fresh[0]([1], training=False).item() == pytest.approx(0.75)
+
+
 def test_casting_and_unfreezing_leave_the_counts_alone():
     import torch
 

@@ -250,11 +250,12 @@ def test_adam_can_be_built_with_other_moments():
     assert [tuple(moment.shape) for moment in moments] == [*shapes.values()]
 
 
-def test_a_variable_can_convert_what_a_checkpoint_gives_it(tmp_path):
+def test_a_variable_can_pass_on_what_a_checkpoint_gives_it(tmp_path):
     path = tf.train.Checkpoint(x=tf.Variable([1.0, 2.0])).write(str(tmp_path / "x"))
-    private.convert_on_restoring(variable := tf.Variable(0.0), tf.reduce_sum)
+    variable, taken = tf.Variable(0.0), []
+    private.intercept_restoring(variable, lambda _, value: taken.extend(value.numpy()) or True)
     tf.train.Checkpoint(x=variable).read(path)
-    assert variable.numpy() == 3
+    assert (variable.numpy(), taken) == (0, [1, 2])
 
 
 def test_adam_has_the_steps_that_lazy_adam_overrides():

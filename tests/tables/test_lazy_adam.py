@@ -64,11 +64,21 @@ def test_the_decay_is_exact_after_ten_million_steps():
     done, total = 10**7, np.float32(10**7 * np.log1p(-0.009))
     optimizer.iterations.assign(done)
     log_decay.assign(np.float32([total, 0]))
-    state.assign(np.float32([[1, done, total, 0]] * 2))
+    state.assign(np.float32([[[1, done], [total, 0]]] * 2))
     for row in 0, 0, 0, 0, 1:
         step(model, [row], [1])
     expected = 0.991**5 - 0.01 / np.sqrt(0.999**5 + 0.001)
     assert values(layer)[1, 0] == pytest.approx(expected, abs=5e-7)
+
+
+def test_a_row_trains_on_when_the_count_of_steps_is_set_back():
+    layer, optimizer = table(np.zeros((1, 1))), LazyAdam(0.1, beta_2=0.9)
+    model = linear(layer, optimizer)
+    optimizer.build(layer.weights)
+    for done in 5000, 0:
+        optimizer.iterations.assign(done)
+        step(model, [0], [1])
+    assert_allclose(values(layer), -0.1 / np.sqrt(0.1) - 0.1 * np.sqrt(0.1 / 0.19), 1e-5)
 
 
 def test_the_state_is_four_numbers_for_each_row():

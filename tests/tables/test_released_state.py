@@ -1,5 +1,6 @@
 """The tables and the state of `LazyAdam` that a release saved, on each set-up, open whole."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -31,8 +32,9 @@ def assert_migrated(model, stored):
     expected = [stored[f"arr_{number}"] for number in range(len(stored) - 1)]
     # After the step and the rate: two moments for the users, a kernel, a bias and the items.
     for first in -10, -4:
-        moments = expected[first + 1].mean(1, keepdims=True)
-        expected[first : first + 2] = np.hstack([moments, 0 * moments + [2, 0, 0]]), np.zeros(2)
+        moments = expected[first + 1].mean(1)
+        expected[first] = np.array([[[moment, 2], [0, 0]] for moment in moments])
+        expected[first + 1] = np.zeros(2)
     for value, wanted in zip(lazy.state(model), expected, strict=True):
         assert_allclose(value, wanted, 1e-6)
 
@@ -59,17 +61,33 @@ def test_weights_load_into_a_compiled_model(folder, name):
     assert_migrated(model, np.load(folder / f"{name}.npz"))
 
 
+def test_a_list_of_weights_in_any_order(folder):
+    """A checkpoint may restore a table's second moments before its first."""
+    model, stored = compiled("plain"), np.load(folder / "plain.npz")
+    model.load_weights(folder / "plain.weights.h5")
+    model.compile(lazy.OPTIMIZERS["plain"]())
+    model.optimizer.build(model.trainable_variables)
+    model.optimizer.set_weights([stored[f"arr_{number}"] for number in range(len(stored) - 1)])
+    assert_migrated(model, stored)
+    for number, variable in reversed(list(enumerate(model.optimizer.variables))):
+        variable.assign(stored[f"arr_{number}"])
+    assert_migrated(model, stored)
+
+
 @pytest.mark.backends("tensorflow")
 @pytest.mark.parametrize("is_built_first", [True, False])
-@pytest.mark.parametrize("name", ["plain", "scaled"])
-def test_a_checkpoint(name, is_built_first, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "is_mirrored"), [("plain", False), ("scaled", False), ("plain", True)]
+)
+def test_a_checkpoint(name, is_mirrored, is_built_first, strategy, tmp_path):
     shutil.unpack_archive(FIXTURES / f"lazy_{WRITERS[0]}.tar.xz", tmp_path, filter="data")
-    model = compiled(name)
-    if is_built_first:
-        model.optimizer.build(model.trainable_variables)
-    frameworks.tf.train.Checkpoint(model=model).read(str(tmp_path / f"{name}.checkpoint"))
-    if not is_built_first:
-        model.optimizer.build(model.trainable_variables)
+    with strategy.scope() if is_mirrored else contextlib.nullcontext():
+        model = compiled(name)
+        if is_built_first:
+            model.optimizer.build(model.trainable_variables)
+        frameworks.tf.train.Checkpoint(model=model).read(str(tmp_path / f"{name}.checkpoint"))
+        if not is_built_first:
+            model.optimizer.build(model.trainable_variables)
     assert_migrated(model, np.load(tmp_path / f"{name}.npz"))
 
 
@@ -84,6 +102,6 @@ def test_training_goes_on_unless_there_was_a_decay(folder, tmp_path):
     keras.models.load_model(folder / "decayed.keras").save(tmp_path / "again.keras")
     model = keras.models.load_model(tmp_path / "again.keras")
     model.jit_compile = frameworks.NAME == "jax"
-    with pytest.raises(ValueError, match=r"`weight_decay=3\.0` by version.*compile the model"):
+    with pytest.raises(ValueError, match=r"`weight_decay=3\.0` from.*compile the model"):
         lazy.epoch(model)
     assert_allclose(lazy.vectors(model), np.load(folder / "decayed.npz")["vectors"], atol=1e-5)

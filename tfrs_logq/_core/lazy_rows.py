@@ -1,14 +1,14 @@
 """Adam for the rows of a table that a step read, with the time since their last update made up.
 
-A row's state is a saved format: its second moment, the step of its last update, and the table's
-`log_decay` in that step.
+A row's state is a saved format. It is two pairs: the second moment with the step of the last
+update, and the table's `log_decay` in that step.
 """
 
 from typing import NamedTuple
 
 from tfrs_logq._frameworks import Array, xp
 
-STATE_WIDTH = 4
+STATE_SHAPE = (2, 2)
 
 
 class Step(NamedTuple):
@@ -29,13 +29,16 @@ def decayed_further(log_decay: Array, share: Array) -> Array:
 
 def updated(rows: Array, state: Array, gradient: Array, step: Step) -> tuple[Array, Array]:
     """The new [R, D] rows, and their new state. A row whose gradient is zero stays as it is."""
-    moment, last_step, log_decay = state[:, 0], state[:, 1], state[:, 2:]
+    moment, last_step, log_decay = state[:, 0, 0], state[:, 0, 1], state[:, 1]
     mean_square = xp.sum(gradient * gradient, 1) / int(rows.shape[1])
-    moment = step.beta_2 ** (step.number - last_step) * moment + (1 - step.beta_2) * mean_square
+    # A user may have set the count of steps back, to restart a schedule.
+    fading = step.beta_2 ** xp.maximum(step.number - last_step, 1)
+    moment = fading * moment + (1 - step.beta_2) * mean_square
     moves = xp.not_equal(xp.sum(abs(gradient), 1), 0)
     kept = xp.where(moves, xp.exp(xp.sum(step.log_decay - log_decay, 1)), 1)
     size = step.rate / (moment**0.5 + step.epsilon)
     now = xp.concat([xp.reshape(step.number, [1]), step.log_decay], 0)
-    marks = xp.broadcast_to(now, [xp.size(state), STATE_WIDTH - 1])
-    new_state = xp.where(moves[:, None], xp.concat([moment[:, None], marks], 1), state)
+    marks = xp.broadcast_to(now, [xp.size(state), 3])
+    new_state = xp.reshape(xp.concat([moment[:, None], marks], 1), [-1, *STATE_SHAPE])
+    new_state = xp.where(moves[:, None, None], new_state, state)
     return kept[:, None] * rows - size[:, None] * gradient, new_state

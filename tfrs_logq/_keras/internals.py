@@ -179,12 +179,12 @@ def build_adam(adam: Any, weights: Any, add_slots: Callable[[Any], Any]) -> None
 
 
 def add_slot(optimizer: Any, table: Any, name: str, shape: tuple[int, ...]) -> Any:
-    """Zeros on the table's devices. A matrix is split by rows as the table is."""
+    """Zeros on the table's devices. State for each row is split as the table is."""
     if not IS_KERAS_3:
         return optimizer.add_variable_from_reference(table, name, shape)
     options = {}
     if (layout := getattr(table, "_layout", None)) is not None:
-        axes = (layout.axes[0], None) if len(shape) == 2 else (None,)
+        axes = (layout.axes[0], None, None) if len(shape) == 3 else (None,)
         options["layout"] = keras.distribution.TensorLayout(axes, layout.device_mesh)
     name = f"{table.path.replace('/', '_')}_{name}"
     return optimizer.add_variable(shape, dtype=table.dtype, name=name, **options)

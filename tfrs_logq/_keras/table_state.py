@@ -2,6 +2,7 @@
 
 Version 0.2.0 saved those moments there. A checkpoint or a wrapper such as `LossScaleOptimizer`
 assigns them without asking the optimizer, so the variables themselves take the old form.
+Neither is a matrix, so it can be told from a moment.
 """
 
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq._core.lazy_rows import STATE_WIDTH
+from tfrs_logq._core.lazy_rows import STATE_SHAPE
 from tfrs_logq._keras import internals
 from tfrs_logq._keras.tables import framework
 
@@ -17,13 +18,15 @@ from tfrs_logq._keras.tables import framework
 def add(optimizer: Any, table: Any) -> tuple[Any, Any]:
     """The state of each row, and the table's `log_decay`, as in `_core.lazy_rows`."""
 
-    def migrate(second_moments: np.ndarray) -> None:
+    def migrate(log_decay: Any, second_moments: np.ndarray) -> None:
         """Every row counts as just read."""
         migrated = np.zeros(state.shape, second_moments.dtype)
-        migrated[:, 0], migrated[:, 1] = second_moments.mean(1), optimizer.iterations.numpy()
+        migrated[:, 0, 0], migrated[:, 0, 1] = second_moments.mean(1), optimizer.iterations.numpy()
         state.assign(migrated)
+        log_decay.assign(np.zeros(2, migrated.dtype))
 
-    state = _variable(optimizer, table, "rows", (table.shape[0], STATE_WIDTH), lambda _: None)
+    # The first moments are dropped.
+    state = _variable(optimizer, table, "rows", (table.shape[0], *STATE_SHAPE), lambda *_: None)
     return state, _variable(optimizer, table, "log_decay", (2,), migrate)
 
 
@@ -32,17 +35,17 @@ def _variable(
     table: Any,
     name: str,
     shape: tuple[int, ...],
-    on_moments: Callable[[np.ndarray], None],
+    on_moments: Callable[[Any, np.ndarray], None],
 ) -> Any:
-    def converted(value: Any) -> Any:
-        given = tuple(np.shape(value))
-        if given == shape or given != tuple(table.shape):
-            return value
-        on_moments(moments := np.asarray(value))
-        return np.zeros(shape, moments.dtype)
+    def take_moments(variable: Any, value: Any) -> bool:
+        if is_moment := tuple(np.shape(value)) == tuple(table.shape):
+            on_moments(variable, np.asarray(value))
+        return is_moment
 
-    with framework.converting_checkpoints(converted):
+    with framework.intercepting_checkpoints(take_moments):
         variable = internals.add_slot(optimizer, table, name, shape)
     assign = variable.assign
-    variable.assign = lambda value, *args, **kwargs: assign(converted(value), *args, **kwargs)
+    variable.assign = lambda value, *args, **kwargs: (
+        variable if take_moments(variable, value) else assign(value, *args, **kwargs)
+    )
     return variable

@@ -111,7 +111,7 @@ def summed(gradient: Gradient) -> tuple[Array | None, Array]:
     return jnp.where(is_first, ordered, gradient.shape[0]), values
 
 
-converting_checkpoints = contextlib.nullcontext
+intercepting_checkpoints = contextlib.nullcontext
 
 
 def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:

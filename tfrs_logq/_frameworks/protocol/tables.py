@@ -50,10 +50,10 @@ class Tables(Protocol):
         Where shapes are fixed, the spare entries hold zeros, and a row past the table's end.
         """
 
-    def converting_checkpoints(
-        self, convert: Callable[[Array], Array]
+    def intercepting_checkpoints(
+        self, take: Callable[[Weight, Array], bool]
     ) -> AbstractContextManager[object]:
-        """A variable that is made in this block restores `convert(value)` from a checkpoint."""
+        """A variable that is made in this block restores only the values that `take` declines."""
 
     def sparse(self, rows: Array, values: Array, like: Gradient) -> Gradient:
         """The reverse of `summed`."""

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
@@ -60,9 +61,18 @@ def hide_shape_from_workers(variable: tf.Variable) -> None:
     variable._handle = copy
 
 
-def convert_on_restoring(variable: tf.Variable, convert: Callable[[tf.Tensor], object]) -> None:
-    """From a checkpoint, it will take `convert(value)`."""
-    restore = variable._restore_from_tensors
-    variable._restore_from_tensors = lambda tensors: restore(
-        {name: tf.convert_to_tensor(convert(value)) for name, value in tensors.items()}
-    )
+def intercept_restoring(variable: tf.Variable, take: Callable[[tf.Variable, Any], bool]) -> None:
+    """A checkpoint's value is assigned only if `take(variable, value)` is false."""
+
+    def intercept(owner: Any, method: str, value_of: Callable[[Any], Any]) -> None:
+        original = getattr(owner, method)
+
+        def intercepted(given: Any, *args: Any, **kwargs: Any) -> Any:
+            return None if take(variable, value_of(given)) else original(given, *args, **kwargs)
+
+        setattr(owner, method, intercepted)
+
+    intercept(variable, "_restore_from_tensors", lambda tensors: tensors["VARIABLE_VALUE"])
+    # A mirrored variable is restored copy by copy.
+    for copy in getattr(variable, "values", ()):
+        intercept(copy, "assign", lambda value: value)

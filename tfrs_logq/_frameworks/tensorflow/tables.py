@@ -87,10 +87,12 @@ def summed(gradient: Gradient) -> tuple[Array | None, Array]:
     return rows, xp.segment_sum(gradient.values, places, xp.size(rows))
 
 
-def converting_checkpoints(convert: Callable[[Array], Array]) -> AbstractContextManager[object]:
+def intercepting_checkpoints(
+    take: Callable[[Weight, Array], bool],
+) -> AbstractContextManager[object]:
     # A checkpoint that was restored ahead fills a variable as soon as its optimizer lists it.
     def create(default: Callable[..., Weight], **arguments: Any) -> Weight:
-        private.convert_on_restoring(variable := default(**arguments), convert)
+        private.intercept_restoring(variable := default(**arguments), take)
         return variable
 
     return tf.variable_creator_scope(create)

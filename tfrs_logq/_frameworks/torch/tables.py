@@ -72,7 +72,7 @@ def put(weight: Weight, rows: Array | None, values: Array) -> None:
         weight.value.index_copy_(0, rows, values)
 
 
-converting_checkpoints = contextlib.nullcontext
+intercepting_checkpoints = contextlib.nullcontext
 
 
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:

@@ -26,12 +26,16 @@ _STORED, _WEIGHTS = "_stored", "weights"
 class _Tensors(private.MovedOnly):
     def __init__(self) -> None:
         super().__init__()
-        self.held: dict[str, Array] = {}
         self.device = keras.ops.zeros(()).device
+
+    @property
+    def held(self) -> dict[str, Array]:
+        """They are attributes, by which `torch.distributed.checkpoint` finds a key's value."""
+        return {name: value for name, value in vars(self).items() if torch.is_tensor(value)}
 
     def place(self, name: str, value: Array) -> None:
         fits = value.dtype != torch.float64 or xp.has_float64(self.device)
-        self.held[name] = value.to(self.device if fits else "cpu")
+        setattr(self, name, value.to(self.device if fits else "cpu"))
 
     def move(self, device: torch.device) -> None:
         self.device = device
@@ -51,7 +55,7 @@ class Cell:
 
     @property
     def value(self) -> Array:
-        return self.tensors.held[self.name]
+        return getattr(self.tensors, self.name)
 
 
 class _Store:
