@@ -18,7 +18,7 @@ _SPARSE_AND_DENSE = {
     "temperature": (0.085, 0.05),
     "learning_rate": (0.004, 0.003),
     "momentum": (0.0, 0.9),
-    "decay_epochs": (4.0, 5.0),
+    "decay_epochs": (10.0, 5.0),
 }
 
 
