@@ -102,12 +102,14 @@ def _is_large(shape: tuple[int, ...]) -> bool:
 
 
 def _lazy_tables(model: Any) -> list[Any]:
+    # Not `model.trainable_weights`, which Keras 2 refuses while a `Sequential` is still unbuilt.
+    weights = (vars(layer).get("embeddings") for layer in internals.layers_of(model))
     optimizer = getattr(model, "optimizer", None)
-    return [x for x in model.trainable_weights if is_table(x) and _is_lazy(optimizer, x)]
+    return [weight for weight in weights if is_table(weight) and _is_lazy(optimizer, weight)]
 
 
 def _is_lazy(optimizer: Any, weight: Any) -> bool:
-    return isinstance(internals.optimizer_of(optimizer, weight), Lazy)
+    return weight.trainable and isinstance(internals.optimizer_of(optimizer, weight), Lazy)
 
 
 def _wants_sparse_gradient(weight: Any) -> bool:
@@ -117,5 +119,5 @@ def _wants_sparse_gradient(weight: Any) -> bool:
     # Nothing tells a layer which optimizer its model was last compiled with.
     model = _callers.owner(keras.Model, ("fit", "train_on_batch", "train_step"))
     if (optimizer := getattr(model, "optimizer", None)) is not None:
-        return weight.trainable and _is_lazy(optimizer, weight)
+        return _is_lazy(optimizer, weight)
     return bool(weight._tfrs_logq_table.lazy_optimizers)
