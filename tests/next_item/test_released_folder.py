@@ -29,7 +29,8 @@ def test_the_model_is_the_exports_and_a_warm_run_knows_its_rows(tmp_path, monkey
     assert to_numpy(scores)[0] == pytest.approx(answer.scores, abs=1e-4)
 
     pd.concat([pd.read_csv("log.csv", dtype=str), walks(range(55))]).to_csv("log.csv", index=False)
-    line = "fit log.csv --output shop --features items.csv --warm-start shop --epochs 1"
+    line = "fit log.csv --output shop --features items.csv --warm-start shop --epochs 5"
+    keras.utils.set_random_seed(0)
     assert cli.main(line.split()) == 0
     report = capsys.readouterr().out
     assert "30 items kept, 0 new, 0 dropped" in report and "of 55 users" in report
