@@ -41,4 +41,5 @@ def export_features(path):
         "taste": np.zeros((10, 2), "f"),
     }
     recommender = fitted(tower, items, rows, TARGETS).recommender(range(4), popularity=-1.0)
-    recommender.export(path, format="onnx", seen=[[0, 1]])
+    told = {"per_position": {"dwell": 0}, "example": rows}
+    recommender.export(path, format="onnx", seen=[[0, 1]], **told)

@@ -22,7 +22,7 @@ from tests.export.towers import (
 )
 from tests.frameworks import keras
 from tfrs_logq import frequency, models, serving
-from tfrs_logq.models import _export_tower
+from tfrs_logq.models._export import tower as export_tower
 
 pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
 layers = keras.layers
@@ -56,6 +56,11 @@ def test_a_missing_converter_is_named(recommender, refused, monkeypatch):
     refused(recommender, ImportError, f"pip install {package}")
 
 
+def test_a_converter_that_is_too_old_is_named(recommender, refused, monkeypatch):
+    monkeypatch.setattr(export_tower.framework, "PACKAGES", {"onnx": (99, 1)})
+    refused(recommender, ImportError, r"needs onnx 99\.1 or later")
+
+
 @pytest.mark.parametrize("wrong_row", [PAD, PAD - 1], ids=["padding", "last_item"])
 def test_a_tower_that_differs_from_the_live_one(wrong_row, recommender, refused, monkeypatch):
     def spoiled(layer):
@@ -63,8 +68,8 @@ def test_a_tower_that_differs_from_the_live_one(wrong_row, recommender, refused,
         outputs[wrong_row] += 0.1
         return outputs
 
-    right, framework = _export_tower._outputs_of, _export_tower.framework
-    monkeypatch.setattr(_export_tower, "_outputs_of", spoiled)
+    right, framework = export_tower._outputs_of, export_tower.framework
+    monkeypatch.setattr(export_tower, "_outputs_of", spoiled)
     monkeypatch.setattr(framework, "CONVERTERS", framework.CONVERTERS[:1])
     refused(recommender, ValueError, "differs from the live one")
 
@@ -73,7 +78,7 @@ def test_a_tower_that_cannot_be_converted(recommender, refused, monkeypatch):
     def fail(*_):
         raise NotImplementedError("no rule for Bessel")
 
-    monkeypatch.setattr(_export_tower.framework, "CONVERTERS", (fail,))
+    monkeypatch.setattr(export_tower.framework, "CONVERTERS", (fail,))
     refused(recommender, ValueError, "could not be exported to ONNX.*no rule for Bessel")
 
 
@@ -83,7 +88,7 @@ def test_the_second_exporter_of_pytorch_takes_over(recommender, tmp_path, monkey
         raise NotImplementedError
 
     recommender.export(tmp_path / "first", format="onnx")
-    framework = _export_tower.framework
+    framework = export_tower.framework
     monkeypatch.setattr(framework, "CONVERTERS", (fail, framework.CONVERTERS[1]))
     recommender.export(tmp_path / "second", format="onnx")
     first, second = (serving.load(tmp_path / name) for name in ("first", "second"))
@@ -96,6 +101,8 @@ def test_wrong_arguments(model, recommender, refused, tmp_path):
     refused(model.recommender([0, 1]), ValueError, "no item of the catalogue has a count")
     with pytest.raises(ValueError, match="seen"):
         recommender.export(tmp_path, seen=[[0, 0]])
+    with pytest.raises(ValueError, match="`history` needs"):
+        recommender.export(tmp_path, history=None)
 
 
 def test_a_table_that_no_input_feeds_directly(refused):
@@ -123,7 +130,7 @@ def test_a_catalogue_that_may_hold_ids_or_row_numbers(refused):
     ids = list(range(PAD))[::-1]
     items = keras.Sequential([layers.IntegerLookup(vocabulary=ids), layers.Embedding(13, WIDTH)])
     recommender = fitted(pooled(table(ids)), items, HISTORIES).recommender(range(PAD))
-    refused(recommender, ValueError, "cannot tell which items the numbers")
+    refused(recommender, ValueError, "cannot tell which items the numbers", history="x")
 
 
 def test_a_converter_cannot_change_global_state(recommender, refused, monkeypatch):
@@ -135,7 +142,7 @@ def test_a_converter_cannot_change_global_state(recommender, refused, monkeypatc
     def state():
         return np.random.get_state()[2], [*logging.root.handlers]
 
-    monkeypatch.setattr(_export_tower.framework, "CONVERTERS", (meddle,))
+    monkeypatch.setattr(export_tower.framework, "CONVERTERS", (meddle,))
     before = state()
     refused(recommender, ValueError, "could not be exported")
     assert state() == before

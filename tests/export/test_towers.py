@@ -1,6 +1,7 @@
 """Each kind of tower gives the same lists from its export as from Keras."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -72,6 +73,7 @@ def test_a_history_tower_at_any_batch_size(encoder, tmp_path):
     assert_same_lists(list(map(shop.recommend, histories)), recommender, HISTORIES, HISTORIES)
     assert_same_lists(shop.recommend_batch(histories * 5)[-4:], recommender, HISTORIES, HISTORIES)
     (graph,) = tmp_path.glob("*/query_tower.onnx")
+    assert {x.version for x in onnx.load(graph).opset_import if not x.domain} == {18}
     assert not isinstance(onnxruntime.InferenceSession(graph).get_inputs()[0].shape[0], int)
 
 
@@ -141,9 +143,28 @@ def test_a_dict_of_ids_and_features(tmp_path):
         "tags": np.array([[0, 1], [2, 3], [3, 3], [1, 3]]),
     }
     recommender = fitted(Mixed(items), items, x).recommender(range(PAD))
-    with pytest.raises(ValueError, match="must name the user's"):
-        served(recommender, tmp_path, seen=[[0, 5]])
-    shop = served(recommender, tmp_path, seen={"user": [[0, 5]]})
+    told = {"history": "history", "per_position": {"dwell": 0, "day": 0}, "example": x}
+    for left_out, message in [
+        ("history", r"whether `x\['tags'\]` lists the user's items.*`history='history'`"),
+        ("per_position", r"`x\['dwell'\]` is as long as the history"),
+        ("example", r"`x\['dwell'\]` holds no ids.*`example`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            served(recommender, tmp_path, **{k: v for k, v in told.items() if k != left_out})
+    for wrong, message in [
+        ({"seen": [[0, 5]]}, "must name the user's"),
+        ({"history": "items"}, r"`history` must name inputs among \['user', 'shop',"),
+        ({"history": "dwell"}, "`history` must name a list of ids"),
+        ({"per_position": ["dwell"]}, "`per_position` must map inputs"),
+        ({"per_position": {"tags": 3}}, "as long as exactly one history"),
+        ({"per_position": {"dwell": np.nan}}, "must be a finite number"),
+        ({"per_position": {"day": -1}}, "with a row number of its table"),
+        ({"example": x["user"]}, "`example` must be a batch like `x`"),
+        ({"example": {**x, "profile": x["tags"]}}, r"x\['profile'\] must have shape"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            served(recommender, tmp_path, **told | wrong)
+    shop = served(recommender, tmp_path, seen={"user": [[0, 5]]}, **told)
     queries = [
         {
             "user": USERS[row],
@@ -159,6 +180,44 @@ def test_a_dict_of_ids_and_features(tmp_path):
     assert_same_lists(
         shop.recommend_batch(queries), recommender, x, np.c_[before, [5, PAD, PAD, PAD]]
     )
+
+
+def test_a_list_of_friends_is_no_history_though_its_ids_are_the_items(tmp_path):
+    numbers = list(range(1, PAD + 1))
+    recommender = fitted(pooled(table(numbers)), table(numbers), HISTORIES).recommender(range(PAD))
+    with pytest.raises(ValueError, match="cannot tell whether `x` lists the user's items"):
+        served(recommender, tmp_path)
+    answer = served(recommender, tmp_path, history=None).recommend([1, 2, 3, 4], exclude=[])
+    assert_same_lists([answer], recommender, HISTORIES[:1], ids=numbers)
+
+
+def test_a_function_of_whole_numbers_is_checked_on_the_example(tmp_path):
+    items, x = table(SKUS), {"history": ids_input(LENGTH), "days": ids_input(1)}
+    weeks = layers.Dense(WIDTH)(layers.Rescaling(1.0)(x["days"] // 7))
+    tower = keras.Model(x, layers.Add()([pooled(items)(x["history"]), weeks]))
+    rows = {"history": HISTORIES, "days": np.int32([[-1], [0], [15], [-8]])}
+    recommender = fitted(tower, items, rows).recommender(range(PAD))
+    try:
+        shop = served(recommender, tmp_path, example=rows)
+    except ValueError as error:
+        # tf2onnx rounds a negative quotient toward 0.
+        assert frameworks.NAME == "tensorflow" and "differs from the live one" in str(error)
+        return
+    queries = [{"history": names(h), "days": d} for h, d in zip(*rows.values(), strict=True)]
+    assert_same_lists(shop.recommend_batch(queries), recommender, rows, HISTORIES)
+
+
+@pytest.mark.backends("tensorflow")
+def test_a_gru_beside_a_gpu(tmp_path, monkeypatch):
+    items, x = table(SKUS), ids_input(LENGTH)
+    model = fitted(keras.Model(x, layers.GRU(WIDTH)(items(x))), items, HISTORIES)
+    recommender = model.recommender(range(PAD))
+    with monkeypatch.context() as patch:
+        gpu = frameworks.tf.config.LogicalDevice("/device:GPU:0", "GPU")
+        patch.setattr("tensorflow.config.list_logical_devices", lambda kind=None: [gpu])
+        shop = served(recommender, tmp_path)
+    answers = shop.recommend_batch(list(map(names, HISTORIES)))
+    assert_same_lists(answers, recommender, HISTORIES, HISTORIES)
 
 
 def test_plain_embeddings_are_served_in_their_numbers(tmp_path):

@@ -1,5 +1,7 @@
 """A recommender's tower is a copy in memory: it needs no config, and later training leaves it."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
@@ -125,3 +127,23 @@ def test_a_torch_module_keeps_its_mode_and_serves_without_dropout():
     model = TwoTower(module, embedding(ITEM_TABLE))
     assert_equal(model.embed_queries(ITEM_TABLE), ITEM_TABLE)
     assert module[0].training
+
+
+@pytest.mark.parametrize("kind", ["partial", "closure over a list"])
+def test_a_layer_that_is_reached_through_a_function_is_copied_too(kind):
+    class Tower(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rows = embedding(ITEM_TABLE)
+            parts = [self.rows]
+            self.run = functools.partial(self.rows) if kind == "partial" else lambda x: parts[0](x)
+
+        def call(self, x):
+            return self.run(x)
+
+    model = TwoTower(Tower(), embedding(ITEM_TABLE))
+    model.adapt(USERS, ITEMS)
+    recommender = model.recommender(range(7))
+    before = recommender.predict(USERS, verbose=0)
+    model.query_tower.rows.set_weights([-ITEM_TABLE])
+    assert_equal(recommender.predict(USERS, verbose=0), before)

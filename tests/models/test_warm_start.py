@@ -8,7 +8,7 @@ from tests.frameworks import embedding, keras, to_numpy
 from tests.models.towers import trained
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.layers import IdEmbedding
-from tfrs_logq.models import TwoTower, warm_start
+from tfrs_logq.models import SequenceEncoder, TwoTower, warm_start
 
 pytestmark = pytest.mark.both_keras
 
@@ -155,3 +155,39 @@ def test_a_tfrs_model_on_lookups():
     fit(model, *second, 0.0)
     for name, words in (("users", ["ann", "cy", "?"]), ("items", ["jam", "tea"])):
         assert_equal(*(getattr(m, name)(tf.constant(words)).numpy() for m in (model, source)))
+
+
+def test_same_rows_takes_a_name():
+    today, yesterday = (embedding(np.full((2, 1), x), name="words") for x in (0.0, 1.0))
+    with pytest.raises(ValueError, match="must list layers of `model`, got 'word'"):
+        warm_start(Holder(a=today), Holder(a=yesterday), same_rows=["word"])
+    warm_start(Holder(a=today), Holder(a=yesterday), same_rows=["words"])
+    assert today.get_weights()[0].all()
+
+
+@pytest.mark.backends("tensorflow")
+@pytest.mark.parametrize("kind", ["StringLookup", "TextVectorization", "CategoryEncoding"])
+def test_words_that_are_columns_must_keep_their_places(kind):
+    def model(words, value):
+        if kind == "CategoryEncoding":
+            parts = [keras.layers.StringLookup(vocabulary=words), keras.layers.CategoryEncoding(3)]
+        else:
+            parts = [getattr(keras.layers, kind)(vocabulary=words, output_mode="multi_hot")]
+        return Holder(words=parts, dense=dense(1, value))
+
+    with pytest.raises(ValueError, match="gives each word a column"):
+        warm_start(today := model(["b", "a"], 0), model(["a", "b"], 1))
+    assert not today.dense.get_weights()[0].any()
+    warm_start(today, model(["b", "a"], 1))
+    assert today.dense.get_weights()[0].all()
+
+
+def test_an_encoder_may_be_shorter_than_yesterdays():
+    def shop_of(length):
+        items = IdEmbedding(YESTERDAY, 4)
+        return TwoTower(SequenceEncoder(items, length), items)
+
+    source, model, x = shop_of(4), shop_of(2), np.int32([[0, 1, 2, 0]])
+    source.adapt(x, x)
+    warm_start(model, source)
+    assert_allclose(model.embed_queries(x[:, :2]), source.embed_queries(x[:, :2]), atol=1e-6)

@@ -157,7 +157,7 @@ def test_two_days_of_a_shop(command, monkeypatch):
     model = keras.models.load_model("shop/model.keras")
     assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("tfrs_logq.models._export_tower.convert", interrupt)
+        patch.setattr("tfrs_logq.models._export.tower.convert", interrupt)
         _folder.write(Path("shop"), model, np.ones(NUM_ITEMS + 2), None)
     assert contents("shop") == before
 

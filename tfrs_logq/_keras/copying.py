@@ -1,6 +1,7 @@
 """Copies a built tower in memory, with no config and no file."""
 
 import copy
+import functools
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -37,6 +38,10 @@ class _Copier:
             return self._container(value)
         if isinstance(value, types.MethodType) and isinstance(value.__self__, keras.layers.Layer):
             return types.MethodType(value.__func__, self.copied(value.__self__))
+        if isinstance(value, functools.partial):
+            parts = value.func, value.args, value.keywords
+            function, args, keywords = new = self.copied(parts)
+            return value if new is parts else functools.partial(function, *args, **keywords)
         return self._function(value) if isinstance(value, types.FunctionType) else value
 
     def _layer(self, layer: Any) -> Any:
@@ -81,10 +86,10 @@ class _Copier:
         """A closure such as `lambda x: self.dense(x)` would go on reading the live weights."""
         cells = function.__closure__ or ()
         held = [_content(cell) for cell in cells]
-        if not any(isinstance(x, keras.layers.Layer) and x.weights for x in held):
+        if not any(map(_reaches_weights, held)):
             return function
         closure = tuple(
-            types.CellType(self.copied(x)) if isinstance(x, keras.layers.Layer) else cell
+            types.CellType(self.copied(x)) if _reaches_weights(x) else cell
             for x, cell in zip(held, cells, strict=True)
         )
         twin = types.FunctionType(
@@ -92,6 +97,15 @@ class _Copier:
         )
         twin.__kwdefaults__ = function.__kwdefaults__
         return twin
+
+
+def _reaches_weights(value: object) -> bool:
+    if isinstance(value, functools.partial):
+        value = value.func, value.args, value.keywords
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_reaches_weights, value.values() if isinstance(value, Mapping) else value))
+    owner = value.__self__ if isinstance(value, types.MethodType) else value
+    return isinstance(owner, keras.layers.Layer) and bool(owner.weights)
 
 
 def _content(cell: types.CellType) -> object:

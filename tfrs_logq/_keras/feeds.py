@@ -47,6 +47,11 @@ def has_own_ids(layer: Any) -> bool:
     return is_id_embedding(layer) and layer._has_own_ids
 
 
+def own_ids(layer: Any) -> Any:
+    """The id of each of a table's rows, or None if it has only their numbers."""
+    return layer.ids if has_own_ids(layer) else None
+
+
 def _is_table(layer: Any) -> bool:
     # A subclass with a `call` of its own may hash its ids first.
     return type(layer).call is keras.layers.Embedding.call or is_id_embedding(layer)

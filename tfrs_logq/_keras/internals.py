@@ -162,6 +162,20 @@ def replacing_calls(layers: list[Any], make: Callable[[Any], Callable[..., Any]]
             vars(layer).pop("call", None)
 
 
+@contextlib.contextmanager
+def without_cudnn(tower: Any) -> Iterator[None]:
+    """Beside a GPU, TensorFlow's recurrent layers would use an operation that ONNX lacks."""
+    switch = "use_cudnn" if IS_KERAS_3 else "_could_use_gpu_kernel"
+    held = [(layer, vars(layer)[switch]) for layer in layers_of(tower) if switch in vars(layer)]
+    try:
+        for layer, _ in held:
+            vars(layer)[switch] = False
+        yield
+    finally:
+        for layer, value in held:
+            vars(layer)[switch] = value
+
+
 def index_in(optimizer: Any, weight: Any) -> int:
     """Its place among those that `optimizer` was built for, also for one replica's copy of it."""
     if IS_KERAS_3:

@@ -25,8 +25,6 @@ def observe(layouts: dict[str, Any], x: specs.Nest, feeds: list[Feed], padding_i
     Each input with a second axis has an entry under its name, which holds:
         length: The longest that it was.
         padded_before, padded_after: Whether a row had padding before or after its ids.
-        fills: For each input of the same length, the one value that it held wherever this input
-            was padding, or None if it held several.
     """
     lists = {
         specs.name_of(path): _sample(leaf)
@@ -35,22 +33,14 @@ def observe(layouts: dict[str, Any], x: specs.Nest, feeds: list[Feed], padding_i
     }
     paddings = {specs.name_of(feed.path): padding_of(feed, padding_id) for feed in feeds}
     for name, ids in lists.items():
-        blank = {"length": 0, "padded_before": False, "padded_after": False, "fills": {}}
+        blank = {"length": 0, "padded_before": False, "padded_after": False}
         layout = layouts.setdefault(name, blank)
         layout["length"] = max(layout["length"], ids.shape[1])
         if ids.ndim != 2 or paddings.get(name) is None:
             continue
         is_padding = ids == paddings[name]
-        if not is_padding.any():
-            continue
         layout["padded_before"] |= bool((is_padding[:, 0] & ~is_padding[:, -1]).any())
         layout["padded_after"] |= bool((~is_padding[:, 0] & is_padding[:, -1]).any())
-        for other, values in lists.items():
-            if other != name and values.shape[:2] == ids.shape and values.dtype.kind in "biuf":
-                held = values[is_padding]
-                fill = layout["fills"].get(other, held.flat[0].item())
-                is_constant = fill is not None and np.isfinite(fill) and (held == fill).all()
-                layout["fills"][other] = fill if is_constant else None
 
 
 def _sample(batch: Any) -> np.ndarray:

@@ -9,12 +9,11 @@ from tfrs_logq._keras import internals, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.models._recommender import Recommender
 
+_LOOKUPS = (keras.layers.StringLookup, keras.layers.IntegerLookup, keras.layers.TextVectorization)
 # What these hold is made from today's data, and is not learnt.
 _DERIVED = (
+    *_LOOKUPS,
     keras.metrics.Metric,
-    keras.layers.StringLookup,
-    keras.layers.IntegerLookup,
-    keras.layers.TextVectorization,
     keras.layers.Discretization,
     layers.TopK,
     Recommender,
@@ -39,10 +38,10 @@ class Pair(NamedTuple):
 
 def pairs(model: Any, source: Any) -> list[Pair]:
     """Each layer of `model` that has weights, once. One that is unbuilt is built as its match."""
-    earlier = dict(_walk(source, "model"))
+    earlier = dict(_learning(source))
     found: dict[int, Pair] = {}
     places = []
-    for path, layer in _walk(model, "model"):
+    for path, layer in _learning(model):
         places.append((path, layer))
         if (match := earlier.get(path)) is None:
             continue
@@ -54,6 +53,12 @@ def pairs(model: Any, source: Any) -> list[Pair]:
     matched = {id(pair.yesterday) for pair in found.values()}
     _require_matched(list(earlier.items()), matched, "`source`", "`model`")
     return [p for p in found.values() if any(map(internals.own_weights, (p.today, p.yesterday)))]
+
+
+def lookups(model: Any, source: Any) -> list[Pair]:
+    earlier = dict(_walk(source, "model"))
+    both = (Pair(path, layer, earlier.get(path)) for path, layer in _walk(model, "model"))
+    return [pair for pair in both if all(isinstance(layer, _LOOKUPS) for layer in pair[1:])]
 
 
 def _require_matched(
@@ -71,14 +76,21 @@ def _title(path: str, layer: Any) -> str:
     return f"{type(layer).__name__} {layer.name!r} at {path}"
 
 
+def _is_derived(layer: Any) -> bool:
+    modules = [kind.__module__ for kind in type(layer).__mro__]
+    return isinstance(layer, _DERIVED) or any(m.startswith(_DERIVED_MODULES) for m in modules)
+
+
+def _learning(model: Any) -> Iterator[tuple[str, Any]]:
+    return ((path, layer) for path, layer in _walk(model, "model") if not _is_derived(layer))
+
+
 def _walk(layer: Any, path: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """It looks into a layer only after giving it out, so that the caller can build it first."""
-    modules = [kind.__module__ for kind in type(layer).__mro__]
-    is_derived = isinstance(layer, _DERIVED) or any(m.startswith(_DERIVED_MODULES) for m in modules)
-    if is_derived or id(layer) in above:
+    if id(layer) in above:
         return
     yield path, layer
-    for name, part in _parts(layer).items():
+    for name, part in ({} if _is_derived(layer) else _parts(layer)).items():
         yield from _walk(part, f"{path}.{name}", (*above, id(layer)))
 
 

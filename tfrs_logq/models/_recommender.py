@@ -9,7 +9,8 @@ from tfrs_logq._keras import base, sharing, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.layers import TopK
-from tfrs_logq.models import _data, _export, _export_facts, _saved_model
+from tfrs_logq.models import _data
+from tfrs_logq.models._export import onnx_folder, saved_model, training_record
 from tfrs_logq.models._lengths import Lengths
 from tfrs_logq.models._model import PredictAndSave
 from tfrs_logq.models._positions import Padding
@@ -57,12 +58,12 @@ class Recommender(PredictAndSave):
         queries: QueryEncoder,
         search: TopK,
         id_dtype: str,
-        facts: _export_facts.Facts | None = None,
+        record: training_record.TrainingRecord | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self._queries, self._search, self._id_dtype = queries, search, id_dtype
-        self._facts = facts
+        self._record = record
         self._lengths = Lengths(queries.side)
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -98,6 +99,9 @@ class Recommender(PredictAndSave):
         input_signature: Nest = None,
         *,
         seen: Any = None,
+        history: Any = ...,
+        per_position: Mapping[Any, float] | None = None,
+        example: Nest = None,
     ) -> None:
         """Writes a folder that answers without Keras. If it fails, an older export stays whole.
 
@@ -109,21 +113,34 @@ class Recommender(PredictAndSave):
             verbose: False keeps a SavedModel's endpoints from being printed.
             input_signature: The shapes and dtypes of `x`, if not those of the training data.
             seen: For "onnx", the (user, item) pairs that are not to be recommended again.
+            history: For "onnx", the key or position in `x` of the input that lists the user's
+                items, a list of such, or None. It can be left out where that is certain.
+            per_position: For "onnx", the inputs that are cut with the history, each with the value
+                that pads it. It is needed if another input is as long as the history.
+            example: For "onnx", a batch of real inputs, on which the converted tower must equal
+                the live one. It is needed if an input holds anything but ids.
         """
+        told = {"seen": seen, "per_position": per_position, "example": example}
         if _arguments.one_of("format", format, ("tf_saved_model", "onnx")) == "onnx":
-            parts = self._queries, self._search, self._facts
-            return _export.to_onnx(filepath, *parts, seen=seen, input_signature=input_signature)
-        if seen is not None:
-            raise ValueError('`seen` needs `format="onnx"`. A SavedModel takes `exclude_ids`.')
+            parts = filepath, self._queries, self._search, self._record
+            return onnx_folder.write(
+                *parts, input_signature=input_signature, history=history, **told
+            )
+        given = [name for name, value in told.items() if value is not None]
+        if given or history is not ...:
+            raise ValueError(
+                f'`{[*given, "history"][0]}` needs `format="onnx"`. A SavedModel takes the '
+                "tower's own inputs, and `exclude_ids`."
+            )
         inputs = self._queries.input_specs if input_signature is None else input_signature
-        return _saved_model.write(self, filepath, inputs, self._id_dtype, verbose)
+        return saved_model.write(self, filepath, inputs, self._id_dtype, verbose)
 
     def save_own_variables(self, store: Any) -> None:
-        if self._facts is not None:
-            self._facts.save(store)
+        if self._record is not None:
+            self._record.save(store)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        self._facts = _export_facts.load(store)
+        self._record = training_record.load(store)
         self._queries.side.forget_compiled()
 
     def get_config(self) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._index import lay_out
 from tfrs_logq.layers._sampled import arguments_of
-from tfrs_logq.models import _batches, _counts, _data, _export_facts
+from tfrs_logq.models import _batches, _counts, _data
+from tfrs_logq.models._export import training_record
 from tfrs_logq.models._fitting import Fitting
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import QueryEncoder, Recommender
@@ -210,14 +211,14 @@ class TwoTower(Fitting):
         vectors = lay_out(vectors, catalogue, bias, base.full_precision())
         search = layers.TopK(vectors, k=k)
         del vectors
-        facts = _export_facts.gather(
+        record = training_record.gather(
             seen.item_table, counts, total, temperature, popularity, seen.layouts
         )
         x, item_ids = seen.inputs
         queries = QueryEncoder(
             copying.frozen_copy(self.query_tower), seen.padding, specs.to_json(x), dtype=self.dtype
         )
-        return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype), facts)
+        return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype), record)
 
     def save_own_variables(self, store: Any) -> None:
         texts = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq._keras import copying, feeds, internals
+from tfrs_logq._keras import copying, feeds, internals, specs
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._keras.specs import training
+from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import _counts, _matching
 from tfrs_logq.models._matching import Pair
+from tfrs_logq.models._sequence_encoder import SequenceEncoder
 from tfrs_logq.models._two_tower import TwoTower
 
 _CHUNK_ROWS = 2**16
@@ -43,7 +45,7 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
         model: Any Keras model. Its layers are built as those of `source`, if they are not yet.
         source: A model of the same architecture, or its `.keras` file.
         same_rows: Tables without ids, such as an `Embedding` of weekdays, whose rows mean the same
-            in both models. Any other trainable table without ids raises.
+            in both models, or their names. Any other trainable table without ids raises.
 
     Returns:
         For each table with ids, by its layer's name, how many ids are `kept`, `new` and `dropped`.
@@ -52,18 +54,17 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
     _arguments.instance(
         "source", source, (keras.Model, str, os.PathLike), "a Keras model or a path"
     )
-    same_rows = [same_rows] if isinstance(same_rows, keras.layers.Layer) else list(same_rows)
-    if strangers := [layer for layer in same_rows if layer not in internals.layers_of(model)]:
-        raise ValueError(f"`same_rows` must list layers of `model`, got {strangers[0]!r}.")
+    same_rows = _listed_layers(model, same_rows)
     if not isinstance(source, keras.Model):
         source = keras.models.load_model(os.fspath(source), compile=False)
 
     are_two_towers = isinstance(model, TwoTower) and isinstance(source, TwoTower)
     with model._undone_on_failure(counts=False) if are_two_towers else contextlib.nullcontext():
         if are_two_towers:
-            model._build(model._seen.inputs or source._seen.inputs)
+            model._build(model._seen.inputs or _cut_to_length(source._seen.inputs, model))
         with training.variable_scope(model):
             pairs = [pair for pair in _matching.pairs(model, source) if not _is_frozen_table(pair)]
+        _require_same_columns(model, source)
         moves = {id(pair.today): _checked_moves(pair, same_rows) for pair in pairs}
 
     report: dict[str, IdCounts] = {}
@@ -76,6 +77,44 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
     if are_two_towers:
         _take_over(model, source, moves.get(id(model._seen.item_table)))
     return report
+
+
+def _listed_layers(model: Any, given: Any) -> list[Any]:
+    found, layers = [], internals.layers_of(model)
+    for one in [given] if isinstance(given, keras.layers.Layer | str) else given:
+        matches = [x for x in layers if x is one or (isinstance(one, str) and x.name == one)]
+        if not matches:
+            raise ValueError(f"`same_rows` must list layers of `model`, got {one!r}.")
+        if len(matches) > 1:
+            raise ValueError(f"`same_rows` has the name {one!r} of several layers. List the layer.")
+        found += matches
+    return found
+
+
+def _cut_to_length(inputs: Nest, model: TwoTower) -> Nest:
+    """Today's encoder may read fewer items than yesterday's histories had."""
+    encoder = model.query_tower
+    if not isinstance(encoder, SequenceEncoder):
+        return inputs
+
+    def cut(spec: specs.Spec) -> specs.Spec:
+        shape = tuple(size and min(size, encoder.length) for size in spec.shape)
+        return dataclasses.replace(spec, shape=shape)
+
+    return specs.mapped(cut, inputs)
+
+
+def _require_same_columns(model: Any, source: Any) -> None:
+    """Where a word is a column of the next layer's input, that layer's weights go by its place."""
+    encodes = any(isinstance(x, keras.layers.CategoryEncoding) for x in internals.layers_of(model))
+    for pair in _matching.lookups(model, source):
+        gives_columns = encodes or pair.today.get_config()["output_mode"] != "int"
+        if gives_columns and pair.today.get_vocabulary() != pair.yesterday.get_vocabulary():
+            raise ValueError(
+                f"{pair.title} gives each word a column, and its vocabulary differs from that in "
+                "`source`, so the next layer's weights would go to other words. Keep yesterday's "
+                "vocabulary, or look the words up in a `layers.IdEmbedding` of them."
+            )
 
 
 def _is_table(layer: Any) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tfrs_logq import datasets, layers, models, optimizers
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.models import _export_tower
+from tfrs_logq.models._export import tower
 from tfrs_logq.next_item._settings import Settings
 from tfrs_logq.next_item._training import batch_positions
 
@@ -54,5 +54,5 @@ def build_from(
 
 def require_converters() -> None:
     """Before the training that a missing package would waste."""
-    with _export_tower.converting():
+    with tower.converting():
         pass

@@ -2,7 +2,7 @@
 
 import jax
 
-from tfrs_logq._frameworks.protocol.onnx import Converter, Job
+from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 
@@ -16,9 +16,9 @@ def _convert(job: Job) -> bytes:
     signature = [
         jax.ShapeDtypeStruct(job.shape(name, "batch"), x.dtype) for name, x in job.examples.items()
     ]
-    model = jax2onnx.to_onnx(job.function, signature, input_names=list(job.examples))
+    model = jax2onnx.to_onnx(job.function, signature, input_names=list(job.examples), opset=OPSET)
     return model.SerializeToString()
 
 
-PACKAGES: tuple[str, ...] = ("jax2onnx",)
+PACKAGES: dict[str, tuple[int, ...]] = {"jax2onnx": (0, 12, 1)}
 CONVERTERS: tuple[Converter, ...] = (_convert,)

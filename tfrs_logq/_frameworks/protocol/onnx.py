@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from tfrs_logq._frameworks.records import Array
 
+# The same on every back end, and old enough for ONNX Runtime 1.20.
+OPSET = 18
+
 
 class Job(NamedTuple):
     function: Callable[..., Array]
@@ -24,8 +27,8 @@ Converter: TypeAlias = Callable[[Job], bytes]
 
 
 class Onnx(Protocol):
-    # What the converters import, beside `onnx`.
-    PACKAGES: tuple[str, ...]
+    # What the converters import, beside `onnx`, each with its oldest version that works.
+    PACKAGES: dict[str, tuple[int, ...]]
     # They are tried in this order.
     CONVERTERS: tuple[Converter, ...]
 

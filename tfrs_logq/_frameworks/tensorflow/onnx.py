@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.protocol.onnx import Converter, Job
+from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 
@@ -22,7 +22,7 @@ def _convert(job: Job) -> bytes:
     model, _ = tf2onnx.convert.from_function(
         tf.function(job.function, autograph=False),
         signature,
-        opset=18,
+        opset=OPSET,
         custom_op_handlers={"Erfc": (_erfc, [])},
     )
     return model.SerializeToString()
@@ -39,5 +39,5 @@ def _erfc(graph: Any, node: Any, name: str, _: object) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-PACKAGES: tuple[str, ...] = ("tf2onnx",)
+PACKAGES: dict[str, tuple[int, ...]] = {"tf2onnx": (1, 17)}
 CONVERTERS: tuple[Converter, ...] = (_convert,)

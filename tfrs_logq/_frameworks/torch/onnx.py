@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import torch
 
-from tfrs_logq._frameworks.protocol.onnx import Converter, Job
+from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 
@@ -56,6 +56,7 @@ def _by_torchscript(job: Job) -> bytes:
         file,
         input_names=list(job.examples),
         dynamic_axes={name: {0: "batch"} for name in job.batched},
+        opset_version=OPSET,
         dynamo=False,
     )
     return file.getvalue()
@@ -70,11 +71,12 @@ def _by_torch_export(job: Job) -> bytes:
         _tensors(job),
         input_names=list(job.examples),
         dynamic_shapes=(tuple(shapes),),
+        opset_version=OPSET,
         dynamo=True,
         verbose=False,
     )
     return program.model_proto.SerializeToString()
 
 
-PACKAGES: tuple[str, ...] = ("onnxscript",)
+PACKAGES: dict[str, tuple[int, ...]] = {"onnxscript": ()}
 CONVERTERS: tuple[Converter, ...] = (_by_torchscript, _by_torch_export)

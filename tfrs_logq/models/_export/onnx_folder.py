@@ -10,24 +10,34 @@ from numpy.typing import NDArray
 from tfrs_logq._keras import specs
 from tfrs_logq.evaluation._copies import first_copies
 from tfrs_logq.evaluation._dial import popularity_bias
-from tfrs_logq.models import _export_inputs, _export_tower
-from tfrs_logq.models._export_facts import Facts
+from tfrs_logq.models._export import tower
+from tfrs_logq.models._export.inputs import TowerInputs, describe
+from tfrs_logq.models._export.training_record import TrainingRecord
 from tfrs_logq.serving import _folder
 from tfrs_logq.serving._folder import Files
 from tfrs_logq.serving._ids import UNKNOWN, Index, index_files
 from tfrs_logq.serving._queries import ITEMS, Input
 
 
-def to_onnx(
-    path: Any, queries: Any, search: Any, facts: Facts | None, *, seen: Any, input_signature: Any
+def write(
+    path: Any,
+    queries: Any,
+    search: Any,
+    record: TrainingRecord | None,
+    *,
+    seen: Any,
+    input_signature: Any,
+    history: Any,
+    per_position: Any,
+    example: Any,
 ) -> None:
     """`queries` is the recommender's `QueryEncoder`, and `search` its `TopK`."""
-    if facts is None:
+    if record is None:
         raise ValueError(
             "This recommender was saved by version 0.1.0, which kept no counts for an ONNX export. "
             "Load the TwoTower, and call `recommender` again."
         )
-    if not facts.counts.any():
+    if not record.counts.any():
         raise ValueError(
             "An ONNX export gives strangers the most popular items, but no item of the catalogue "
             "has a count. Pass `counts=` to `recommender`."
@@ -36,31 +46,33 @@ def to_onnx(
     vectors, catalogue = search._candidates()
     if catalogue.dtype == object:
         catalogue = np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
-    given = specs.mapped(_spec_of, input_signature)
-    with _export_tower.converting():
-        described = _export_inputs.describe(queries, given, facts, catalogue)
-        item_ids = catalogue if described.item_ids is None else described.item_ids[catalogue]
+    signature = specs.mapped(_spec_of, input_signature)
+    with tower.converting():
+        tower_inputs = describe(queries, record, catalogue, signature, history, per_position)
+        item_ids = catalogue if tower_inputs.item_ids is None else tower_inputs.item_ids[catalogue]
         files = index_files(ITEMS, item_ids, gives_ids=True)
-        for number, ids in described.ids.items():
-            files |= _input_files(described.inputs[number], ids, item_ids)
+        for number, ids in tower_inputs.ids.items():
+            files |= _input_files(tower_inputs.inputs[number], ids, item_ids)
         if seen is not None:
-            files |= _seen_files(seen, described, catalogue, files)
-        graph, tables = _export_tower.convert(queries, described)
+            files |= _seen_files(seen, tower_inputs, catalogue, files)
+        graph, tables = tower.convert(queries, tower_inputs, example)
     files |= {f"table_{number}.npy": table for number, table in enumerate(tables)}
     files |= {
         "query_tower.onnx": graph,
         "item_vectors.npy": np.ascontiguousarray(vectors),
         "item_norms.npy": np.sqrt(np.vecdot(vectors, vectors)),
-        "item_counts.npy": facts.counts,
+        "item_counts.npy": record.counts,
         # The bias at a `popularity` of 1.
-        "item_bias.npy": popularity_bias(facts.counts, 1, facts.temperature).astype(vectors.dtype),
+        "item_bias.npy": popularity_bias(record.counts, 1, record.temperature).astype(
+            vectors.dtype
+        ),
     }
     settings = {
-        "inputs": [dataclasses.asdict(one) for one in described.inputs],
+        "inputs": [dataclasses.asdict(one) for one in tower_inputs.inputs],
         "has_copies": bool((first_copies(vectors) != np.arange(len(vectors))).any()),
         "num_tables": len(tables),
-        "popularity": facts.popularity,
-        "total_count": facts.total or float(facts.counts.sum()),
+        "popularity": record.popularity,
+        "total_count": record.total or float(record.counts.sum()),
     }
     _folder.write(path, settings, files)
 
@@ -80,21 +92,19 @@ def _input_files(one: Input, ids: NDArray, item_ids: NDArray) -> Files:
     return index_files(str(one.index), ids[rows], rows=rows)
 
 
-def _seen_files(
-    seen: Any, described: _export_inputs.Described, catalogue: NDArray, files: Files
-) -> Files:
+def _seen_files(seen: Any, tower_inputs: TowerInputs, catalogue: NDArray, files: Files) -> Files:
     """The items of the user in row u are `seen_items[seen_starts[u] : seen_starts[u + 1]]`."""
-    user, seen = _user_input(seen, described.inputs)
+    user, seen = _user_input(seen, tower_inputs.inputs)
     pairs = np.asarray(seen, None if hasattr(seen, "__array__") else object)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise ValueError(f"`seen` must be [M, 2] pairs of a user and an item, got {pairs.shape}.")
     user.has_seen = True
-    num_users = len(described.ids[described.inputs.index(user)])
+    num_users = len(tower_inputs.ids[tower_inputs.inputs.index(user)])
     if any(isinstance(value, str | bytes) for value in pairs[:1].flat):
         users = np.array(Index(str(user.index), files).rows("seen", pairs[:, 0].tolist()))
         items = np.array(Index(ITEMS, files).rows("seen", pairs[:, 1].tolist()), np.int32)
     else:
-        count = None if described.item_ids is None else len(described.item_ids)
+        count = None if tower_inputs.item_ids is None else len(tower_inputs.item_ids)
         users, items = (
             _numbers(pairs[:, 0], "user", num_users),
             _numbers(pairs[:, 1], "item", count),

@@ -15,7 +15,7 @@ _ARRAYS = ("id_words", "counts")
 
 
 @dataclasses.dataclass(frozen=True)
-class Facts:
+class TrainingRecord:
     """The names of the fields are a saved format."""
 
     id_words: np.ndarray  # the ids of the item table; empty if it has none of its own
@@ -34,6 +34,10 @@ class Facts:
             return None
         return _id_words.decoded(self.id_words, self.num_rows)
 
+    def is_item_table(self, table: Any) -> bool:
+        """For a table of the recommender's copy of the query tower."""
+        return (table.name, table.embeddings.shape[0]) == (self.table_name, self.num_rows)
+
     def save(self, store: Any) -> None:
         plain = {name: value for name, value in vars(self).items() if name not in _ARRAYS}
         store["facts"] = np.frombuffer(json.dumps(plain).encode(), np.uint8)
@@ -48,10 +52,10 @@ def gather(
     temperature: float,
     popularity: float,
     layouts: dict[str, Any],
-) -> Facts:
+) -> TrainingRecord:
     """`item_table` is the table that the item tower starts with, or None."""
     has_ids = item_table is not None and feeds.has_own_ids(item_table)
-    return Facts(
+    return TrainingRecord(
         item_table._held_words() if has_ids else np.zeros(0, np.int32),
         np.array([] if counts is None else counts, np.float64),
         None if total is None else float(total),
@@ -63,9 +67,9 @@ def gather(
     )
 
 
-def load(store: Mapping[str, Any]) -> Facts | None:
+def load(store: Mapping[str, Any]) -> TrainingRecord | None:
     """None for a file of version 0.1.0."""
     if "facts" not in list(store.keys()):
         return None
     plain = json.loads(np.asarray(store["facts"]).tobytes())
-    return Facts(**plain | {name: np.asarray(store[name]) for name in _ARRAYS})
+    return TrainingRecord(**plain | {name: np.asarray(store[name]) for name in _ARRAYS})

@@ -1,8 +1,10 @@
 """Converts a query tower to ONNX, and checks the result against the live tower."""
 
 import contextlib
+import importlib.metadata
 import itertools
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,7 +17,8 @@ from tfrs_logq import _frameworks
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._frameworks.protocol.onnx import Job, Onnx
 from tfrs_logq._keras import feeds, internals
-from tfrs_logq.models._export_inputs import Described, live, samples
+from tfrs_logq.models._export import trial_queries
+from tfrs_logq.models._export.inputs import TowerInputs
 from tfrs_logq.serving._tower import Tower, input_names, required
 
 framework: Onnx = _frameworks.load("onnx")
@@ -36,22 +39,31 @@ def converting() -> Iterator[None]:
         try:
             for package in ("onnx", "onnxruntime", *framework.PACKAGES):
                 required(package)
+            for package, oldest in framework.PACKAGES.items():
+                _require_version(package, oldest)
             yield
         finally:
             np.random.set_state(random_state)
             logging.root.handlers[:] = handlers
 
 
-def convert(queries: Any, described: Described) -> tuple[bytes, list[NDArray]]:
+def _require_version(package: str, oldest: tuple[int, ...]) -> None:
+    version = importlib.metadata.version(package)
+    if tuple(map(int, re.findall(r"\d+", version))) < oldest:
+        raise ImportError(
+            f"The ONNX format needs {package} {'.'.join(map(str, oldest))} or later, got "
+            f"{version}. Upgrade it, and Python too if pip finds no later one."
+        )
+
+
+def convert(queries: Any, tower_inputs: TowerInputs, example: Any) -> tuple[bytes, list[NDArray]]:
     """The graph, and the tables that it takes after the tower's own inputs."""
+    batch, expected = trial_queries.with_vectors(queries, tower_inputs, example)
     layers = internals.layers_of(queries.tower)
-    fed = [feed.table for feed in described.feeds.values()]
+    fed = [feed.table for feed in tower_inputs.feeds.values()]
     table_layers = [layer for layer in layers if feeds.is_id_embedding(layer) or layer in fed]
     tables = [_outputs_of(layer) for layer in table_layers]
-    function = _with_tables_as_inputs(queries, described, table_layers)
-    longest = max([one.shape[0] for one in described.inputs if one.is_list], default=1)
-    batch = samples(described, [1, longest, (longest + 1) // 2, longest, 1])
-    expected = live(queries, described, batch)
+    function = _with_tables_as_inputs(queries, tower_inputs, table_layers)
     is_half = any("16" in str(layer.compute_dtype) for layer in layers)
     names, failures = input_names(len(batch), len(tables)), []
     # A tower that some converter can trace for only one batch size is run one query at a time.
@@ -83,9 +95,9 @@ def _outputs_of(layer: Any) -> NDArray:
 
 
 def _with_tables_as_inputs(
-    queries: Any, described: Described, layers: list[Any]
+    queries: Any, tower_inputs: TowerInputs, layers: list[Any]
 ) -> Callable[..., Array]:
-    thread, count = threading.get_ident(), len(described.inputs)
+    thread, count = threading.get_ident(), len(tower_inputs.inputs)
 
     def function(*arrays: Array) -> Array:
         def lookup(layer: Any) -> Callable[..., Array]:
@@ -98,8 +110,8 @@ def _with_tables_as_inputs(
             original = layer.call
             return call
 
-        with internals.replacing_calls(layers, lookup):
-            return queries(described.packed(arrays))
+        with internals.replacing_calls(layers, lookup), internals.without_cudnn(queries.tower):
+            return queries(tower_inputs.packed(arrays))
 
     return function
 
@@ -111,7 +123,7 @@ def _check(tower: Tower, batch: list[NDArray], expected: NDArray, tolerance: flo
         errors = abs(got - expected).max(1) if got.shape == expected.shape else np.array(np.inf)
         if not (errors <= tolerance * abs(expected).max(1)).all():
             raise ValueError(
-                f"The converted tower differs from the live one by up to {errors.max():.3g} on the "
-                "shortest and the longest input. A tower must not be random or give NaN there, "
-                "nor branch on values in Python."
+                f"The converted tower differs from the live one by up to {errors.max():.3g}, on "
+                "`example` or on the shortest and the longest input. A tower must not be random or "
+                "give NaN there, nor branch on values in Python."
             )

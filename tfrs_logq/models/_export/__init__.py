@@ -1,0 +1,1 @@
+"""Writes a recommender as a folder that answers without Keras."""
