@@ -47,6 +47,8 @@ def work(rank, folder):
         np.testing.assert_allclose(
             2 * np.sum(model.module.table.grad.numpy() * direction), slope, 1e-6
         )
+    # A model that outlives the group frees it under the GIL, for which a gloo thread may wait.
+    del model, value
     torch.distributed.destroy_process_group()
 
 
