@@ -1,8 +1,6 @@
 """What a release saved, under each Keras and back end, opens whole and goes on training."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,21 +8,17 @@ from numpy.testing import assert_allclose
 
 from tests import frameworks
 from tests.frameworks import keras
-from tests.workflows import two_tower
+from tests.workflows import archives, two_tower
 from tests.workflows.two_tower import INPUTS, QUERIES
 
 pytestmark = pytest.mark.both_keras
 
-FIXTURES = Path(two_tower.__file__).parent / "fixtures"
 WRITERS = ["keras3", "jax", "torch"] if hasattr(keras, "ops") else ["keras2"]
 
 
 @pytest.fixture(scope="module", params=WRITERS)
 def folder(request, tmp_path_factory):
-    frameworks.skip_if_older_than_the_fixtures()
-    folder = tmp_path_factory.mktemp(request.param)
-    shutil.unpack_archive(FIXTURES / f"two_tower_{request.param}.tar.xz", folder, filter="data")
-    return folder
+    return archives.unpacked("two_tower", request.param, tmp_path_factory)
 
 
 def centred(vectors):

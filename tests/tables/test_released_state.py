@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from tests import frameworks
 from tests.frameworks import keras
-from tests.workflows import lazy
+from tests.workflows import archives, lazy
 
 pytestmark = pytest.mark.both_keras
 
@@ -20,10 +20,7 @@ WRITERS = ["keras3", "jax", "torch"] if hasattr(keras, "ops") else ["keras2"]
 
 @pytest.fixture(scope="module", params=WRITERS)
 def folder(request, tmp_path_factory):
-    frameworks.skip_if_older_than_the_fixtures()
-    folder = tmp_path_factory.mktemp(request.param)
-    shutil.unpack_archive(FIXTURES / f"lazy_{request.param}.tar.xz", folder, filter="data")
-    return folder
+    return archives.unpacked("lazy", request.param, tmp_path_factory)
 
 
 def assert_migrated(model, stored):
