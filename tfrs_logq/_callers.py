@@ -40,3 +40,10 @@ def owner(kind: type, function_suffixes: tuple[str, ...] = ("",)) -> Any:
             if isinstance(found, kind):
                 return found
     return None
+
+
+def callbacks_running_with(source: Any) -> list[Any]:
+    """Those of the `fit` that calls `source`. In a wrong order, they would keep the worst epoch."""
+    owners: Iterator[Any] = (frame.f_locals.get("self") for frame in _frames())
+    lists = (owner.callbacks for owner in owners if type(owner).__name__ == "CallbackList")
+    return next((callbacks for callbacks in lists if source in callbacks), [])

@@ -88,6 +88,7 @@ class RowLoss(keras.losses.Loss):
                 "or `tasks.Retrieval`."
             )
         self._held = _CompileSettings(frequency, temperatures.checked(temperature))
+        self._is_loaded = False
 
     def row_loss(self, rows: Rows) -> Array:
         """The [B] losses. Entry i may depend only on entry i of each of these [B] tensors:
@@ -133,17 +134,14 @@ class RowLoss(keras.losses.Loss):
             temperatures.require_trainable(f"An attribute of {type(self).__name__}", part)
         return list(filter(temperatures.is_variable, parts))
 
-    def _require_trained(self) -> None:
+    def _require_trained(self, y_pred: Array) -> None:
         """Keras does not look into a compiled loss, so only the model can own its temperature."""
-        temperature = self._held.temperature
-        if not getattr(temperature, "trainable", False):
-            return
-        model = internals.model_in_default_training()
-        if model is not None and not any(temperature is weight for weight in model.weights):
+        is_trainable = getattr(self._held.temperature, "trainable", False)
+        if self._is_loaded and is_trainable and base.is_training(self, None, y_pred):
             raise ValueError(
-                f"The trainable `temperature` of {type(self).__name__} is no weight of the model, "
-                "so `fit` would never train it. A loaded loss has only a copy. Make it an "
-                "attribute of the model, and compile with a loss that has that variable."
+                f"This {type(self).__name__} was loaded, so it has only a copy of its trainable "
+                "`temperature`, which `fit` would never train. Compile again, with a loss that has "
+                "the model's own variable."
             )
 
     def _estimator(self, y_pred: Array) -> Estimator | None:
@@ -169,7 +167,7 @@ class RowLoss(keras.losses.Loss):
     def __call__(self, y_true: Array, y_pred: Array, sample_weight: Array | None = None) -> Array:
         # Keras 3's own `__call__` casts `y_true` to float32, which merges ids above 2**24.
         mask = internals.keras_mask(y_pred)
-        self._require_trained()
+        self._require_trained(y_pred)
         with xp.beside(y_pred):
             if type(self).call is RowLoss.call and len(xp.shape(xp.asarray(y_pred)) or ()) == 3:
                 value = self._on_embeddings(y_true, y_pred, sample_weight, mask, self.reduction)
@@ -231,7 +229,9 @@ class RowLoss(keras.losses.Loss):
         arguments = {**config, "frequency": base.deserialize(config.get("frequency"))}
         if isinstance(config.get("temperature"), dict):
             arguments["temperature"] = temperatures.from_config(config["temperature"])
-        return cls(**arguments)
+        loss = cls(**arguments)
+        loss._is_loaded = True
+        return loss
 
 
 @base.registered

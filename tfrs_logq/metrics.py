@@ -13,7 +13,7 @@ class MeanLoss(RowMean):
     """The mean loss per example over the epoch, weighted by `sample_weight`.
 
     The `loss` that `tfrs.Model` logs is the last batch's sum. This one compares across epochs. In
-    a model with several, the logs have `mean_loss`, `mean_loss_1` and so on unless you name them.
+    a model with several, give each a name of its own: Keras logs only one metric of a name.
     Weights of both signs give no mean, so a negative weight makes it NaN until it is reset.
     """
 

@@ -1,7 +1,7 @@
 """An optimizer whose step costs the same however many rows an `IdEmbedding` has."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfrs_logq import _arguments
 from tfrs_logq._core import lazy_rows
@@ -27,6 +27,12 @@ _CONVERT_DECAY = (
     "Since version 0.3.0, `weight_decay` counts for every step, as in Adam, and not for each read "
     "of a row. Multiply the old value by the share of a table's rows that one batch reads."
 )
+
+
+class _Step(NamedTuple):
+    number: Array  # counted from 1
+    rate: Array  # with the second moment's bias corrected
+    decay_share: Array | None  # of a weight that this step takes
 
 
 @base.registered
@@ -98,8 +104,6 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
                 raise ValueError(f"LazyAdam takes no constraint on an IdEmbedding: {_WHOLE_TABLE}.")
         internals.build_adam(self, var_list, self._add_slots)
         self._table_places = frozenset(i for i, x in enumerate(var_list) if tables.is_table(x))
-        tables.claim(list(var_list), self)
-        internals.check_finite_on(lambda gradient: framework.summed(gradient)[1])
 
     def _add_slots(self, weight: Weight) -> Sequence[Weight]:
         if tables.is_table(weight):
@@ -119,51 +123,39 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
                 xp.cast(xp.asarray(x), dtype) for x in (gradient, rate, self.iterations)
             )
             share = rate * self.weight_decay if internals.is_decayed(self, variable) else None
-            rate, number = rate * (1 - self.beta_2 ** (done + 1)) ** 0.5, done + 1
+            step = _Step(done + 1, rate * (1 - self.beta_2 ** (done + 1)) ** 0.5, share)
             if is_table:
-                self._update_table(variable, slots, rows, gradient, number, rate, share)
+                self._update_table(variable, slots, rows, gradient, step)
             else:
-                self._update_whole(variable, slots, gradient, number, rate, share)
+                self._update_whole(variable, slots, gradient, step)
 
     def _update_table(
-        self,
-        table: Weight,
-        slots: Sequence[Weight],
-        rows: Array | None,
-        gradient: Array,
-        number: Array,
-        rate: Array,
-        decay_share: Array | None,
+        self, table: Weight, slots: Sequence[Weight], rows: Array, gradient: Array, step: _Step
     ) -> None:
+        """`rows` is None for a dense gradient."""
         state, log_decay = slots[0], xp.asarray(slots[1])
-        if decay_share is not None:
-            log_decay = lazy_rows.decayed_further(log_decay, decay_share)
+        if step.decay_share is not None:
+            log_decay = lazy_rows.decayed_further(log_decay, step.decay_share)
             framework.put(slots[1], None, log_decay)
-        held = (xp.asarray(x) if rows is None else framework.take(x, rows) for x in (table, state))
-        step = lazy_rows.Step(number, rate, log_decay, self.beta_2, self.epsilon)
-        new_rows, new_state = lazy_rows.updated(next(held), next(held), gradient, step)
+        old_rows, old_state = (
+            xp.asarray(x) if rows is None else framework.take(x, rows) for x in (table, state)
+        )
+        rule = lazy_rows.Step(step.number, step.rate, log_decay, self.beta_2, self.epsilon)
+        new_rows, new_state = lazy_rows.updated(old_rows, old_state, gradient, rule)
         framework.put(table, rows, new_rows)
         framework.put(state, rows, new_state)
 
     def _update_whole(
-        self,
-        weight: Weight,
-        slots: Sequence[Weight],
-        gradient: Array,
-        number: Array,
-        rate: Array,
-        decay_share: Array | None,
+        self, weight: Weight, slots: Sequence[Weight], gradient: Array, step: _Step
     ) -> None:
         """Ordinary Adam. Keras's own formula would round float64, and is slower on PyTorch."""
         m, v = map(xp.asarray, slots)
-        to_m, to_v = (
-            (gradient - m) * (1 - self.beta_1),
-            (gradient * gradient - v) * (1 - self.beta_2),
-        )
+        to_m = (gradient - m) * (1 - self.beta_1)
+        to_v = (gradient * gradient - v) * (1 - self.beta_2)
         direction = (m + to_m) / (framework.sqrt(v + to_v) + self.epsilon)
-        to_weight = direction * (-rate / (1 - self.beta_1**number))
-        if decay_share is not None:
-            to_weight = to_weight - xp.asarray(weight) * decay_share
+        to_weight = direction * (-step.rate / (1 - self.beta_1**step.number))
+        if step.decay_share is not None:
+            to_weight = to_weight - xp.asarray(weight) * step.decay_share
         for variable, change in zip((weight, *slots), (to_weight, to_m, to_v), strict=True):
             framework.add(variable, change)
 

@@ -178,13 +178,14 @@ def test_flattened_candidates_for_queries_that_are_sequences():
         result(RetrievalLoss(), queries, ZEROS[:10])
 
 
-def test_a_compiled_loss_whose_temperature_no_model_owns():
+def test_a_loaded_loss_cannot_train_its_copy_of_a_temperature():
     temperature = keras.layers.Layer().add_weight(name="t", shape=(), initializer="ones")
     model = keras.Sequential([embedding(TABLE)])
-    model.compile("sgd", losses.LogQSoftmax(temperature=temperature))
+    config = losses.LogQSoftmax(temperature=temperature).get_config()
+    model.compile("sgd", losses.LogQSoftmax.from_config(config))
     pairs = np.stack([IDS[:4], IDS[:4]], 1)
     assert model.evaluate(pairs, IDS[:4], verbose=0) == pytest.approx(4 * np.log(4))
-    with pytest.raises(ValueError, match="is no weight of the model"):
+    with pytest.raises(ValueError, match="only a copy"):
         model.fit(pairs, IDS[:4], verbose=0)
 
 

@@ -68,7 +68,11 @@ def test_an_activity_regulariser_sees_each_real_item_once(jit, kind, decay):
     options = {"embeddings_regularizer": keras.regularizers.L2(decay)} if decay else {}
     activity = 0.5 * np.sum(TABLE[:4] ** 2) / (4 if DIVIDES_ACTIVITY_BY_ROWS else 1)
     expected = expected_loss(TABLE) + activity + decay * np.sum(TABLE**2)
-    assert_allclose(logged_loss(kind(tower, **options), jit), expected, 1e-5)
+    if kind is InComputeLoss and frameworks.NAME == "jax":
+        with pytest.raises(ValueError, match="Keras would drop it"):
+            logged_loss(kind(tower, **options), jit)
+    else:
+        assert_allclose(logged_loss(kind(tower, **options), jit), expected, 1e-5)
     assert tower.activity_regularizer is regulariser
 
 

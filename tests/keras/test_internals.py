@@ -138,21 +138,14 @@ def test_a_variable_takes_a_copy_of_its_handle():
     assert tf.function(lambda: variable + 0, autograph=False)().numpy().tolist() == [1, 2]
 
 
-def test_the_running_model_is_on_the_stack():
-    model = built(lambda: any(m is model.mean for m in internals.metrics_of_running_model()))
-    model(X)
-    assert model.answers() == {False}
-    assert True in fit(model).answers()
-
-
 def test_the_callback_list_is_on_the_stack():
     seen, other = [], keras.callbacks.Callback()
     source = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda logs: seen.extend(internals.callbacks_running_with(source))
+        on_train_begin=lambda logs: seen.extend(_callers.callbacks_running_with(source))
     )
     fit(built(bool), callbacks=[other, source])
     assert seen.index(other) < seen.index(source)
-    assert internals.callbacks_running_with(source) == []
+    assert _callers.callbacks_running_with(source) == []
 
 
 def test_a_keras_mask_is_an_attribute_of_its_tensor():
@@ -175,12 +168,6 @@ def test_a_layer_lists_its_metrics_in_one_place():
     assert len(layer.metrics) == 1
     internals.forget_metrics(layer)
     assert layer.metrics == [] and len(layer.held) == 1
-
-
-def test_a_metric_can_be_renamed():
-    metric = keras.metrics.Mean()
-    internals.rename_metric(metric, "other")
-    assert metric.name == metric.get_config()["name"] == "other"
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -264,12 +251,9 @@ def test_adam_has_the_steps_that_lazy_adam_overrides():
 
 
 @pytest.mark.keras3
-def test_a_loss_scaler_builds_its_optimizer_and_asks_check_finite():
-    class Blind(keras.optimizers.SGD):
-        def build(self, weights):
-            super().build(weights)
-            internals.check_finite_on(keras.ops.zeros_like)
-
+def test_a_loss_scaler_asks_check_finite():
+    scaler = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+    scaler.check_finite = lambda gradients: keras.ops.array(True)
     weight = keras.Variable([0.0])
-    keras.optimizers.LossScaleOptimizer(Blind()).apply([keras.ops.array([np.inf])], [weight])
+    scaler.apply([keras.ops.array([np.inf])], [weight])
     assert np.isinf(weight.numpy()).all()

@@ -126,14 +126,13 @@ def test_a_data_frame_of_exclusions_and_a_range_that_is_too_long():
 
 
 @pytest.mark.backends("jax")
-@pytest.mark.parametrize("is_masked", [True, False])
-def test_many_lengths_take_few_compilations_and_change_no_answer(is_masked):
+def test_many_batch_sizes_take_few_compilations_and_no_other_query_is_run():
     traces = []
 
     class Mean(keras.layers.Layer):
         def call(self, vectors):
             traces.append(vectors.shape)
-            return keras.ops.sum(vectors, 1) / (1 if is_masked else vectors.shape[1])
+            return keras.ops.sum(vectors, 1) / vectors.shape[1]
 
     table = ITEM_TABLE * (np.arange(7) > 0)[:, None]
     tower = keras.Sequential([embedding(table), Mean()])
@@ -142,12 +141,12 @@ def test_many_lengths_take_few_compilations_and_change_no_answer(is_masked):
     model.evaluate(np.ones((2, 8), int), np.array([1, 2]), verbose=0)
     recommender, random = model.recommender(range(1, 7), k=1), np.random.default_rng(0)
     traces.clear()
-    for length in range(1, 16) if is_masked else (2, 3):
+    for length in (2, 3):
         for count in (1, 2, 3, 4):
             x = random.integers(1, 7, (count, length))
-            scores = table[x].sum(1) / (1 if is_masked else length) @ ITEM_TABLE[1:].T
+            scores = table[x].sum(1) / length @ ITEM_TABLE[1:].T
             assert_allclose(recommender(x)[0][:, 0], scores.max(1), atol=1e-5)
-    assert len(traces) <= 6
+    assert len(traces) <= 4 and {shape[1] for shape in traces} == {2, 3}
 
 
 @pytest.mark.backends("jax")

@@ -65,7 +65,7 @@ def test_a_two_tower_serves_a_new_item_at_once_and_goes_on_training(tmp_path):
     assert_allclose(to_numpy(scores), query @ ([FEATURES["bun"]] @ projection).T, atol=1e-5)
     assert_equal(to_numpy(ids), [[0]])
     assert_allclose(to_numpy(model.frequency([1, 2])), [3 / 4, 1 / 4])
-    assert model._seen.layouts["x"]["padded_after"]
+    assert model._form.layouts["x"]["padded_after"]
 
     trained(model, np.array([[0, 1], [2, 4]]), np.array([[3, 3], [0, 4]]))
     assert_allclose(to_numpy(model.frequency([3, 0])), [2 / 3, 1 / 3])

@@ -103,9 +103,9 @@ def test_any_other_weight_gets_adam_with_its_repeats_added_up(is_decayed):
 
 
 @pytest.mark.backends("tensorflow", "torch")
-def test_a_loop_of_ones_own_gets_sparse_gradients():
-    layer, optimizer, adam = table(START[0]), LazyAdam(0.1), lazy.Adam(START[0])
-    optimizer.build([layer.embeddings])
+def test_a_loop_of_ones_own_gets_sparse_gradients_if_it_asks():
+    layer, optimizer, adam = table(START[0], sparse=True), LazyAdam(0.1), lazy.Adam(START[0])
+    assert type(layer).from_config(layer.get_config()).sparse
     for rows in [0, 2, 0], [2, 1, 1]:
         gradient = gradient_of_squares(layer, rows)
         assert gradient.is_sparse if NAME == "torch" else hasattr(gradient, "indices")

@@ -105,6 +105,7 @@ def test_a_read_inside_another_transformation_is_counted():
 def test_adam_is_right_on_a_table_that_lazy_adam_has_trained():
     earlier = LazyAdam(0.1)
     model, layers = compiled(earlier, START[:1])
+    layers[0].sparse = True
     earlier.build(model.trainable_variables)
     model.compile(keras.optimizers.Adam(0.1))
     fit(model)

@@ -81,19 +81,18 @@ def test_mean_loss_is_the_mean_over_each_epoch(kind):
 @pytest.mark.parametrize("kind", ["add_loss", TASK])
 @pytest.mark.parametrize("eager", [False, True])
 def test_two_heads_log_two_means(kind, eager):
-    heads = [refined(kind, temperature=t, loss_metrics=[metrics.MeanLoss()]) for t in (1.0, 0.5)]
+    means = {1.0: metrics.MeanLoss(), 0.5: metrics.MeanLoss("cold_loss")}
+    heads = [refined(kind, temperature=t, loss_metrics=[mean]) for t, mean in means.items()]
     model = models.BUILDERS[kind](*heads)
     model.compile(run_eagerly=eager)
     logs = model.evaluate(toy.batches(WEIGHTED), return_dict=True, verbose=0)
     assert_allclose(logs["mean_loss"], mean_loss(), rtol=1e-5)
-    assert_allclose(logs["mean_loss_1"], mean_loss(temperature=0.5), rtol=1e-5)
+    assert_allclose(logs["cold_loss"], mean_loss(temperature=0.5), rtol=1e-5)
 
 
-def test_metrics_of_separate_models_keep_their_name():
-    heads = [refined("layer", loss_metrics=[metrics.MeanLoss()]) for _ in range(2)]
-    for model in map(models.AddLoss, heads):
-        model.compile(run_eagerly=True)
-        assert "mean_loss" in model.evaluate(toy.batches(WEIGHTED), return_dict=True, verbose=0)
+def test_two_metrics_of_one_name_are_refused():
+    with pytest.raises(ValueError, match="distinct names"):
+        refined("layer", loss_metrics=[metrics.MeanLoss(), metrics.MeanLoss()])
 
 
 @pytest.mark.parametrize("kind", ["add_loss", TASK])

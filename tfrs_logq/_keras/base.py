@@ -136,23 +136,6 @@ class Layer(keras.layers.Layer):
         """No output has the rows of a masked input, so a Keras mask ends here."""
 
 
-class BaseModel(keras.Model):
-    """A model that builds its own parts, and whose inputs Keras does not cast."""
-
-    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
-        platform.require_known_backend(self)
-        super().__init__(dtype=full_precision(dtype), autocast=False, **kwargs)
-        self.built = True
-        self.supports_masking = True
-        internals.pass_arguments_unchanged(self)
-
-    def compute_mask(self, *args: Any, **kwargs: Any) -> None:
-        """An output keeps the mask that its tower gave it, and gets no other."""
-
-    def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "dtype": self.dtype, "trainable": self.trainable}
-
-
 @dataclasses.dataclass(eq=False)
 class Hidden(Generic[Value]):
     """An attribute that Keras neither tracks nor saves."""

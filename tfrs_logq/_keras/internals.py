@@ -9,19 +9,8 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrs_logq import _callers
 from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
-
-
-def metrics_of_running_model() -> list[Any]:
-    model = _callers.owner(keras.Model, ("train_step", "test_step"))
-    return [] if model is None else model.metrics
-
-
-def callbacks_running_with(source: keras.callbacks.Callback) -> list[Any]:
-    running = _callers.owner(keras.callbacks.CallbackList)
-    return running.callbacks if running is not None and source in running.callbacks else []
 
 
 def corpus_lacks_ids(metric: keras.layers.Layer) -> bool:
@@ -61,28 +50,17 @@ def stateless_call() -> Any:
 
 
 @contextlib.contextmanager
-def collecting_losses() -> Iterator[None]:
-    """Keeps the losses that layers add in `compute_loss`, which Keras drops on JAX."""
-    scope = stateless_call()
-    is_dropping = scope is not None and not scope.collect_losses
-    model = _callers.owner(keras.Model, ("stateless_compute_loss",)) if is_dropping else None
-    if model is None:
-        yield
+def dropped_losses() -> Iterator[list[Array]]:
+    """After the block, lists the losses that layers added in it and that Keras will not see."""
+    scope, dropped = stateless_call(), list[Array]()
+    if scope is None or scope.collect_losses:
+        yield dropped
         return
-    scope.collect_losses, count = True, len(scope.losses)
+    kept, scope.losses, scope.collect_losses = scope.losses, dropped, True
     try:
-        yield
+        yield dropped
     finally:
-        scope.collect_losses = False
-    if model._losses_override:
-        # With this list, `model.losses` no longer asks the layers.
-        model._losses_override.extend(scope.losses[count:])
-
-
-def model_in_default_training() -> Any:
-    """The model that Keras's own `train_step` is training, or None."""
-    model = _callers.owner(keras.Model, ("train_step",))
-    return model if model is not None and type(model).train_step is keras.Model.train_step else None
+        scope.losses, scope.collect_losses = kept, False
 
 
 def layers_of(tower: Any) -> list[Any]:
@@ -119,10 +97,6 @@ def compile_divides_by_replicas(loss: keras.losses.Loss) -> bool:
 def forget_metrics(layer: keras.layers.Layer) -> None:
     """Keeps Keras from listing the metrics that `layer` holds. Files still find them there."""
     layer._metrics.clear()
-
-
-def rename_metric(metric: keras.metrics.Metric, name: str) -> None:
-    setattr(metric, "name" if IS_KERAS_3 else "_name", name)
 
 
 def pass_arguments_unchanged(layer: keras.layers.Layer) -> None:
@@ -216,17 +190,6 @@ def adam_moments(adam: Any, index: int) -> tuple[Any, Any]:
 
 def is_decayed(optimizer: Any, weight: Any) -> bool:
     return optimizer.weight_decay is not None and optimizer._use_weight_decay(weight)
-
-
-def check_finite_on(values_of: Callable[[Any], Array]) -> None:
-    """For an optimizer that is being built: changes what a loss scaler round it checks.
-
-    Keras 3's makes a sparse gradient dense to see whether it is finite, or fails on it.
-    """
-    scaler = _callers.owner(keras.mixed_precision.LossScaleOptimizer) if IS_KERAS_3 else None
-    if scaler is not None:
-        check = scaler.check_finite
-        scaler.check_finite = lambda given: check([values_of(x) for x in given if x is not None])
 
 
 def is_graph(layer: Any) -> bool:

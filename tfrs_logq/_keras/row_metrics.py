@@ -1,6 +1,5 @@
 """The metrics that see each row of a loss: their base, and how a layer updates them."""
 
-import itertools
 import math
 from typing import Any
 
@@ -62,15 +61,3 @@ class RowMean(keras.metrics.Mean):
         # Weights of both signs give no mean, and Keras would report 0 where they cancel.
         weights = xp.cast(xp.asarray(weights, self.dtype), self.dtype)
         return xp.where(weights >= 0, weights, math.nan)
-
-    def _claim_name(self) -> None:
-        """Numbers this metric if another in the model has its name: logs would keep only one."""
-        everyone = internals.metrics_of_running_model()
-        namesakes = [metric for metric in everyone if metric.name == self.name]
-        if not any(metric is self for metric in namesakes):
-            return
-        keeper = next((m for m in namesakes if not isinstance(m, RowMean)), namesakes[0])
-        if keeper is not self:
-            taken = {metric.name for metric in everyone}
-            names = (f"{self.name}_{number}" for number in itertools.count(1))
-            internals.rename_metric(self, next(name for name in names if name not in taken))

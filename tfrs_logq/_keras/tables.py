@@ -1,15 +1,14 @@
 """What an `IdEmbedding` and `LazyAdam` know of each other."""
 
-import dataclasses
+import contextvars
 import math
 import random
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tfrs_logq import _callers, _frameworks
+from tfrs_logq import _frameworks
 from tfrs_logq._frameworks import Array
 from tfrs_logq._frameworks.protocol.tables import Tables
 from tfrs_logq._keras import internals
@@ -20,24 +19,19 @@ value, read_frozen = framework.value, framework.take
 
 # From this many numbers on, a weight is drawn, saved and loaded in ways that save memory.
 _LARGE = 2**22
+# While a `TwoTower` takes a step: the tables that a `LazyAdam` trains.
+_LAZY_IN_THIS_STEP = contextvars.ContextVar[list[Any] | None]("lazy_tables", default=None)
 
 
 class Lazy:
     """The base of an optimizer that takes a table's sparse gradient."""
 
 
-@dataclasses.dataclass
-class _Table:
-    """Marks the weight of an `IdEmbedding`, and lists who trains it outside a Keras model."""
-
-    lazy_optimizers: weakref.WeakSet[Lazy] = dataclasses.field(default_factory=weakref.WeakSet)
-
-
 def declare(layer: Any) -> None:
+    """Marks the weight of an `IdEmbedding`."""
     # A partitioner splits a weight, and the optimizer then sees its parts.
-    mark = _Table()
     for part in (layer.embeddings, *getattr(layer.embeddings, "variables", ())):
-        part._tfrs_logq_table = mark
+        part._tfrs_logq_table = True
     framework.expose(layer, layer._named_weights())
 
 
@@ -45,24 +39,29 @@ def is_table(weight: Any) -> bool:
     return hasattr(weight, "_tfrs_logq_table")
 
 
-def claim(weights: list[Any], optimizer: Lazy) -> None:
-    """For an optimizer that is being built, in a model or for a loop of the user's own."""
-    if _callers.owner(keras.Model) is None:
-        for weight in filter(is_table, weights):
-            weight._tfrs_logq_table.lazy_optimizers.add(optimizer)
-    # Keras 3 builds the optimizer just before it wraps the model in DDP.
-    if (model := _callers.owner(keras.Model, ("_symbolic_build",))) is not None:
-        prepare_for_ddp(model)
-
-
-def read(weight: Any, rows: Array) -> Array:
-    """`weight[rows]`, with a gradient in the form that its optimizer needs."""
-    return framework.read(weight, rows, _wants_sparse_gradient(weight))
+def read(weight: Any, rows: Array, sparse: bool) -> Array:
+    """`weight[rows]`. Its gradient is sparse if `sparse` says so, or the optimizer of the step."""
+    if (lazy_tables := _LAZY_IN_THIS_STEP.get()) is not None:
+        sparse = any(weight is table for table in lazy_tables)
+    # Keras 3's own optimizers square a sparse gradient before they add up repeats, or fail.
+    return framework.read(weight, rows, sparse or not IS_KERAS_3)
 
 
 def train_step(model: Any, default: Callable[..., Any], *arguments: Any) -> Any:
     """`default(*arguments)`, Keras's step, with sparse gradients also where it would make none."""
-    return framework.train_step(model, _lazy_tables(model), default, *arguments)
+    token = _LAZY_IN_THIS_STEP.set(lazy_tables := _lazy_tables(model))
+    try:
+        return framework.train_step(model, lazy_tables, default, *arguments)
+    finally:
+        _LAZY_IN_THIS_STEP.reset(token)
+
+
+def check_sparse_gradients(scaler: Any) -> None:
+    """Keras 3's loss scaler would make a sparse gradient dense to see if it is finite, or fail."""
+    if IS_KERAS_3 and isinstance(scaler, keras.mixed_precision.LossScaleOptimizer):
+        scaler.check_finite = lambda gradients: type(scaler).check_finite(
+            scaler, [framework.summed(x)[1] for x in gradients if x is not None]
+        )
 
 
 def prepare_for_ddp(model: Any) -> None:
@@ -110,14 +109,3 @@ def _lazy_tables(model: Any) -> list[Any]:
 
 def _is_lazy(optimizer: Any, weight: Any) -> bool:
     return weight.trainable and isinstance(internals.optimizer_of(optimizer, weight), Lazy)
-
-
-def _wants_sparse_gradient(weight: Any) -> bool:
-    """Keras 3's own optimizers square a sparse gradient before they add up repeats, or fail."""
-    if not IS_KERAS_3:
-        return True
-    # Nothing tells a layer which optimizer its model was last compiled with.
-    model = _callers.owner(keras.Model, ("fit", "train_on_batch", "train_step"))
-    if (optimizer := getattr(model, "optimizer", None)) is not None:
-        return _is_lazy(optimizer, weight)
-    return bool(weight._tfrs_logq_table.lazy_optimizers)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tfrs_logq._frameworks import Array, context
+from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._keras import feeds, internals, specs
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
@@ -60,8 +60,18 @@ def run(tower: Tower, ids: Array, training: bool | None, *, by_layer: bool = Fal
 def run_for(owner: Any, tower: Tower, ids: Array, training: bool | None) -> Array:
     """`run` within the call of the layer `owner`."""
     parts = internals.layers_of(tower)
-    with context.running_tower(owner, parts, training) as to_tower, internals.collecting_losses():
-        return run(tower, to_tower(ids), training)
+    with (
+        context.running_tower(owner, parts, training) as to_tower,
+        internals.dropped_losses() as dropped,
+    ):
+        vectors = run(tower, to_tower(ids), training)
+    if any(map(xp.needs_gradient, dropped)):
+        raise ValueError(
+            "`item_tower` adds a loss, as an activity regulariser does, but Keras would drop it "
+            "here, as it does in `compute_loss` on JAX. Use `models.TwoTower`, or call the layer "
+            "in your model's `call`, with `add_loss`. `stateless_call` needs `return_losses=True`."
+        )
+    return vectors
 
 
 def _trying(tower: Tower) -> contextlib.AbstractContextManager[object]:

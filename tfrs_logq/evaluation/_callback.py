@@ -6,8 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tfrs_logq import _arguments
-from tfrs_logq._keras import internals
+from tfrs_logq import _arguments, _callers
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels, as_selection
 from tfrs_logq.evaluation._metrics import as_metrics, by_key, means
@@ -61,7 +60,7 @@ class EvaluateRanking(keras.callbacks.Callback):
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         """Catches the lists of callbacks in which Keras would ignore or misread the metrics."""
         runs_earlier = True
-        for callback in internals.callbacks_running_with(self):
+        for callback in _callers.callbacks_running_with(self):
             runs_earlier = runs_earlier and callback is not self
             name = type(callback).__name__
             reorder = f"List {type(self).__name__} before {name} in `callbacks`"

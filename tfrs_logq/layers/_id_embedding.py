@@ -43,6 +43,8 @@ class IdEmbedding(base.Layer):
         width: The length of each vector.
         features: [N, F] frozen numbers, whose learned projection is added to each row.
         normalize: Whether to give unit vectors.
+        sparse: Whether the gradient lists only the rows that were read, which makes `LazyAdam`
+            quick. Keras 3's own optimizers need False. `TwoTower` and Keras 2 see to it themselves.
         embeddings_initializer: By default the rows start as in `Embedding`, or at zero if there
             are `features`, so that an item with no training row stands where its features put it.
 
@@ -58,12 +60,14 @@ class IdEmbedding(base.Layer):
         *,
         features: Any = None,
         normalize: bool = False,
+        sparse: bool = False,
         embeddings_initializer: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.width = _arguments.size("width", width)
         self.normalize = _arguments.flag("normalize", normalize)
+        self.sparse = _arguments.flag("sparse", sparse)
         self._is_from_config = isinstance(ids, _Sizes)
         if self._is_from_config:
             count, words = ids.num_rows, np.zeros(ids.num_id_words, np.int32)
@@ -130,7 +134,7 @@ class IdEmbedding(base.Layer):
         with xp.beside(tables.value(self.embeddings)):
             checks = Checks()
             rows, is_row, is_padding = self._row_numbers(checks, inputs)
-            vectors = tables.read(self.embeddings, rows)
+            vectors = tables.read(self.embeddings, rows, self.sparse)
             if self._features is not None:
                 vectors = vectors + self._projected(checks, rows)
             if self.normalize:
@@ -230,6 +234,7 @@ class IdEmbedding(base.Layer):
             "num_features": 0 if self._features is None else self._features.shape[1],
             "width": self.width,
             "normalize": self.normalize,
+            "sparse": self.sparse,
             "embeddings_initializer": keras.initializers.serialize(self.embeddings_initializer),
         }
 

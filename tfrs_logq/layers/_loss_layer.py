@@ -63,8 +63,6 @@ class LossLayer(base.Layer):
             value, matrix = other_losses.value(loss, given, batch, is_weighted), given.matrix
         for metric in () if context.lacks_sizes(batch.weights) else self._loss_metrics:
             update = functools.partial(self._updates.make, metric)
-            if isinstance(metric, RowMean):
-                metric._claim_name()
             if isinstance(metric, metrics.RobustnessRadius):
                 radii, has_loss = run.radii(loss._formula(), batch, pool, self._options)
                 update(radii, batch.weights * xp.cast(has_loss, xp.dtype(radii)))
@@ -111,6 +109,9 @@ def _check_loss(loss: object, loss_metrics: Sequence[keras.metrics.Metric]) -> N
         raise ValueError(f"`loss` must be a Keras loss instance, got {loss!r}.")
     if isinstance(loss, losses.RowLoss):
         loss._require_plain()
+    names = [metric.name for metric in loss_metrics if isinstance(metric, RowMean)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"`loss_metrics` must have distinct names to be logged, got {names}.")
     for metric in loss_metrics:
         if isinstance(metric, metrics.RobustnessRadius) and not isinstance(loss, losses.RowLoss):
             raise ValueError(

@@ -16,23 +16,23 @@ _CHUNK = 2**20
 _INFINITE_CARDINALITY = -1
 
 
-def empty_table() -> ItemFrequency:
-    table = ItemFrequency(name="item_counts")
+def empty_frequency() -> ItemFrequency:
+    frequency = ItemFrequency(name="item_counts")
     # These are the training rows' own counts, so equal ones are no slip.
-    table._may_be_flat = True
-    return table
+    frequency._may_be_flat = True
+    return frequency
 
 
-def total(table: Any) -> float:
+def total(frequency: Any) -> float:
     """How many rows a table has counted."""
-    return 0.0 if table is None else float(variables.to_numpy(table._total))
+    return 0.0 if frequency is None else float(variables.to_numpy(frequency._total))
 
 
-def fill(table: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None:
-    table.load_own_variables(_exact._table("y", _counting.from_counts(item_ids, counts)))
+def fill(frequency: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None:
+    frequency.load_own_variables(_exact._table("y", _counting.from_counts(item_ids, counts)))
 
 
-def count_into(table: Any, batches: Iterable[np.ndarray]) -> None:
+def count_into(frequency: Any, batches: Iterable[np.ndarray]) -> None:
     counted: list[Any] = []
     pending, size = [], 0
     for item_ids in batches:
@@ -45,7 +45,7 @@ def count_into(table: Any, batches: Iterable[np.ndarray]) -> None:
     parts = [part for each in training.from_all_processes(counted) for part in each]
     if not any(len(part[0]) for part in parts):
         raise ValueError("`y` must hold at least one item id that is not padding, got none.")
-    fill(table, *_joined(parts))
+    fill(frequency, *_joined(parts))
 
 
 def _count(batches: list[np.ndarray]) -> Any:

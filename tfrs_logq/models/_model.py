@@ -1,17 +1,32 @@
-"""What `TwoTower` and its recommender both do: predict and save."""
+"""The base of `TwoTower` and its recommender: how they predict and save."""
 
 import itertools
 from typing import Any
 
-from tfrs_logq._keras import base, vocabularies
+from tfrs_logq._keras import base, internals, platform, vocabularies
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.models import _batches, _files
 
 
-class PredictAndSave(training.StepMixin, base.BaseModel):  # type: ignore[name-defined]
+class BaseModel(training.StepMixin, keras.Model):  # type: ignore[name-defined]
+    """A model that builds its own parts, and whose inputs Keras does not cast."""
+
+    def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:
+        platform.require_known_backend(self)
+        super().__init__(dtype=base.full_precision(dtype), autocast=False, **kwargs)
+        self.built = True
+        self.supports_masking = True
+        internals.pass_arguments_unchanged(self)
+
+    def compute_mask(self, *args: Any, **kwargs: Any) -> None:
+        """An output keeps the mask that its tower gave it, and gets no other."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "dtype": self.dtype, "trainable": self.trainable}
+
     def _predicted(self, x: Nest) -> Nest:
-        raise NotImplementedError
+        return self(x)
 
     def predict(
         self,

@@ -7,18 +7,17 @@ from tfrs_logq import _arguments
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._keras import base, sharing, specs
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._keras.specs import Nest, training
+from tfrs_logq._keras.specs import Nest
 from tfrs_logq.layers import TopK
 from tfrs_logq.models import _data
 from tfrs_logq.models._export import onnx_folder, saved_model, training_record
-from tfrs_logq.models._lengths import Lengths
-from tfrs_logq.models._model import PredictAndSave
+from tfrs_logq.models._model import BaseModel
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._sides import QuerySide
 
 
 @base.registered
-class QueryEncoder(base.BaseModel):
+class QueryEncoder(BaseModel):
     """From the query tower's input to the [B, D] vectors that are served."""
 
     def __init__(
@@ -50,7 +49,7 @@ class QueryEncoder(base.BaseModel):
 
 
 @base.registered
-class Recommender(PredictAndSave):
+class Recommender(BaseModel):
     """`scores, ids = recommender(x, exclude_ids=None, eligible=None)`, as in `layers.TopK`."""
 
     def __init__(
@@ -64,7 +63,6 @@ class Recommender(PredictAndSave):
         super().__init__(**kwargs)
         self._queries, self._search, self._id_dtype = queries, search, id_dtype
         self._record = record
-        self._lengths = Lengths(queries.side)
 
     def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs.update(zip(("exclude_ids", "eligible"), args, strict=False))
@@ -72,9 +70,7 @@ class Recommender(PredictAndSave):
             # A list of arrays stays as it is, since it holds rows and not several inputs.
             tensors = _data.as_tensors(name, kwargs[name])
             kwargs[name] = kwargs[name] if isinstance(tensors, list | tuple) else tensors
-        side, x = self._queries.side, _data.prepared("x", x)
-        side.require_valid(x)
-        x = self._lengths.padded(x) if training.COMPILES_EACH_SHAPE else x
+        self._queries.side.require_valid(x := _data.prepared("x", x))
         return super().__call__(_data.as_tensors("x", x), **kwargs)
 
     @xp.plain_python
@@ -88,20 +84,13 @@ class Recommender(PredictAndSave):
         side = self._queries.side
         return self._search(side.compiled(side.for_search)(x), exclude_ids, eligible)
 
-    def _predicted(self, x: Nest) -> Nest:
-        return self(x)
-
     def export(
         self,
         filepath: Any,
         format: str = "tf_saved_model",
         verbose: bool | None = None,
         input_signature: Nest = None,
-        *,
-        seen: Any = None,
-        history: Any = ...,
-        per_position: Mapping[Any, float] | None = None,
-        example: Nest = None,
+        **onnx_options: Any,
     ) -> None:
         """Writes a folder that answers without Keras. If it fails, an older export stays whole.
 
@@ -120,16 +109,12 @@ class Recommender(PredictAndSave):
             example: For "onnx", a batch of real inputs, on which the converted tower must equal
                 the live one. It is needed if an input holds anything but ids.
         """
-        told = {"seen": seen, "per_position": per_position, "example": example}
         if _arguments.one_of("format", format, ("tf_saved_model", "onnx")) == "onnx":
             parts = filepath, self._queries, self._search, self._record
-            return onnx_folder.write(
-                *parts, input_signature=input_signature, history=history, **told
-            )
-        given = [name for name, value in told.items() if value is not None]
-        if given or history is not ...:
+            return onnx_folder.write(*parts, input_signature=input_signature, **onnx_options)
+        if onnx_options:
             raise ValueError(
-                f'`{[*given, "history"][0]}` needs `format="onnx"`. A SavedModel takes the '
+                f'`{next(iter(onnx_options))}` needs `format="onnx"`. A SavedModel takes the '
                 "tower's own inputs, and `exclude_ids`."
             )
         inputs = self._queries.input_specs if input_signature is None else input_signature

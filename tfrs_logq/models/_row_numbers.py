@@ -51,15 +51,16 @@ def checked(checks: Checks, name: str, x: Nest, feeds: Sequence[Feed], padding_i
 
 def _limit(feed: Feed, given: Array) -> int:
     exact = [rounded_from(dtype) for dtype in (feed.dtype, specs.of(given).dtype)]
-    return min(feed.num_rows + feed.knows_ids, *exact)
+    # An `IdEmbedding` also takes the number after its last row, as padding.
+    return min(feed.num_rows + 1 if feed.knows_ids else feed.num_rows, *exact)
 
 
 def _is_valid(numbers: Any, limit: int, padding_id: object) -> Any:
     """For NumPy's arrays and the framework's alike."""
-    is_row = (numbers >= 0) & (numbers < limit) & (numbers % 1 <= 0)
-    if not isinstance(padding_id, int):
-        return is_row
-    return is_row | ((numbers >= padding_id) & (numbers <= padding_id))
+    equal = np.equal if isinstance(numbers, np.ndarray) else xp.equal
+    is_whole = equal(numbers % 1, 0)
+    is_row = is_whole & (numbers >= 0) & (numbers < limit)
+    return is_row | equal(numbers, padding_id) if isinstance(padding_id, int) else is_row
 
 
 def _expected(name: str, feed: Feed, limit: int) -> str:

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import inspect
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,27 +13,36 @@ import numpy as np
 from tfrs_logq import _arguments, layers, losses, metrics
 from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context, variables, xp
-from tfrs_logq._keras import base, copying, internals, sharing, specs
+from tfrs_logq._keras import base, copying, internals, sharing, specs, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers._index import lay_out
 from tfrs_logq.layers._sampled import arguments_of
 from tfrs_logq.models import _batches, _counts, _data
+from tfrs_logq.models._data_form import DataForm, describe
 from tfrs_logq.models._export import training_record
-from tfrs_logq.models._fitting import Fitting
+from tfrs_logq.models._model import BaseModel
 from tfrs_logq.models._positions import Padding
 from tfrs_logq.models._recommender import QueryEncoder, Recommender
-from tfrs_logq.models._seen import Seen
 from tfrs_logq.models._sides import ItemSide, QuerySide
-from tfrs_logq.models._trainer import ROW_LOSS, LabelledBatch
+from tfrs_logq.models._step_parts import PENALTY, ROW_LOSS, LabelledBatch, Sum
 
 _TOWERS = ("query_tower", "item_tower")
+_SAMPLE_SIZE = 1024
+# Each takes what `x` is.
+_AUTO_NEEDS = (
+    '`frequency="auto"` counts the items before the first step, but `x` is {}. Give TwoTower a '
+    "`frequency.ItemFrequency` of your training rows, or a `frequency.StreamingFrequency`, which "
+    "counts as it trains."
+)
+_ADAPT_NEEDS = "`adapt` reads all of `x`, which is {}. Pass arrays, or a dataset that has an end."
 
 
 @base.registered
-class TwoTower(Fitting):
+class TwoTower(BaseModel):
     """Trains two towers with `layers.SampledSoftmax`. Calling it runs the query tower.
 
     In `fit(x, y)`, `x` is whatever the query tower takes. `y` is the item ids in any of that
@@ -56,6 +67,8 @@ class TwoTower(Fitting):
     [[2], [0]]
     """
 
+    _is_id_table = staticmethod(tables.is_table)
+
     def __init__(
         self,
         query_tower: keras.layers.Layer,
@@ -78,7 +91,7 @@ class TwoTower(Fitting):
         self._counts_itself = isinstance(frequency, str)
         if isinstance(frequency, str):
             _arguments.one_of("frequency", frequency, ("auto",))
-            frequency = _counts.empty_table()
+            frequency = _counts.empty_frequency()
         options["loss_metrics"] = [
             *base.metric_list("loss_metrics", options.get("loss_metrics")),
             row_loss := metrics.MeanLoss(ROW_LOSS),
@@ -86,12 +99,15 @@ class TwoTower(Fitting):
         self._head = layers.SampledSoftmax(
             self.item_tower, frequency, loss, dtype=self.dtype, **options
         )
-        self._log_per_row(row_loss, loss is None or loss.reduction == "sum")
+        self._is_summed = loss is None or loss.reduction == "sum"
+        self._penalty = (
+            Sum(row_loss) if self._is_summed else keras.metrics.Mean(PENALTY, row_loss.dtype)
+        )
         padding_id = self._head._padding_id
         is_settled = "padding_id" in options or padding_id is not None
-        self._seen = Seen(Padding(padding_id, is_settled, sequence_key), self.dtype)
+        self._form = DataForm(Padding(padding_id, is_settled, sequence_key), self.dtype)
         is_inferred = options.get("padding_id") is None and padding_id == 0
-        self._seen.zero_may_be_item = self._counts_itself and is_inferred
+        self._form.zero_may_be_item = self._counts_itself and is_inferred
 
     @property
     def frequency(self) -> Frequency | None:
@@ -112,15 +128,15 @@ class TwoTower(Fitting):
 
     @xp.plain_python
     def call(self, inputs: Nest, training: bool | None = None) -> Array:
-        checks, seen = Checks(), self._seen
+        checks, form = Checks(), self._form
         if not isinstance(inputs, LabelledBatch):
-            output = self._query(seen.checked(checks, inputs), training)
+            output = self._query(form.checked(checks, inputs), training)
             return output if checks.verdict is None else specs.mapped(checks.or_nan, output)
         x, y = inputs.x, inputs.y
-        seen.note(x, y.item_ids)
-        x, y = seen.checked(checks, x), seen.checked_targets(checks, y)
+        form.note(x, y.item_ids)
+        x, y = form.checked(checks, x), form.checked_targets(checks, y)
         with self._compiled_towers():
-            queries = seen.positions.for_loss(x, self._query(x, training), y.item_ids)
+            queries = form.positions.for_loss(x, self._query(x, training), y.item_ids)
             arguments = {**y._asdict(), "sample_weight": inputs.sample_weight}
             loss = self._head(queries, **arguments, training=training)
         # Where no check can raise, this also keeps a wrong batch's gradient from the weights.
@@ -141,20 +157,216 @@ class TwoTower(Fitting):
         )
 
     def _build(self, inputs: Nest) -> None:
-        if inputs is not None and self._seen.queries is None:
+        if inputs is not None and self._form.queries is None:
             with training.variable_scope(self):
-                self._seen.build(self.query_tower, self.item_tower, inputs)
+                self._form.build(self.query_tower, self.item_tower, inputs)
             if not self._has_listed_weights:
                 variables.list_weights(self, internals.layers_of(self))
                 self._has_listed_weights = True
 
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras. The loss and its metrics are the constructor's."""
+        if loss or loss_weights or metrics or weighted_metrics:
+            raise ValueError(
+                "`compile` takes no `loss` or `metrics` here. Give `loss=` and `loss_metrics=` to "
+                "TwoTower, and rank with the callback `evaluation.EvaluateRanking`."
+            )
+        # Keras goes by the model's own policy, and ours keeps the loss in float32.
+        policies = {layer.dtype_policy.name for layer in internals.layers_of(self)}
+        scaler = keras.mixed_precision.LossScaleOptimizer
+        needs_scale = "mixed_float16" in policies and kwargs.get("auto_scale_loss", True)
+        if needs_scale and optimizer is not None and not hasattr(optimizer, "inner_optimizer"):
+            optimizer = scaler(keras.optimizers.get(optimizer))
+        super().compile(optimizer, **kwargs)
+        tables.check_sparse_gradients(self.optimizer)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        super().compile(**keras.utils.deserialize_keras_object(_portable(config)))
+        tables.check_sparse_gradients(self.optimizer)
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def train_step(self, *arguments: Any) -> Any:
+        # On JAX, the state comes first.
+        step = (LabelledBatch.of(arguments[-1]),)
+        return tables.train_step(self, super().train_step, *arguments[:-1], step)
+
+    def test_step(self, *arguments: Any) -> Any:
+        return super().test_step(*arguments[:-1], (LabelledBatch.of(arguments[-1]),))
+
+    def compute_loss(
+        self,
+        x: Nest = None,
+        y: Any = None,
+        y_pred: Array | None = None,
+        sample_weight: Array | None = None,
+        training: bool = True,
+    ) -> Array:
+        if not isinstance(x, LabelledBatch):
+            y_pred = self(
+                LabelledBatch.of(_data.as_tensors("x", (x, y, sample_weight))), training=training
+            )
+        # The replicas' gradients are added, and each has the whole penalty.
+        replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
+        with xp.beside(y_pred):
+            parts = (xp.sum(xp.cast(part, xp.dtype(y_pred))) for part in self.losses)
+            penalty = sum(parts, xp.full([], 0, xp.dtype(y_pred)))
+            # A check that could not raise has made the loss NaN, which the logs have to show.
+            logged = xp.where(xp.isnan(y_pred), y_pred, penalty)
+        self._penalty.update_state(xp.stop_gradient(logged / (replicas if self._is_summed else 1)))
+        return y_pred + penalty / replicas
+
+    def get_metrics_result(self) -> dict[str, Array]:
+        results = super().get_metrics_result()
+        results.pop("loss", None)
+        return {"loss": results.pop(ROW_LOSS) + results.pop(PENALTY), **results}
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """As in Keras, once the ids have been checked and, with `frequency="auto"`, counted."""
+        with self._checked_call(super().fit, args, kwargs) as call:
+            given = call.arguments
+            if given.get("validation_data") is not None:
+                given["validation_data"] = held_out = _data.validation(given["validation_data"])
+                if isinstance(held_out, tuple):
+                    self._form.require_valid(held_out[0], held_out[1], "validation_data")
+            x, y, steps = given["x"], given["y"], given.get("steps_per_epoch")
+            if _batches.are_arrays(x):
+                held_out = given.get("validation_data") is None and given.get("validation_split")
+                count = math.floor(_batches.num_rows((x, y)) * (1.0 - (held_out or 0)))
+                self._read_training_rows(*_batches.rows((x, y), 0, count))
+            elif self._counts_itself:
+                _counts.require_readable(x, _AUTO_NEEDS)
+                self._read_training_rows(x, y, steps and steps * given.get("epochs", 1))
+            else:
+                # Reading might use the data up, and an earlier fit may have padded otherwise.
+                self._form.start_reading(x, y)
+            return super().fit(*call.args, **call.kwargs)
+
+    def adapt(self, x: Any, y: Any = None) -> None:
+        """Reads the training data as `fit` does, and trains nothing.
+
+        It builds the towers, notes the shapes and the padding of `x` and, with `frequency="auto"`,
+        counts the items. So towers that were trained elsewhere get a `recommender`.
+
+        Args:
+            x: The query tower's inputs, or a dataset of `(x, y)` batches that has an end.
+            y: The item ids, as in `fit`.
+        """
+        x, y = _data.prepared("x", x), _data.prepared("y", y)
+        if _batches.are_arrays(x):
+            _batches.num_rows((x, y))
+        elif y is not None:
+            raise ValueError("`y` must be None where `x` is a dataset, which yields `(x, y)`.")
+        else:
+            _counts.require_readable(x, _ADAPT_NEEDS)
+        with self._undone_on_failure(counts=True):
+            self._prepare_for(x, y)
+            self._read_training_rows(x, y)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        # Within `fit`, which has checked this data already.
+        if kwargs.get("_use_cached_eval_dataset"):
+            return super().evaluate(*args, **kwargs)
+        return self._run(super().evaluate, args, kwargs)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(super().train_on_batch, args, kwargs)
+
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(super().test_on_batch, args, kwargs)
+
+    def _run(self, method: Any, args: Any, kwargs: Any) -> Any:
+        with self._checked_call(method, args, kwargs) as call:
+            if self._counts_itself and not _counts.total(self.frequency):
+                raise ValueError(
+                    'With `frequency="auto"`, this TwoTower has no counts until `fit` or `adapt` '
+                    "has run. Call one of them first, or give it a `frequency.ItemFrequency`."
+                )
+            as_dict, call.arguments["return_dict"] = call.arguments.get("return_dict"), True
+            logs = method(*call.args, **call.kwargs)
+        values = [logs["loss"], *(value for name, value in logs.items() if name != "loss")]
+        return logs if as_dict else values if len(values) > 1 else values[0]
+
+    @contextlib.contextmanager
+    def _checked_call(
+        self, method: Any, args: Any, kwargs: Any
+    ) -> Iterator[inspect.BoundArguments]:
+        """The arguments of a Keras method, as checked arrays, with the towers built for them."""
+        call = inspect.signature(method).bind(*args, **kwargs)
+        given = call.arguments
+        x, y = (_data.prepared(name, given.get(name)) for name in "xy")
+        weights = _data.weights(y, given.get("sample_weight"), given.pop("class_weight", None))
+        with self._undone_on_failure(counts=method.__name__ == "fit"):
+            x = self._prepare_for(x, y)
+            tables.prepare_for_ddp(self)
+            given.update(x=x, y=y, sample_weight=weights)
+            yield call
+
+    def _prepare_for(self, x: Any, y: Any) -> Any:
+        """Builds the towers and checks the ids. Returns `x`, which is still whole."""
+        if self._form.queries is None:
+            x, batch = _batches.peeked(x, y)
+            # Callbacks such as `BackupAndRestore` need all variables before the first step.
+            self._build(self._form.inputs or (batch and describe(*batch)))
+        if _batches.are_arrays(x):
+            self._form.require_valid(x, y)
+        return x
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self, counts: bool) -> Iterator[None]:
+        """Data that fails before the first step leaves neither its counts nor its shapes."""
+        form, steps = self._form.copy(), self._num_steps()
+        frequency: Any = self.frequency if counts and self._counts_itself else None
+        state = frequency and frequency._state()
+        try:
+            yield
+        except BaseException:
+            if self._num_steps() == steps:
+                self._form = form
+                if frequency is not None:
+                    frequency.load_own_variables(state)
+            raise
+
+    def _num_steps(self) -> int:
+        optimizer = getattr(self, "optimizer", None)
+        return 0 if optimizer is None else int(xp.to_numpy(xp.asarray(optimizer.iterations)))
+
+    def _read_training_rows(self, x: Any, y: Any, num_steps: int | None = None) -> None:
+        form, frequency = self._form, self.frequency
+        form.start_reading(x, y)
+        if _batches.are_arrays(x):
+            item_ids = form.read(x, y)
+            if self._counts_itself:
+                _counts.count_into(frequency, [item_ids])
+            elif isinstance(frequency, ItemFrequency) and self.jit_compile and len(item_ids):
+                # For the table's errors, which compiled code can't raise.
+                sample = item_ids[:: max(len(item_ids) // _SAMPLE_SIZE, 1)]
+                frequency(_data.as_tensors("y", sample), training=True)
+            return
+        batches = _counts.one_pass(
+            x, num_steps, _AUTO_NEEDS if self._counts_itself else _ADAPT_NEEDS
+        )
+        if self._counts_itself:
+            _counts.count_into(frequency, (form.read(*pair, check=True) for pair in batches))
+        else:
+            for pair in batches:
+                form.read(*pair, check=True)
+
     def _query_side(self, x: Nest) -> QuerySide:
-        self._build(self._seen.inputs)
-        if self._seen.queries is not None:
-            return self._seen.queries
+        self._build(self._form.inputs)
+        if self._form.queries is not None:
+            return self._form.queries
         with training.variable_scope(self):
             inputs = specs.mapped(specs.of, x)
-            return QuerySide(self.query_tower, self._seen.padding, inputs, self.dtype)
+            return QuerySide(self.query_tower, self._form.padding, inputs, self.dtype)
 
     def _predicted(self, x: Nest) -> Nest:
         side = self._query_side(x := _data.prepared("x", x))
@@ -171,11 +383,11 @@ class TwoTower(Fitting):
     def embed_items(self, catalogue: Any, batch_size: int = 8192) -> np.ndarray:
         """[N, D] for [N] ids."""
         catalogue = _data.prepared("catalogue", catalogue)
-        self._build(self._seen.inputs)
-        if (side := self._seen.items) is None:
+        self._build(self._form.inputs)
+        if (side := self._form.items) is None:
             kind = specs.of(getattr(catalogue, "element_spec", catalogue)).dtype
             with training.variable_scope(self):
-                side = ItemSide(self.item_tower, self._seen.padding.id, kind, self.dtype)
+                side = ItemSide(self.item_tower, self._form.padding.id, kind, self.dtype)
         return side.embed(catalogue, batch_size)
 
     def recommender(
@@ -189,18 +401,18 @@ class TwoTower(Fitting):
             popularity: Above 0 it leans toward the hits, and below 0 toward the long tail.
             counts: Each id's number of training rows, in place of those of `frequency`.
         """
-        if (seen := self._seen).inputs is None:
+        if (form := self._form).inputs is None:
             raise ValueError(
                 "This TwoTower has seen no data. Call `fit` or `adapt` first, or load its weights."
             )
-        catalogue, counts = _data.listed(catalogue, counts, seen.padding.id)
+        catalogue, counts = _data.listed(catalogue, counts, form.padding.id)
         popularity = _arguments.finite_number("popularity", popularity)
         vectors: Any = self.embed_items(catalogue)
         total, bias = None, None
         temperature = self._head._temperature_now()
-        table: Any = self.frequency
-        if counts is None and (total := _counts.total(table)):
-            counts = table._counts_of("catalogue", catalogue)
+        frequency: Any = self.frequency
+        if counts is None and (total := _counts.total(frequency)):
+            counts = frequency._counts_of("catalogue", catalogue)
         if popularity != 0:
             if counts is None:
                 raise ValueError(
@@ -212,18 +424,18 @@ class TwoTower(Fitting):
         search = layers.TopK(vectors, k=k)
         del vectors
         record = training_record.gather(
-            seen.item_table, counts, total, temperature, popularity, seen.layouts
+            form.item_table, counts, total, temperature, popularity, form.layouts
         )
-        x, item_ids = seen.inputs
+        x, item_ids = form.inputs
         queries = QueryEncoder(
-            copying.frozen_copy(self.query_tower), seen.padding, specs.to_json(x), dtype=self.dtype
+            copying.frozen_copy(self.query_tower), form.padding, specs.to_json(x), dtype=self.dtype
         )
         return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype), record)
 
     def save_own_variables(self, store: Any) -> None:
         texts = {
-            "inputs": specs.to_json(self._seen.inputs),
-            "layouts": json.dumps(self._seen.layouts),
+            "inputs": specs.to_json(self._form.inputs),
+            "layouts": json.dumps(self._form.layouts),
         }
         for name, text in texts.items():
             store[name] = np.frombuffer(text.encode(), np.uint8)
@@ -231,20 +443,20 @@ class TwoTower(Fitting):
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """Keras calls this before it loads the towers, which need their variables by then."""
         texts = {name: np.asarray(store[name]).tobytes().decode() for name in list(store.keys())}
-        self._seen.forget_compiled()
-        self._build(self._seen.inputs or specs.from_json(texts["inputs"]))
-        self._seen.layouts = json.loads(texts.get("layouts", "{}"))
+        self._form.forget_compiled()
+        self._build(self._form.inputs or specs.from_json(texts["inputs"]))
+        self._form.layouts = json.loads(texts.get("layouts", "{}"))
 
     def get_config(self) -> dict[str, Any]:
         query_tower, head = base.serialize(self.query_tower), self._head.get_config()
         del head["name"], head["loss_metrics"][-1]
-        seen = self._seen
-        if not seen.padding.is_settled:
+        form = self._form
+        if not form.padding.is_settled:
             del head["padding_id"]
         if self._counts_itself:
             head["frequency"] = "auto"
-        inputs = seen.inputs and specs.to_json(seen.inputs)
-        own = {"sequence_key": seen.padding.sequence_key, "inputs": inputs}
+        inputs = form.inputs and specs.to_json(form.inputs)
+        own = {"sequence_key": form.padding.sequence_key, "inputs": inputs}
         return {**head, **super().get_config(), "query_tower": query_tower, **own}
 
     @classmethod
@@ -254,3 +466,13 @@ class TwoTower(Fitting):
         model = cls(**arguments_of(config))
         model._build(inputs and specs.from_json(inputs))
         return model
+
+
+def _portable(config: Any) -> Any:
+    """On PyTorch, Keras saves its optimizers under modules that only import with PyTorch."""
+    if not isinstance(config, dict):
+        return config
+    config = {key: _portable(value) for key, value in config.items()}
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers"):
+        config.update(module="keras.optimizers", registered_name=None)
+    return config

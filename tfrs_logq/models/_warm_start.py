@@ -1,8 +1,8 @@
 """Starts today's model from yesterday's weights, although ids have come, gone and moved."""
 
 import contextlib
-import copy
 import dataclasses
+import math
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from tfrs_logq import _arguments
 from tfrs_logq._keras import copying, feeds, internals, specs
 from tfrs_logq._keras.platform import keras
-from tfrs_logq._keras.specs import Nest, training
+from tfrs_logq._keras.specs import training
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import _counts, _matching
 from tfrs_logq.models._matching import Pair
@@ -61,7 +61,7 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
     are_two_towers = isinstance(model, TwoTower) and isinstance(source, TwoTower)
     with model._undone_on_failure(counts=False) if are_two_towers else contextlib.nullcontext():
         if are_two_towers:
-            model._build(model._seen.inputs or _cut_to_length(source._seen.inputs, model))
+            _take_form(model, source)
         with training.variable_scope(model):
             pairs = [pair for pair in _matching.pairs(model, source) if not _is_frozen_table(pair)]
         _require_same_columns(model, source)
@@ -75,7 +75,7 @@ def warm_start(model: Any, source: Any, *, same_rows: Iterable[Any] = ()) -> dic
             name = pair.path if pair.today.name in report else pair.today.name
             report[name] = IdCounts(kept, *(size - kept for size in sizes))
     if are_two_towers:
-        _take_over(model, source, moves.get(id(model._seen.item_table)))
+        _take_over(model, source, moves.get(id(model._form.item_table)))
     return report
 
 
@@ -91,17 +91,20 @@ def _listed_layers(model: Any, given: Any) -> list[Any]:
     return found
 
 
-def _cut_to_length(inputs: Nest, model: TwoTower) -> Nest:
-    """Today's encoder may read fewer items than yesterday's histories had."""
+def _take_form(model: TwoTower, source: TwoTower) -> None:
+    """Builds `model` for yesterday's data, of which today's encoder may read fewer items."""
     encoder = model.query_tower
-    if not isinstance(encoder, SequenceEncoder):
-        return inputs
+    longest = encoder.length if isinstance(encoder, SequenceEncoder) else math.inf
 
     def cut(spec: specs.Spec) -> specs.Spec:
-        shape = tuple(size and min(size, encoder.length) for size in spec.shape)
+        shape = tuple(size and int(min(size, longest)) for size in spec.shape)
         return dataclasses.replace(spec, shape=shape)
 
-    return specs.mapped(cut, inputs)
+    model._build(model._form.inputs or specs.mapped(cut, source._form.inputs))
+    model._form.layouts = model._form.layouts or {
+        name: layout | {"length": min(layout["length"], longest)}
+        for name, layout in source._form.layouts.items()
+    }
 
 
 def _require_same_columns(model: Any, source: Any) -> None:
@@ -187,18 +190,17 @@ def _copy(pair: Pair, moves: _Moves | None) -> None:
 
 def _take_over(model: TwoTower, source: TwoTower, moves: _Moves | None) -> None:
     """What a model needs to recommend and export before its first `fit`."""
-    model._seen.forget_compiled()
-    model._seen.layouts = model._seen.layouts or copy.deepcopy(source._seen.layouts)
-    table: Any = model.frequency
+    model._form.forget_compiled()
+    frequency: Any = model.frequency
     earlier: Any = source.frequency
-    if not model._counts_itself or _counts.total(table) or not _counts.total(earlier):
+    if not model._counts_itself or _counts.total(frequency) or not _counts.total(earlier):
         return
     if moves is not None:
         counts = np.round(earlier._counts_of("ids", moves.yesterday))
         if counts.any():
-            _counts.fill(table, moves.today[counts > 0], counts[counts > 0])
+            _counts.fill(frequency, moves.today[counts > 0], counts[counts > 0])
     elif isinstance(earlier, ItemFrequency) and not _renumbers(model.item_tower):
-        table.load_own_variables(earlier._state())
+        frequency.load_own_variables(earlier._state())
 
 
 def _renumbers(item_tower: Any) -> bool:

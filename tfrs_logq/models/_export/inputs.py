@@ -40,8 +40,6 @@ def describe(
 ) -> TowerInputs:
     """`signature` holds the specs of the user's `input_signature`, or is None."""
     lengths = {} if signature else {name: x["length"] for name, x in record.layouts.items()}
-    if lengths and isinstance(queries.tower, SequenceEncoder):
-        lengths = dict.fromkeys(lengths, queries.tower.length)
     nest = specs.mapped_with_paths(
         lambda path, spec: _fixed(path, spec, lengths), signature or queries.input_specs
     )

@@ -25,11 +25,11 @@ def write(
     search: Any,
     record: TrainingRecord | None,
     *,
-    seen: Any,
     input_signature: Any,
-    history: Any,
-    per_position: Any,
-    example: Any,
+    seen: Any = None,
+    history: Any = ...,
+    per_position: Mapping[Any, float] | None = None,
+    example: Any = None,
 ) -> None:
     """`queries` is the recommender's `QueryEncoder`, and `search` its `TopK`."""
     if record is None:

@@ -22,7 +22,7 @@ def describe(x: Nest, y: Any) -> Nest:
 
 
 @dataclasses.dataclass(eq=False)
-class Seen:
+class DataForm:
     padding: Padding
     dtype: str
     inputs: Nest = None  # from `describe`
@@ -33,7 +33,7 @@ class Seen:
     queries: QuerySide | None = None
     items: ItemSide | None = None
 
-    def copy(self) -> "Seen":
+    def copy(self) -> "DataForm":
         return dataclasses.replace(self, layouts=copy.deepcopy(self.layouts))
 
     def build(self, query_tower: Any, item_tower: Any, inputs: Nest) -> None:
