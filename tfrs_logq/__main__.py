@@ -1,4 +1,4 @@
-"""`python -m tfrs_logq` is the command `tfrs-logq`."""
+"""`python -m tfrs_logq` is the command `tfrs-logq`, but imports Keras before it starts."""
 
 import sys
 

@@ -3,8 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import sys
-from pathlib import Path
 
 _KERAS_AND_BACK_ENDS = ("keras", "tensorflow", "jax", "torch", "openvino")
 
@@ -25,14 +23,6 @@ def _missing_package() -> str | None:
 def has_keras() -> bool:
     """Whether Keras and its back end are installed. An installation that is broken raises."""
     return _missing_package() is None
-
-
-def imports_keras_at_once() -> bool:
-    """Our command waits with that until it trains, so that its answers and errors are quick."""
-    program = Path(sys.argv[0] if sys.argv else "")
-    is_module = program.name == "-m" and sys.orig_argv[-len(sys.argv)] == "tfrs_logq"
-    is_main = program.parts[-2:] == ("tfrs_logq", "__main__.py")
-    return not (is_module or is_main or program.stem == "tfrs-logq") and has_keras()
 
 
 def require_keras(what: str) -> None:

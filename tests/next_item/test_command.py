@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,10 +15,13 @@ import pytest
 from tests import frameworks
 from tests.frameworks import keras
 from tests.next_item.logs import NUM_ITEMS, log_of, sku, walks
-from tfrs_logq import cli, next_item, serving
+from tests.serving.test_folder import PINNED
+from tfrs_logq import __version__, cli, next_item, serving
 from tfrs_logq.next_item import _folder, _model, _training
 
 pytestmark = pytest.mark.both_keras
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -65,15 +69,54 @@ def test_bad_input_gets_one_line_and_writes_nothing(command, line, message):
     assert message in err and sorted(os.listdir()) == ["log.csv", "tiny.csv"]
 
 
+def run_process(*arguments):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=environment
+    )
+
+
+def run_script(*arguments):
+    """Runs what pip makes of the entry point, and lists each import on standard error."""
+    entry_point = re.search(r"tfrs-logq = (.+):(.+)", (ROOT / "setup.cfg").read_text())
+    script = "import sys, {0}; sys.exit({0}.{1}())".format(*entry_point.groups())
+    return run_process("-X", "importtime", "-c", script, *arguments)
+
+
 @pytest.mark.keras2
 def test_the_process_refuses_bad_input_before_it_imports_keras(command):
-    arguments = ["-X", "importtime", "-m", "tfrs_logq", "fit", "tiny.csv", "--output", "shop"]
-    environment = {**os.environ, "PYTHONPATH": str(Path(cli.__file__).parents[2])}
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=environment
-    )
+    done = run_script("fit", "tiny.csv", "--output", "shop")
     assert done.returncode == 1 and "too small" in done.stderr.splitlines()[-1]
     assert "pandas" in done.stderr and "keras" not in done.stderr
+
+
+@pytest.mark.keras2
+@pytest.mark.parametrize(
+    ("arguments", "status", "printed"),
+    [
+        (["--help"], 0, "usage: tfrs-logq"),
+        (["--version"], 0, __version__),
+        (["fit"], 2, ""),
+        (["recommend", PINNED, "a", "-k", "2"], 0, '{"ids": ["b", "c"]'),
+    ],
+)
+def test_the_process_answers_without_keras(arguments, status, printed):
+    done = run_script(*arguments)
+    assert done.returncode == status and done.stdout.startswith(printed)
+    assert "numpy" in done.stderr and "keras" not in done.stderr
+
+
+@pytest.mark.slow
+def test_the_process_trains_and_starts_warm(command):
+    fit = ["fit", "log.csv", "--output", "shop", "--epochs", "1"]
+    assert "Wrote shop." in run_script(*fit).stdout
+    assert "Warm start:" in run_script(*fit, "--warm-start", "shop").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.keras2
+def test_the_package_runs_as_the_command():
+    assert run_process("-m", "tfrs_logq", "--version").stdout == f"{__version__}\n"
 
 
 def test_training_ends_with_the_best_average_after_its_patience():

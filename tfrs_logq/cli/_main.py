@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tfrs_logq import __version__
+from tfrs_logq._version import __version__
 from tfrs_logq.cli import _fit, _recommend
 
 _COMMANDS = {"fit": _fit, "recommend": _recommend}
