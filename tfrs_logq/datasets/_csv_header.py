@@ -6,6 +6,7 @@ two fit. Here the header is the row that names the id columns.
 
 import csv
 import re
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -119,5 +120,5 @@ def _without_header(candidates: list[Header], first_line: str, options: LoadOpti
         raise ValueError(
             f"the first row, {first[separator]}, looks like a header. Leave out the header option."
         )
-    names = range(len(first[separator])) if isinstance(options.header, bool) else options.header
+    names = options.header if isinstance(options.header, Sequence) else range(len(first[separator]))
     return Header(separator, list(map(str, names)))

@@ -1,9 +1,9 @@
 """The entry point: checks the arguments and picks a reader."""
 
 import os
-from collections.abc import Sequence
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tfrs_logq import _arguments
 from tfrs_logq.datasets._extra import require
@@ -17,24 +17,7 @@ _NAMED_SETS = ("ml-small", "ml-100k", "ml-1m")
 
 
 def load(
-    source: "str | os.PathLike[str] | pd.DataFrame" = "ml-small",
-    *,
-    user_column: str | int | None = None,
-    item_column: str | int | None = None,
-    time_column: str | int | None = None,
-    time_format: str | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-    encoding: str | None = None,
-    separator: str | None = None,
-    quoting: bool | int | None = None,
-    header: bool | Sequence[str] | None = True,
-    rating_column: str | int | None = None,
-    min_rating: float | None = None,
-    min_user_rows: int = 1,
-    min_item_rows: int = 1,
-    like: Interactions | None = None,
-    line_per_user: bool = False,
-    lists: bool | str = False,
+    source: "str | os.PathLike[str] | pd.DataFrame" = "ml-small", **options: Any
 ) -> Interactions:
     r"""Loads a MovieLens set by name, or a log of your own.
 
@@ -66,24 +49,7 @@ def load(
         lists: Whether each item cell is a list: a real one, text in brackets, or text split at
             spaces. Give a string to split text at that instead. Times and ratings may be lists too.
     """
-    _arguments.instance("cache_dir", cache_dir, str | os.PathLike | None, "a path or None")
-    _arguments.instance("like", like, Interactions | None, "an Interactions or None")
-    options = LoadOptions(
-        user_column=user_column,
-        item_column=item_column,
-        time_column=time_column,
-        rating_column=rating_column,
-        time_format=time_format,
-        lists=lists,
-        encoding=encoding,
-        separator=separator,
-        quoting=quoting,
-        header=False if header is None else header,
-        line_per_user=line_per_user,
-        min_rating=min_rating,
-        min_user_rows=min_user_rows,
-        min_item_rows=min_item_rows,
-    )
+    checked = LoadOptions.from_keywords(options)
     # The readers are imported late, so that the rest of `datasets` works without pandas.
     require("pandas")
     import pandas as pd
@@ -91,21 +57,26 @@ def load(
     from tfrs_logq.datasets import _columns, _files, _ids, _misreading, _movielens, _tables
 
     if isinstance(source, str) and source in _NAMED_SETS:
-        log = _movielens.load_movielens(source, cache_dir, options)
+        log = _movielens.load_movielens(source, checked)
     elif isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         if source == "" or not path.exists():
             raise FileNotFoundError(
                 f"source must be one of {_NAMED_SETS} or an existing file, got {str(source)!r}."
             )
-        with _files.citing(path, encoding):
-            log = _tables.from_table(_files.read_file(path, options), options)
+        with _files.citing(path, checked.encoding):
+            log = _tables.from_table(_files.read_file(path, checked), checked)
     else:
         _arguments.instance("source", source, pd.DataFrame, "a name, a path or a pandas DataFrame")
-        options.refuse(TEXT_OPTIONS, "a DataFrame")
-        log = _tables.from_table(_columns.pick_columns(source, options), options)
-    if like is not None:
-        log = _ids.number_like(log, like)
-    is_named = item_column is not None or line_per_user
-    _misreading.check_items(log, 0 if like is None else like.num_items, is_named)
+        checked.refuse(TEXT_OPTIONS, "a DataFrame")
+        log = _tables.from_table(_columns.pick_columns(source, checked), checked)
+    if checked.like is not None:
+        log = _ids.number_like(log, checked.like)
+    _misreading.check_items(log, checked)
     return log
+
+
+# `help` and `inspect` then list each option with its default, in place of `**options`.
+load.__signature__ = signature(load).replace(  # type: ignore[attr-defined]
+    parameters=[signature(load).parameters["source"], *signature(LoadOptions).parameters.values()]
+)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfrs_logq.datasets._interactions import Interactions
+from tfrs_logq.datasets._options import LoadOptions
 
 _PLACEHOLDERS = ["na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nan", r"\n", "nil"]
 _PLACEHOLDERS += ["undefined", "unknown", "(not set)", "anonymous", "guest", "#ref!", "#value!"]
@@ -34,12 +35,13 @@ def has_real_id(role: str, numbers: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return ~(is_placeholder & can_tell)[numbers]
 
 
-def check_items(log: Interactions, num_known_items: int, is_named: bool) -> None:
+def check_items(log: Interactions, options: LoadOptions) -> None:
     """Raises for lists that were read as single items, and warns of items that never recur.
 
-    Items below `num_known_items` occur in another log. `is_named` says that the caller said
-    where the items are, which turns the error into a warning.
+    Items that occur in the log `like` count as recurring. If the caller said where the items are,
+    the error becomes a warning.
     """
+    num_known_items = 0 if options.like is None else options.like.num_items
     counts = np.bincount(log.pairs[:, 1], minlength=log.num_items)
     num_rows, num_own = len(log.pairs), np.count_nonzero(counts[num_known_items:] == 1)
     is_large = num_rows >= _MIN_ROWS and np.count_nonzero(np.bincount(log.pairs[:, 0])) >= _MIN_IDS
@@ -47,7 +49,7 @@ def check_items(log: Interactions, num_known_items: int, is_named: bool) -> None
         seen = (
             f"Most items look like lists, such as {example[:60]!r}. If they are, {_LISTS_ADVICE}."
         )
-        if not is_named:
+        if options.item_column is None and not options.line_per_user:
             raise ValueError(f"{seen} If they are not, name the item_column (--item-column).")
     elif is_large and num_own >= _OWN_ITEM_SHARE * num_rows:
         seen = (

@@ -1,6 +1,5 @@
 """The named MovieLens sets, with their titles and genres."""
 
-import os
 from dataclasses import replace
 from itertools import compress
 
@@ -20,14 +19,12 @@ _ML_100K_GENRES = (
 )
 
 
-def load_movielens(
-    name: str, cache_dir: str | os.PathLike[str] | None, options: LoadOptions
-) -> Interactions:
+def load_movielens(name: str, options: LoadOptions) -> Interactions:
     """Loads a named set, always with its ratings."""
     if options.rating_column in ("rating", ""):
         options = replace(options, rating_column=None)
     options.refuse([*COLUMN_OPTIONS, *TEXT_OPTIONS], repr(name))
-    table, movies = _read_small() if name == "ml-small" else _read_archive(name, cache_dir)
+    table, movies = _read_small() if name == "ml-small" else _read_archive(name, options)
     log = from_table(table, options)
     movies = movies.set_index(movies["item"].astype(str)).reindex(log.item_ids)
     titles, genres = (movies[key].fillna("").to_numpy(dtype=object) for key in ("title", "genres"))
@@ -46,15 +43,13 @@ def _read_small() -> tuple[LogTable, pd.DataFrame]:
     return LogTable(rows), movies.assign(title=movies["title"] + years)
 
 
-def _read_archive(
-    name: str, cache_dir: str | os.PathLike[str] | None
-) -> tuple[LogTable, pd.DataFrame]:
+def _read_archive(name: str, options: LoadOptions) -> tuple[LogTable, pd.DataFrame]:
     require("pooch", "tqdm")
     from tfrs_logq.datasets._download import fetch
 
     is_100k = name == "ml-100k"
     members = ["u.data", "u.item"] if is_100k else ["ratings.dat", "movies.dat"]
-    ratings_path, movies_path = fetch(name, members, cache_dir)
+    ratings_path, movies_path = fetch(name, members, options.cache_dir)
     lines = movies_path.read_text("latin-1").strip().split("\n")
     fields = pd.DataFrame([line.split("|" if is_100k else "::") for line in lines])
     genres = fields[2].tolist()

@@ -2,41 +2,57 @@
 
 import codecs
 import csv
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 from tfrs_logq import _arguments
+from tfrs_logq.datasets._interactions import Interactions
 
 WHITESPACE = r"\s+"
 ROLES = ("user", "item", "time", "rating")
-COLUMN_OPTIONS = (*(f"{role}_column" for role in ROLES), "time_format", "lists")
+_COLUMN_NAMES = [f"{role}_column" for role in ROLES]
+COLUMN_OPTIONS = (*_COLUMN_NAMES, "time_format", "lists")
 LAYOUT_OPTIONS = ("separator", "quoting", "header", "line_per_user")
 TEXT_OPTIONS = ("encoding", *LAYOUT_OPTIONS)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class LoadOptions:
-    """Each field is the argument of `load` with that name."""
+    """The keyword arguments of `load`, whose docstring describes them."""
 
     user_column: str | int | None = None
     item_column: str | int | None = None
     time_column: str | int | None = None
-    rating_column: str | int | None = None
     time_format: str | None = None
-    lists: bool | str = False
+    cache_dir: str | os.PathLike[str] | None = None
     encoding: str | None = None
     separator: str | None = None
     quoting: bool | int | None = None
-    header: bool | Sequence[str] = True
-    line_per_user: bool = False
+    header: bool | Sequence[str] | None = True
+    rating_column: str | int | None = None
     min_rating: float | None = None
     min_user_rows: int = 1
     min_item_rows: int = 1
+    like: Interactions | None = None
+    line_per_user: bool = False
+    lists: bool | str = False
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> "LoadOptions":
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            raise TypeError(f"`load` has no option {unknown[0]!r}; expected one of {names}.")
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
-        for name in COLUMN_OPTIONS[: len(ROLES)]:
+        if self.header is None:
+            self.header = False
+        _arguments.instance("cache_dir", self.cache_dir, str | os.PathLike | None, "a path or None")
+        _arguments.instance("like", self.like, Interactions | None, "an Interactions or None")
+        for name in _COLUMN_NAMES:
             _arguments.instance(name, getattr(self, name), str | Integral | None, "a column's name")
         for name in "time_format", "encoding", "separator":
             _arguments.instance(name, getattr(self, name), str | None, "a string or None")
