@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tfrs_logq import _arguments
+from tfrs_logq._optional import require
 from tfrs_logq.datasets._columns import matches
 from tfrs_logq.datasets._csv_header import find_header
-from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._files import JSON_LINES, PARQUET, json_records, open_text
 from tfrs_logq.datasets._ids import number_ids
 from tfrs_logq.datasets._options import LoadOptions

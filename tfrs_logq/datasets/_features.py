@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.datasets._extra import require
+from tfrs_logq._optional import require
 from tfrs_logq.datasets._interactions import Interactions
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from typing import TextIO
 
 import pandas as pd
 
+from tfrs_logq._optional import require
 from tfrs_logq.datasets._columns import (
     FIRST_ROWS,
     LogTable,
@@ -24,7 +25,6 @@ from tfrs_logq.datasets._columns import (
     pick_columns,
 )
 from tfrs_logq.datasets._csv import read_csv
-from tfrs_logq.datasets._extra import require
 from tfrs_logq.datasets._options import LAYOUT_OPTIONS, ROLES, TEXT_OPTIONS, LoadOptions
 from tfrs_logq.datasets._user_lines import read_user_lines
 

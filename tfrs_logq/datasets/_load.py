@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfrs_logq import _arguments
-from tfrs_logq.datasets._extra import require
+from tfrs_logq._optional import require
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._options import TEXT_OPTIONS, LoadOptions
 

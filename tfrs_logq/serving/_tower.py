@@ -1,22 +1,9 @@
 """Runs the query tower in ONNX Runtime."""
 
-import importlib
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-
-def required(package: str) -> Any:
-    """Imports ONNX Runtime or a converter, which only some users need."""
-    try:
-        return importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        if error.name != package:
-            raise
-        raise ImportError(
-            f"The ONNX format needs {package}, which is not installed. Run `pip install {package}`."
-        ) from error
+from tfrs_logq._optional import require
 
 
 def input_names(num_inputs: int, num_tables: int) -> list[str]:
@@ -30,7 +17,7 @@ class Tower:
     """
 
     def __init__(self, graph: bytes, num_inputs: int, tables: list[NDArray]) -> None:
-        runtime = required("onnxruntime")
+        runtime = require("onnxruntime")
         options = runtime.SessionOptions()
         # A request is too small to share out, and a pool of threads would not survive a fork.
         options.intra_op_num_threads = 1
