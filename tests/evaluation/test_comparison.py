@@ -23,7 +23,8 @@ def test_matches_the_paired_t_test(population):
     result = compare(a, b, confidence=0.9)
     assert list(result) == list(a)
     x, y = a["ndcg@10"][1000:], b["ndcg@10"][1000:]
-    expected = x.mean() - y.mean(), *stats.ttest_rel(x, y).confidence_interval(0.9)
+    mean, margin = (x - y).mean(), stats.t.ppf(0.95, len(x) - 1) * stats.sem(x - y)
+    expected = mean, mean - margin, mean + margin
     assert result["ndcg@10"] == pytest.approx(expected)
     assert result["ndcg@10"].low > 0
 
@@ -44,6 +45,11 @@ def test_intervals_cover_the_true_difference(population, confidence):
 @pytest.mark.filterwarnings("error")
 def test_a_model_equals_itself(population):
     assert compare(population[0], population[0])["ndcg@10"] == (0, 0, 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_equal_differences_give_a_point():
+    assert compare({"mrr@1": [1, 1, 1]}, {"mrr@1": [0, 0, 0]})["mrr@1"] == (1, 1, 1)
 
 
 def test_coverage_has_no_interval():

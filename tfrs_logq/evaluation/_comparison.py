@@ -1,6 +1,7 @@
 """Whether two models differ by more than the choice of queries explains."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation._metrics import is_mean_over_queries
 
 
 class Difference(NamedTuple):
@@ -50,12 +50,14 @@ def compare(
         )
     results = {}
     for key in first:
-        differences = _paired_differences(first[key], second[key], key)
-        mean, margin = float(differences.mean()), math.nan
-        if is_mean_over_queries(key):
-            quantile = stats.t.ppf((1 + confidence) / 2, len(differences) - 1)
-            margin = float(quantile * differences.std(ddof=1) / math.sqrt(len(differences)))
-        results[key] = Difference(mean, mean - margin, mean + margin)
+        pairs = _paired(first[key], second[key], key)
+        low = high = math.nan
+        if "coverage@" not in str(key):
+            with warnings.catch_warnings():
+                # SciPy warns if all differences are equal, though the interval is then a point.
+                warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)
+                low, high = stats.ttest_rel(*pairs).confidence_interval(confidence)
+        results[key] = Difference(float(np.subtract(*pairs).mean()), float(low), float(high))
     return results
 
 
@@ -72,17 +74,17 @@ def _as_result(result: Mapping[str, ArrayLike], name: str) -> dict[str, NDArray]
     return {key: values.astype(np.float64) for key, values in arrays.items()}
 
 
-def _paired_differences(a: NDArray, b: NDArray, key: str) -> NDArray:
+def _paired(a: NDArray, b: NDArray, key: str) -> tuple[NDArray, NDArray]:
     expected = "`a` and `b` must be for the same queries and the same `relevant`"
     if len(a) != len(b):
         raise ValueError(f"{expected}, got {len(a)} and {len(b)} queries for {key!r}.")
     unpaired = np.flatnonzero(np.isnan(a) != np.isnan(b))
     if len(unpaired):
         raise ValueError(f"{expected}; {key!r} of query {unpaired[0]} is NaN in only one of them.")
-    differences = (a - b)[~np.isnan(a)]
-    if len(differences) < 2:
+    a, b = a[~np.isnan(a)], b[~np.isnan(b)]
+    if len(a) < 2:
         raise ValueError(
             "`a` and `b` must hold at least 2 queries with a relevant candidate, "
-            f"got {len(differences)} for {key!r}."
+            f"got {len(a)} for {key!r}."
         )
-    return differences
+    return a, b

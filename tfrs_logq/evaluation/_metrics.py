@@ -84,7 +84,3 @@ def by_key(metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, tuple[Met
 def means(ranking: Ranking, metrics: tuple[str, ...], ks: tuple[int, ...]) -> dict[str, float]:
     formulas = by_key(metrics, ks)
     return {key: float(formula(ranking, k).mean()) for key, (formula, k) in formulas.items()}
-
-
-def is_mean_over_queries(key: str) -> bool:
-    return "coverage@" not in str(key)
