@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq.datasets._interactions import Interactions, users_and_items
+from tfrs_logq.datasets._interactions import Interactions, check_numbers
 from tfrs_logq.datasets._order import note_item_order
 
 
@@ -17,7 +17,7 @@ def concat(first: Interactions, *others: Interactions) -> Interactions:
     """
     parts = (first, *others)
     for number, part in enumerate(parts):
-        users_and_items(f"parts[{number}]", part)
+        check_numbers(f"parts[{number}]", part)
     most_users = max(parts, key=lambda part: part.num_users)
     most_items = max(parts, key=lambda part: part.num_items)
     for part in parts:

@@ -45,8 +45,8 @@ class Interactions:
         return len(self.item_ids)
 
 
-def users_and_items(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """Checks the shapes of a log, which may have been built by hand, and returns its columns."""
+def check_numbers(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
+    """Checks a log, which may have been built by hand, and returns its users and its items."""
     _arguments.instance(name, log, Interactions, "an Interactions")
     pairs = np.asarray(log.pairs, dtype=np.int64)
     if pairs.shape[1:] != (2,):
@@ -57,12 +57,7 @@ def users_and_items(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarra
                 f"{name} has {len(pairs)} pairs and {len(values)} {noun}; "
                 "expected one for each pair, or None."
             )
-    return pairs[:, 0], pairs[:, 1]
-
-
-def check_numbers(name: str, log: Interactions) -> tuple[np.ndarray, np.ndarray]:
-    """Like `users_and_items`, but also refuses a number that is outside the vocabulary."""
-    users, items = users_and_items(name, log)
+    users, items = pairs.T
     for role, numbers, size in ("user", users, log.num_users), ("item", items, log.num_items):
         if len(outside := numbers[(numbers < 0) | (numbers >= size)]):
             raise ValueError(

@@ -9,7 +9,7 @@ from numbers import Real
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq.datasets._interactions import Interactions, check_numbers, users_and_items
+from tfrs_logq.datasets._interactions import Interactions, check_numbers
 from tfrs_logq.datasets._order import note_item_order, require_known_order, sort_by, time_order
 
 _TEST_FRACTION = 0.2
@@ -50,7 +50,7 @@ def split(
     """
     log, rule = interactions, _Rule(test_fraction, by, validation, unit, count, at)
     random = np.random.default_rng(_arguments.integer("seed", seed, minimum=0))
-    users, items = users_and_items("interactions", log)
+    users, items = check_numbers("interactions", log)
     if rule.goes_by_time:
         require_known_order(log, f"split(by={by!r})")
     if by == "time" and log.timestamps is None:
@@ -163,7 +163,7 @@ def _split_pairs(
     log: Interactions, times: np.ndarray, rule: _Rule, random: np.random.Generator
 ) -> np.ndarray:
     """The part of each row, when a pair goes where its first row belongs."""
-    users, items = check_numbers("interactions", log)
+    users, items = np.asarray(log.pairs, dtype=np.int64).T
     pair_users, pair_of_row = _distinct_pairs(users, items, log.num_items)
     order = random.permutation(len(pair_users))
     if not rule.goes_by_time or not len(order):

@@ -51,11 +51,11 @@ def search(
     """Finds each query's best k eligible candidates, other than the `withheld` pairs.
 
     `withheld` holds pairs of (query row, candidate row), sorted by query. Returns the lists,
-    ordered as by `TopLists.best` and no longer than the catalogue, and the score of each withheld
+    ordered as by `TopLists.best` and filled up with empty slots, and the score of each withheld
     pair. Scores that are not finite, and those of candidates that are not eligible, become -inf.
     """
     find = _search_few if len(queries) <= FEW_QUERIES else _search_many
-    return find(queries, candidates, withheld, min(k, len(candidates[0])))
+    return find(queries, candidates, withheld, k)
 
 
 def _search_many(

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
 from tfrs_logq.evaluation._inputs import as_embeddings, as_pairs, check_rows_exist
-from tfrs_logq.evaluation._search import EMPTY, TopLists, search
+from tfrs_logq.evaluation._search import EMPTY, search
 
 _NO_PAIRS = np.empty((0, 2), np.int64)
 
@@ -50,9 +50,6 @@ def top_k(
         check_rows_exist(withheld, "exclude", len(queries), len(catalogue.vectors))
         withheld = withheld.take(np.argsort(withheld[:, 0], kind="stable"), axis=0)
     lists, _ = search(queries, catalogue, withheld, k)
-    missing = k - lists.scores.shape[1]
-    if missing:
-        lists = lists.followed_by(TopLists.empty((len(queries), missing), queries.dtype))
     num_short = np.count_nonzero(lists.candidates[:, -1] == EMPTY)
     if num_short:
         warnings.warn(

@@ -1,5 +1,6 @@
 """An export that answers requests."""
 
+import math
 import os
 from typing import Any, NamedTuple
 
@@ -152,19 +153,17 @@ class Recommender:
         elif abs(_arguments.finite_number("popularity", popularity)) > 1e30:
             raise ValueError(f"`popularity` must be between -1e30 and 1e30, got {popularity!r}.")
         excluded = [] if exclude is None else self._items.known_rows("exclude", exclude)
-        among = (
-            None
-            if only is None
-            else np.unique(np.array(self._items.known_rows("only", only), np.intp))
-        )
+        among = None
+        if only is not None:
+            among = np.unique(np.array(self._items.known_rows("only", only), np.intp))
         bias = float(popularity) * _at(self._unit_bias, among) if popularity else None
         catalogue = _search.Catalogue(_at(self._vectors, among), bias, None)
-        return _Request(min(k, len(self._vectors)), excluded, among, catalogue)
+        return _Request(min(k, len(catalogue.vectors)), excluded, among, catalogue)
 
     def _embedded(self, queries: list[Query]) -> NDArray:
         vectors = self._tower([query.arrays for query in queries if query.arrays is not None])
         # The sum of squares also overflows before a score could.
-        if not np.vdot(vectors, vectors) < np.inf:
+        if not math.isfinite(np.vdot(vectors, vectors)):
             raise ValueError("The query tower gives NaN or overflows for `x`. Check its features.")
         return vectors.astype(self._vectors.dtype, copy=False)
 
