@@ -53,7 +53,7 @@ def matches(header: Sequence[str], role: str, options: LoadOptions) -> list[int]
 
 def count_id_columns(header: Sequence[str], options: LoadOptions) -> int:
     """How many of the user and the item this row would name if it were the header."""
-    return bool(matches(header, "user", options)) + bool(matches(header, "item", options))
+    return sum(1 for role in ("user", "item") if matches(header, role, options))
 
 
 def by_position(options: LoadOptions) -> LoadOptions:
@@ -73,7 +73,8 @@ def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") 
         if (not is_id and name == "") or (role == "time" and name is None and not found):
             continue
         if not found:
-            listed = f"{[cell[:60] for cell in header[:40]]}{' and more' * (len(header) > 40)}"
+            shown = [cell[:60] for cell in header[:40]]
+            listed = f"{shown} and more" if len(header) > len(shown) else str(shown)
             problem = f"found no {role} column among {listed}. Name it with {option(role)}."
             if name is not None:
                 problem = f"{option(role)} is {name!r}; expected one of {listed}."

@@ -48,7 +48,10 @@ def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
     first_lines = islice(header.skip(text), FIRST_ROWS)
     first_rows = [split_line(line, header.separator, options) for line in first_lines]
     date = find_unread_date(
-        header.columns, positions, options, lambda at: (row[at] for row in first_rows if row[at:])
+        header.columns,
+        positions,
+        options,
+        lambda at: (row[at] for row in first_rows if at < len(row)),
     )
     if options.quoting is None and _fits_c_parser(header):
         check_quotes(header.skip(text), header, num_read=max(positions.values()) + 1)
@@ -84,8 +87,10 @@ def _is_footer(table: pd.DataFrame) -> pd.Series:
     is_whole = (table["user"] != "") & (table["item"] != "")
     last_whole = table.index[is_whole].max() if is_whole.any() else math.inf
     is_footer = pd.Series(table.index > last_whole, index=table.index)
+    if not is_footer.any():
+        return is_footer
     # A footer has a label such as "Total". A row with a number or a known id there is damaged data.
-    for role in ("user", "item") if is_footer.any() else ():
+    for role in ("user", "item"):
         labels = table[role][is_footer]
         is_id = labels.str.isdigit() | labels.isin(table[role][is_whole].unique())
         is_footer[labels.index[is_id]] = False

@@ -76,8 +76,9 @@ def open_text(path: Path, codec: str) -> tuple[Path, TextIO]:
         name, binary = path.with_suffix(""), compression.open(path)
     elif path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as archive:  # An open member outlives the archive.
+            files = [member.filename for member in archive.infolist() if not member.is_dir()]
             # macOS adds hidden files to each archive.
-            files = [name for name in archive.namelist() if name.split("/")[-1][:1] not in "."]
+            files = [name for name in files if not Path(name).name.startswith(".")]
             if len(files) != 1:
                 raise ValueError(f"the archive holds {len(files)} files, {files[:10]}; expected 1.")
             try:

@@ -139,12 +139,11 @@ def _objects_as_text(values: pd.Series, role: str) -> pd.Series:
 
     nested = objects[is_a(list, tuple, set, dict, np.ndarray)]
     if len(nested):
+        advice = " For a plain list in each row, set lists=True (--lists)."
         raise ValueError(
             f"row {nested.index[0]} has the {role} id {reprlib.repr(nested.iloc[0])[:60]}; "
             f"expected one number or string. Choose another {option(role)}, or load a flattened "
-            "DataFrame."
-            + " For a plain list in each row, set lists=True (--lists)."
-            * (role == "item")
+            "DataFrame." + (advice if role == "item" else "")
         )
     # By position, since the items of a list share their row's index.
     if (is_float := is_a(float, np.floating)).any():

@@ -36,10 +36,11 @@ def explode(table: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
             continue
         if (differs := lengths != sizes).any():
             at = differs.argmax()
+            advice = " A date with spaces needs a time_format (--time-format)."
             raise ValueError(
                 f"row {table.index[at]} has {sizes[at]} item(s) and {lengths[at]} {role}(s); "
                 f"expected as many of each. To load no {role}s, set {option(role)} to ''."
-                + (" A date with spaces needs a time_format (--time-format)." * (role == "time"))
+                + (advice if role == "time" else "")
             )
         columns[role] = _joined(lists)
     return rows.assign(**columns)

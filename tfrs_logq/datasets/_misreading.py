@@ -25,14 +25,14 @@ def has_real_id(role: str, numbers: np.ndarray, ids: np.ndarray) -> np.ndarray:
     is_placeholder &= counts > counts[~is_placeholder].max(initial=0)
     if not is_placeholder.any():
         return np.ones(len(numbers), dtype=bool)
-    can_tell = len(ids) >= _MIN_IDS
+    is_skipped = len(ids) >= _MIN_IDS
     warnings.warn(
         f"The {role} {' or '.join(map(repr, ids[is_placeholder]))} has "
         f"{counts[is_placeholder].sum():,} row(s), more than any other, and may mean no {role}. "
-        + ("Those rows were skipped." if can_tell else "If it does, drop those rows."),
+        + ("Those rows were skipped." if is_skipped else "If it does, drop those rows."),
         stacklevel=2,
     )
-    return ~(is_placeholder & can_tell)[numbers]
+    return ~is_placeholder[numbers] if is_skipped else np.ones(len(numbers), dtype=bool)
 
 
 def check_items(log: Interactions, options: LoadOptions) -> None:

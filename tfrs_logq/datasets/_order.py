@@ -54,8 +54,8 @@ def note_item_order(log: Interactions) -> Interactions:
         return log
     pairs = np.asarray(log.pairs, dtype=np.int64)
     # In a large log, every second, fourth or eighth user is enough to tell.
-    stride = 1 << (len(pairs) // _ROWS_EXAMINED).bit_length()
-    rows = np.flatnonzero(pairs[:, 0] & (stride - 1) == 0)
+    stride = 2 ** (len(pairs) // _ROWS_EXAMINED).bit_length()
+    rows = np.flatnonzero(pairs[:, 0] % stride == 0)
     rows = rows[sort_by([log.timestamps[rows], pairs[rows, 0]])]
     (users, items), times = pairs[rows].T, log.timestamps[rows]
     is_tie = (users[1:] == users[:-1]) & (times[1:] == times[:-1])

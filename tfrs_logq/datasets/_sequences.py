@@ -75,7 +75,8 @@ def histories(
     padding_id = _padding(padding_id, train.num_items)
     counts = np.bincount(users, minlength=train.num_users)
     if length is None:
-        length = max(int(counts.max(initial=0)) - per_row, 1)
+        longest = int(counts.max(initial=0))
+        length = max(longest - 1 if per_row else longest, 1)
         advice = "The longest history sets the width: give a `length`, to keep the latest items."
     else:
         length, advice = _length(length), "Give a smaller `length`."

@@ -13,6 +13,8 @@ from tfrs_logq.datasets._options import WHITESPACE
 QUOTING_ADVICE = "If quotes are plain text in this file, set quoting=False (--quoting none)."
 _BOTH_WAYS = f"{QUOTING_ADVICE} If they enclose values, set quoting=True (--quoting minimal)."
 _IN_QUOTES = r'[^"]*(?:""[^"]*)*'
+# What `endings` finds for a quoted value that runs on past the end of its line.
+_UNCLOSED = ("", "")
 _opens_quote = re.compile(f' *"{_IN_QUOTES}').fullmatch
 
 
@@ -38,7 +40,7 @@ def check_quotes(lines: Iterable[str], header: Header, num_read: int) -> None:
         if '"' not in first or is_simple(first):
             continue
         is_padded = bool(has_space(first.partition('"')[0]))
-        if ("", "") not in endings(first):
+        if _UNCLOSED not in endings(first):
             if is_row(first, is_padded) and any(map(_opens_quote, split(first)[:num_read])):
                 raise ValueError(
                     f"line {number} has too few values, as quotes join some. {_BOTH_WAYS}"
@@ -48,7 +50,7 @@ def check_quotes(lines: Iterable[str], header: Header, num_read: int) -> None:
         for _, last in numbered:
             later.append(last)
             # This line starts inside an open quote, so we put a quote in front before parsing it.
-            if '"' in last and ("", "") not in endings('"' + last):
+            if '"' in last and _UNCLOSED not in endings('"' + last):
                 break
         else:
             raise ValueError(f"line {number} has an unclosed quote. {QUOTING_ADVICE}")

@@ -22,7 +22,10 @@ def read_user_lines(text: TextIO, options: LoadOptions) -> LogTable:
         user, *items = _split(line.lstrip("\ufeff").rstrip(), number, options)
         # A spreadsheet fills short lines with empty cells.
         items = list(filter(str.strip, items))
-        if items and (lines or count_id_columns([user, items[0]], LoadOptions(lists=True)) < 2):
+        if not items:
+            continue
+        is_header = not lines and count_id_columns([user, items[0]], LoadOptions(lists=True)) == 2
+        if not is_header:
             lines[number] = user.strip(), items
     if not lines:
         raise ValueError(

@@ -112,7 +112,7 @@ def search_one(
         excluded = np.arange(len(rows) - len(excluded), len(rows))
         vectors = vectors[rows]
         bias, eligible = (x if x is None else x[rows] for x in (bias, eligible))
-    scores = _finished(np.vecdot(vectors, query), bias, eligible)
+    scores = _to_scores(np.vecdot(vectors, query), bias, eligible)
     excluded_scores = scores[excluded]
     scores[excluded] = -np.inf
     best = best_rows(scores, k)
@@ -128,7 +128,7 @@ def _shortlist(
 ) -> NDArray | None:
     """The best 2k rows, ascending. None if rounding could lift another row into the best k."""
     vectors, bias, eligible = catalogue
-    scores = _finished(products, bias, eligible)
+    scores = _to_scores(products, bias, eligible)
     scores[excluded] = -np.inf
     rows = best_rows(scores, 2 * k)
     if len(rows) == 2 * k:
@@ -140,14 +140,14 @@ def _shortlist(
     return rows
 
 
-def _finished(products: NDArray, bias: NDArray | None, eligible: NDArray | None) -> NDArray:
+def _to_scores(products: NDArray, bias: NDArray | None, eligible: NDArray | None) -> NDArray:
     """Turns one query's products into its scores, in place."""
     if bias is not None:
         products += bias
     if eligible is not None:
         np.putmask(products, ~eligible, -np.inf)
     # `argmax` stops at a NaN, and costs less than `max`.
-    if len(products) and not products[products.argmax()] < np.inf:
+    if len(products) and not math.isfinite(products[products.argmax()]):
         products[~np.isfinite(products)] = -np.inf
     return products
 

@@ -101,7 +101,9 @@ def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if isinstance(value, str):
-        return value if as_text else int(value) if _INTEGER.fullmatch(value) else None
+        if as_text:
+            return value
+        return int(value) if _INTEGER.fullmatch(value) else None
     if isinstance(value, float | np.floating):
         # Beyond its digits, a float may be the rounding of another id.
         is_id = float(value).is_integer() and abs(value) < 2 ** (np.finfo(type(value)).nmant + 1)
