@@ -20,7 +20,7 @@ TOP_DOWN = [
     {"_checks"},
     {"_core"},
     {"_frameworks"},
-    {"_arguments", "_optional", "_callers", "__version__"},
+    {"_arguments", "_optional", "_callers", "_version"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}
 FRAMEWORKS = {"tensorflow", "jax", "torch", "keras", "tf_keras", "tensorflow_recommenders"}

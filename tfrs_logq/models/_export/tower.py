@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import _frameworks
+from tfrs_logq import _frameworks, _optional
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._frameworks.protocol.onnx import Job, Onnx
 from tfrs_logq._keras import feeds, internals
 from tfrs_logq.models._export import trial_queries
 from tfrs_logq.models._export.inputs import TowerInputs
-from tfrs_logq.serving._tower import Tower, input_names, required
+from tfrs_logq.serving._tower import Tower, input_names
 
 framework: Onnx = _frameworks.load("onnx")
 
@@ -38,7 +38,7 @@ def converting() -> Iterator[None]:
         random_state, handlers = np.random.get_state(), [*logging.root.handlers]
         try:
             for package in ("onnx", "onnxruntime", *framework.PACKAGES):
-                required(package)
+                _optional.require(package)
             for package, oldest in framework.PACKAGES.items():
                 _require_version(package, oldest)
             yield
