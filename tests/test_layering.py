@@ -65,18 +65,56 @@ def test_every_file_keeps_to_its_room():
     assert {path: names for path, names in found.items() if names} == {}
 
 
-def test_the_frameworks_have_the_same_files_and_mypy_checks_each():
-    def names(folder):
-        return {path.stem for path in (ROOT / "_frameworks" / folder).glob("*.py")} - {"__init__"}
+def definitions(path):
+    """Each public name that a file defines, with its statement."""
+    found = {}
+    for node in ast.parse(path.read_text() if path.exists() else "").body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found[node.name] = node
+        elif isinstance(node, ast.AnnAssign):
+            found[ast.unparse(node.target)] = node
+        elif isinstance(node, ast.Assign):
+            found.update(dict.fromkeys(map(ast.unparse, node.targets), node))
+    return {name: node for name, node in found.items() if not name.startswith("_")}
 
-    assert names("tensorflow") == names("jax") == names("torch")
-    assert names("protocol") - {"conformance"} == names("jax") - {"private"}
-    checked = (ROOT / "_frameworks" / "protocol" / "conformance.py").read_text()
-    assert [
-        n
-        for n in names("jax") - {"private"}
-        if f"[jax_{n}, tensorflow_{n}, torch_{n}]" not in checked
-    ] == []
+
+def code_of(node):
+    """The body of a function or a class without its docstring, or the value of an assignment."""
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return node.value and ast.unparse(node.value)
+    return ast.unparse(node.body[1:] if ast.get_docstring(node) else node.body)
+
+
+def parameters(function):
+    return [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
+
+
+# Only TensorFlow has strings and ragged ids, and on JAX no shape depends on the data.
+NEVER_CALLED = {
+    "tensorflow": set(),
+    "jax": {"ids.dense_index", "ids.pack_strings", "ids.unpack_strings", "ids.unique"},
+    "torch": {"ids.dense_index", "ids.pack_strings", "ids.unpack_strings"},
+}
+
+
+@pytest.mark.parametrize("framework", NEVER_CALLED)
+def test_a_framework_states_all_that_has_no_default_and_repeats_none(framework):
+    missing, repeated, mismatched = set(), set(), set()
+    for path in (ROOT / "_frameworks" / "common").glob("*.py"):
+        own = definitions(ROOT / "_frameworks" / framework / path.name)
+        for name, default in definitions(path).items():
+            title, override = f"{path.stem}.{name}", own.get(name)
+            if override is None:
+                if code_of(default) in (None, "raise NotImplementedError"):
+                    missing.add(title)
+            elif code_of(override) == code_of(default):
+                repeated.add(title)
+            elif isinstance(default, ast.FunctionDef) and isinstance(override, ast.FunctionDef):
+                # Callers are checked against the default. An override may take more after those.
+                wanted, taken = parameters(default), parameters(override)
+                if taken[: len(wanted)] != wanted:
+                    mismatched.add(title)
+    assert (missing, repeated, mismatched) == (NEVER_CALLED[framework], set(), set())
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,13 @@
-"""The framework that Keras runs on. Each has a folder here, with the same file names.
+"""The framework that Keras runs on.
 
-`protocol/` says what each file provides, and `common/` holds what JAX and PyTorch share.
+`common/` says what each file provides, and holds the defaults. A framework's folder states only
+what differs from them.
 """
 
-import importlib
+import importlib.util
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfrs_logq._frameworks.protocol.arrays import Arrays
-from tfrs_logq._frameworks.protocol.context import Context
-from tfrs_logq._frameworks.protocol.ids import Ids
-from tfrs_logq._frameworks.protocol.launch import Launch
-from tfrs_logq._frameworks.protocol.replicas import Replicas
-from tfrs_logq._frameworks.protocol.variables import Variables
 from tfrs_logq._frameworks.records import Array as Array
 from tfrs_logq._frameworks.records import Size as Size
 from tfrs_logq._frameworks.records import map_arrays as map_arrays
@@ -43,13 +38,40 @@ def require_backend(owner: object, backend: str) -> None:
 
 
 def load(name: str) -> Any:
-    """The file of this name in the running framework's folder."""
-    return importlib.import_module(f"{__name__}.{_NAME}.{name}")
+    """The running framework's file of this name, with the defaults for all that it leaves out."""
+    defaults = importlib.import_module(f"{__name__}.common.{name}")
+    path = f"{__name__}.{_NAME}.{name}"
+    if importlib.util.find_spec(path) is None:
+        return defaults
+    module = importlib.import_module(path)
+    for key, default in vars(defaults).items():
+        if not key.startswith("_"):
+            vars(module).setdefault(key, default)
+    return module
 
 
-xp: Arrays = load("arrays")
-context: Context = load("context")
-ids: Ids = load("ids")
-launch: Launch = load("launch")
-replicas: Replicas = load("replicas")
-variables: Variables = load("variables")
+if TYPE_CHECKING:
+    from tfrs_logq._frameworks.common import arrays as xp
+    from tfrs_logq._frameworks.common import (
+        context,
+        ids,
+        launch,
+        onnx,
+        queries,
+        replicas,
+        tables,
+        training,
+        variables,
+    )
+else:
+    # The defaults of the later files use the first two.
+    xp = load("arrays")
+    context = load("context")
+    ids = load("ids")
+    launch = load("launch")
+    onnx = load("onnx")
+    queries = load("queries")
+    replicas = load("replicas")
+    tables = load("tables")
+    training = load("training")
+    variables = load("variables")

@@ -1,1 +1,5 @@
-"""What JAX and PyTorch share: both run under Keras 3, on dense integer ids."""
+"""What each framework provides, and the default wherever there is one.
+
+A name that has only a type has no default, nor has a function that raises `NotImplementedError`.
+TensorFlow loads these files under Keras 2 as well, so only `private.py` may import Keras 3.
+"""

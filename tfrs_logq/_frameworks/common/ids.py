@@ -1,19 +1,24 @@
-"""Ids as dense integers, the only kind there is without TensorFlow."""
+"""Ids as users give them, and as the dense integers that the rest works with.
 
-from typing import Any, NoReturn
+`name` is the argument's, for errors. Only TensorFlow has strings and ragged ids.
+"""
 
-import keras
+from typing import Any
+
 import numpy as np
 
-from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks import context, xp
 from tfrs_logq._frameworks.records import Array
 
 _WORD = 2**32 - 1
-_BACKEND = keras.backend.backend()
+
+
+def _backend() -> str:
+    return context.keras().backend.backend()
 
 
 def as_array(name: str, value: Any) -> Array:
-    if xp.is_array(value) or isinstance(value, keras.Variable):
+    if xp.is_array(value) or isinstance(value, context.keras().Variable):
         return xp.asarray(value)
     given = to_host(name, value)
     array = xp.asarray(given if hasattr(value, "shape") or given.dtype.kind != "f" else value)
@@ -23,7 +28,8 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def uncut(name: str, data: Any) -> Any:
-    if xp.dtype(keras.ops.convert_to_tensor(np.zeros(1, np.int64))) == "int64":
+    """An array or a dataset that raises if `fit` would cut its integers to 32 bits."""
+    if xp.dtype(context.keras().ops.convert_to_tensor(np.zeros(1, np.int64))) == "int64":
         return data
     if hasattr(data, "element_spec"):
         # Whoever has a `tf.data.Dataset` has TensorFlow.
@@ -42,18 +48,20 @@ def _require_32_bits(name: str, ids: np.ndarray) -> None:
 
 def _too_wide(what: str) -> str:
     return (
-        f"{what}, but Keras cuts them to 32 bits on {_BACKEND!r}, and different ids would become "
+        f"{what}, but Keras cuts them to 32 bits on {_backend()!r}, and different ids would become "
         "one. Number them from 0, as `np.unique(ids, return_inverse=True)` does."
     )
 
 
 def require_room(name: str, dtype: str, holder: str) -> None:
+    """Raises if ids of `dtype`, which meet 64-bit ones, may have been cut to 32 bits."""
     if "64" not in dtype:
         what = f"`{name}` is {dtype}. {holder} holds strings or integers above 32 bits"
         raise ValueError(_too_wide(what))
 
 
 def keys(ids: Array) -> Array:
+    """An int64 for each id: an integer's value, or a string's stable 63-bit fingerprint."""
     return xp.cast(ids, "int64")
 
 
@@ -62,30 +70,50 @@ def is_ragged(value: object) -> bool:
 
 
 def maybe_ragged(name: str, value: Any) -> Any:
+    """`value` as it is if it is ragged or dense; a sparse tensor or uneven lists as ragged."""
     rows = value if isinstance(value, list | tuple) else ()
     is_uneven = len({len(row) for row in rows if np.ndim(row)}) > 1
     if is_uneven or hasattr(value, "row_splits") or getattr(value, "is_nested", False):
         raise ValueError(
-            f"`{name}` is ragged, which needs TensorFlow, but Keras runs on {_BACKEND!r}. Pad the "
-            "lists to one length with an id that is no item's, as `datasets.histories` does."
+            f"`{name}` is ragged, which needs TensorFlow, but Keras runs on {_backend()!r}. Pad "
+            "the lists to one length with an id that is no item's, as `datasets.histories` does."
         )
     return value
 
 
-def _needs_tensorflow(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError("`as_array` and `maybe_ragged` refuse strings and ragged ids here.")
+def dense_index(lists: Any) -> Array:
+    """[N, longest]: each entry's position in `lists.values`, or their number for no entry."""
+    raise NotImplementedError
 
 
-dense_index = pack_strings = unpack_strings = _needs_tensorflow
+def pack_strings(strings: Array, num_words: int) -> tuple[Array, Array]:
+    """[N, num_words] int64 words that hold the bytes of N strings, and the [N] lengths."""
+    raise NotImplementedError
+
+
+def unpack_strings(words: Array, starts: Array, lengths: Array) -> Array:
+    """The strings at the byte offsets `starts` of a buffer of int64 `words`."""
+    raise NotImplementedError
+
+
+def positions(flags: Array) -> Array | None:
+    """Where `flags` hold. None on a back end that cannot cut arrays to such a size."""
+    return None
+
+
+def unique(ids: Array) -> tuple[Array, Array]:
+    """The distinct ids, and each id's position among them. Not where shapes are fixed."""
+    raise NotImplementedError
 
 
 def to_host(name: str, value: Any) -> np.ndarray:
+    """For filling a table. Strings are bytes objects."""
     value = maybe_ragged(name, value)
     ids = xp.to_numpy(value) if xp.is_array(value) else np.asarray(value)
     if ids.dtype.kind in "OSUT":
         raise ValueError(
             f"`{name}` must hold integers, got {ids.dtype}. Strings need TensorFlow, but Keras "
-            f"runs on {_BACKEND!r}: number the items first, as `datasets.load` does."
+            f"runs on {_backend()!r}: number the items first, as `datasets.load` does."
         )
     return ids
 
@@ -99,7 +127,7 @@ def host_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def random_below(limit: Array, count: int, seed: Array, stream: Array) -> Array:
-    """The numbers that TensorFlow draws."""
+    """TensorFlow's draws on every back end, so that a saved sampler goes on alike on each."""
     words = [part for number in (seed, stream) for part in (number & _WORD, (number >> 32) & _WORD)]
     mixed = _philox(words, [0x3EC8F720, 0x02461E29])
     draws = xp.cast(xp.arange(count), "int64")

@@ -1,18 +1,37 @@
-"""How Keras 3 builds layers on JAX and PyTorch."""
+"""Building, training and running a user's towers."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import keras
+import numpy as np
+
+from tfrs_logq._frameworks import context
+from tfrs_logq._frameworks.records import Array
+
+# Whether `inference` compiles anew for each shape, and keeps the result for good.
+COMPILES_EACH_SHAPE = False
+# Compiles a tower's `call`. None where `jit_compile=True` compiles the whole step.
+compile_tower: Callable[[Any], Any] | None = None
+from_host: Callable[[np.ndarray], Array]
+
+
+class StepMixin:
+    """A base class that goes before `keras.Model`, and mends Keras's steps.
+
+    The model provides `_is_id_table(weight)`, for a weight that sees to its own gradient.
+    """
 
 
 def placeholder(shape: tuple[int | None, ...], dtype: str, is_ragged: bool) -> Any:
-    return keras.KerasTensor((2, *shape), dtype)
+    """Stands for a batch in `trace`. `shape` is that of one row."""
+    return context.keras().KerasTensor((2, *shape), dtype)
 
 
 def trace(function: Callable[[Any], object], placeholders: Any) -> None:
-    class Run(keras.Operation):
+    """Runs `function` without data, which makes the variables of the layers that it calls."""
+
+    class Run(context.keras().Operation):  # type: ignore[misc]
         def call(self, x: Any) -> object:
             return function(x)
 
@@ -20,4 +39,31 @@ def trace(function: Callable[[Any], object], placeholders: Any) -> None:
 
 
 def variable_scope(model: Any) -> contextlib.AbstractContextManager[object]:
+    """Where variables have to be made for `model` to train them."""
     return contextlib.nullcontext()
+
+
+def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any]:
+    """`function` of a batch, which reads the variables of `layer` and leaves them as they are.
+
+    It is safe from threads, and involves no other process.
+    """
+    return function
+
+
+def with_known_dtype(array: np.ndarray) -> np.ndarray:
+    """The same numbers, in a dtype that Keras takes on this framework."""
+    return array
+
+
+def copy_of(weight: Any) -> Array:
+    """The weight's value, which no later training step changes or frees."""
+    raise NotImplementedError
+
+
+def from_all_processes(value: Any) -> list[Any]:
+    """Each process's `value`, where processes train on separate data. All have to ask.
+
+    `tf.distribute` and `keras.distribution` give each process the whole dataset, and then shard it.
+    """
+    return [value]

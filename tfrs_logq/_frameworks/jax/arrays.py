@@ -12,8 +12,8 @@ import keras
 import numpy as np
 from jax import lax
 
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.jax import private
-from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.records import Array, Record, Size, map_arrays
 
 # Arrays, dtypes and shapes
@@ -23,8 +23,6 @@ expand_dims = jnp.expand_dims
 broadcast_to = jnp.broadcast_to
 transpose = jnp.transpose
 concat = jnp.concatenate
-to_numpy = np.asarray
-rank = np.ndim
 shape = np.shape
 
 
@@ -36,10 +34,6 @@ def cast(x: Array, dtype: Any) -> Array:
     return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(dtype))
 
 
-def ensure_shape(x: Array, sizes: object) -> Array:
-    return x
-
-
 def asarray(value: Array, hint: str | None = None) -> Array:
     if isinstance(value, keras.Variable):
         return value.value
@@ -49,35 +43,12 @@ def asarray(value: Array, hint: str | None = None) -> Array:
     return jax.device_put(value) if isinstance(value, np.ndarray) else jnp.asarray(value)
 
 
-def copy(x: Array) -> Array:
-    return x
-
-
-def dtype(x: Array) -> str:
-    return x.dtype.name
-
-
-def size(x: Array, axis: int = 0) -> Size:
-    return x.shape[axis]
-
-
-size_bound = size
-
-
-def reshape_like(x: Array, model: Array) -> Array:
-    return x.reshape(model.shape)
-
-
 def arange(count: Size) -> Array:
     return jnp.arange(count, dtype=jnp.int32)
 
 
 def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
     return jnp.full(sizes, value, jax.dtypes.canonicalize_dtype(dtype))
-
-
-def first(x: Array, count: Size) -> Array:
-    return x[:count]
 
 
 def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
@@ -98,14 +69,6 @@ softplus = jax.nn.softplus
 isfinite = jnp.isfinite
 isnan = jnp.isnan
 where = jnp.where
-
-
-def equal(a: Array, b: Array) -> Array:
-    return a == b
-
-
-def not_equal(a: Array, b: Array) -> Array:
-    return a != b
 
 
 def minimum(a: Array, b: Array) -> Array:
@@ -215,27 +178,12 @@ def codes(keys: Array) -> Array:
 # Control
 
 
-def plain_python(function: Record) -> Record:
-    return function
-
-
 def wide() -> contextlib.AbstractContextManager[object]:
     return jax.enable_x64(True)
 
 
-def beside(x: object) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext()
-
-
-no_autocast = beside
-
-
 def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
-
-
-def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
-    return then() if condition else otherwise()
 
 
 def instead_if(
@@ -260,18 +208,6 @@ def known(condition: Array) -> bool | None:
         return bool(condition)
     except jax.errors.ConcretizationTypeError:
         return None
-
-
-def is_pending(condition: Array) -> bool:
-    return False
-
-
-def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
-    return None
-
-
-def after(assertions: Sequence[object], record: Record) -> Record:
-    return record
 
 
 # Gradients

@@ -6,9 +6,8 @@ import jax
 import keras
 from jax.sharding import Mesh, PartitionSpec
 
-from tfrs_logq._frameworks import tiles
-from tfrs_logq._frameworks.jax import arrays as xp
-from tfrs_logq._frameworks.protocol.launch import Core, Derivative, Plan, Problem, Solution
+from tfrs_logq._frameworks import tiles, xp
+from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array, map_arrays
 from tfrs_logq._frameworks.tiles import TileSizes
 

@@ -2,12 +2,7 @@
 
 import jax
 
-from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
-from tfrs_logq._frameworks.records import Array
-
-
-def take(table: Array, rows: Array) -> Array:
-    return table[rows.astype("int32")]
+from tfrs_logq._frameworks.common.onnx import OPSET, Converter, Job
 
 
 def _convert(job: Job) -> bytes:

@@ -2,12 +2,6 @@
 
 import jax
 
-from tfrs_logq._frameworks.records import Array
-
-
-def count() -> int:
-    return 1
-
 
 def count_in_reach() -> int:
     if jax.sharding.get_abstract_mesh().manual_axes:
@@ -17,18 +11,3 @@ def count_in_reach() -> int:
             "row meets the whole batch."
         )
     return 1
-
-
-def index() -> int:
-    return 0
-
-
-def gather(x: Array) -> Array:
-    return x
-
-
-def pooled(x: Array) -> tuple[Array, int]:
-    return x, 1
-
-
-total = divisor = gather

@@ -4,7 +4,6 @@ JAX makes none itself. So `train_step` reads a table's rows with no gradient, ad
 and differentiates by those zeros.
 """
 
-import contextlib
 import contextvars
 import dataclasses
 import functools
@@ -19,14 +18,14 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 from jax.sharding import NamedSharding, PartitionSpec
 
+from tfrs_logq._frameworks.common.tables import Gradient, Weight
 from tfrs_logq._frameworks.jax import arrays as xp
 from tfrs_logq._frameworks.jax import private
-from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 
 _ROWS_AT_ONCE = 2**14
 
-blank = "zeros"
+sqrt = jnp.sqrt
 
 
 @dataclasses.dataclass
@@ -43,18 +42,6 @@ class _Reads:
 _READS: contextvars.ContextVar[dict[int, _Reads]] = contextvars.ContextVar("reads")
 
 
-def expose(layer: Any, weights: dict[str, Weight]) -> None:
-    """Keras's list is the only one."""
-
-
-def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
-    """There is no DDP."""
-
-
-def value(weight: Weight) -> Array:
-    return weight.value
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
     height = min(shape[0], _ROWS_AT_ONCE)
@@ -68,10 +55,6 @@ def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Arra
     return xp.loop(draw, xp.full(shape, 0, dtype), -(-shape[0] // height))
 
 
-def view(weight: Weight) -> np.ndarray:
-    return np.asarray(weight.value)
-
-
 def load(weight: Weight, array: np.ndarray) -> None:
     private.release(weight)
     weight.assign(array)
@@ -80,21 +63,13 @@ def load(weight: Weight, array: np.ndarray) -> None:
     gc.collect(0)
 
 
-def take(weight: Weight, rows: Array) -> Array:
-    return xp.take(weight.value, rows)
-
-
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     reads = _READS.get({}).get(id(weight))
     # The rows can't get out of an inner trace, such as that of `scan` or `remat`.
     if reads is None or reads.trace != private.current_trace():
-        return take(weight, rows)
+        return xp.take(weight.value, rows)
     reads.rows.append(rows)
     return xp.take(reads.table, rows) + next(reads.zeros, 0)
-
-
-def add(weight: Weight, values: Array) -> None:
-    weight.assign(weight.value + values)
 
 
 def put(weight: Weight, rows: Array | None, values: Array) -> None:
@@ -111,19 +86,12 @@ def summed(gradient: Gradient) -> tuple[Array | None, Array]:
     return jnp.where(is_first, ordered, gradient.shape[0]), values
 
 
-intercepting_checkpoints = contextlib.nullcontext
-
-
 def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
     return BCOO((values, rows[:, None]), shape=like.shape)
 
 
 def dense(gradient: Gradient) -> Array:
     return gradient.todense() if isinstance(gradient, BCOO) else gradient
-
-
-def sqrt(x: Array) -> Array:
-    return jnp.sqrt(x)
 
 
 def train_step(

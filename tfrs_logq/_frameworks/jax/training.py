@@ -12,14 +12,12 @@ import jax
 import keras
 import numpy as np
 
-from tfrs_logq._frameworks.common.training import placeholder as placeholder
-from tfrs_logq._frameworks.common.training import trace as trace
-from tfrs_logq._frameworks.common.training import variable_scope as variable_scope
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
 
 COMPILES_EACH_SHAPE = True
-compile_tower = None
+
+from_host = jax.device_put
 
 
 class StepMixin:
@@ -111,18 +109,5 @@ def _rounded_up(count: int) -> int:
     return size
 
 
-def with_known_dtype(array: np.ndarray) -> np.ndarray:
-    return array
-
-
-def from_host(array: np.ndarray) -> Array:
-    return jax.device_put(array)
-
-
 def copy_of(weight: Any) -> Array:
     return jax.device_put(weight.value, may_alias=False)
-
-
-def from_all_processes(value: Any) -> list[Any]:
-    """Each process is given the whole dataset, which `keras.distribution` then shards."""
-    return [value]

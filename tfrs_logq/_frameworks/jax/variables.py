@@ -3,7 +3,6 @@
 JAX cuts a 64-bit argument of a compiled step to 32 bits, so state travels as pairs of words.
 """
 
-import contextlib
 import dataclasses
 import functools
 import weakref
@@ -14,6 +13,7 @@ import keras
 import numpy as np
 
 from tfrs_logq._frameworks.common.private import in_stateless_scope, in_symbolic_scope
+from tfrs_logq._frameworks.common.variables import Store
 from tfrs_logq._frameworks.jax import arrays as xp
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
@@ -32,8 +32,8 @@ class Cell:
     resizable: bool
 
 
-class _Store:
-    def __init__(self) -> None:
+class _Store(Store):
+    def __init__(self, layer: Any) -> None:
         self._cells: list[Cell] = []
 
     def add(self, path: str, value: np.ndarray, resizable: bool) -> Cell:
@@ -48,18 +48,8 @@ class _Store:
     def unlisted(self) -> list[Any]:
         return [cell.words for cell in self._cells]
 
-    def require_reachable(self, owner: str) -> None:
-        """Each process holds all of its state."""
 
-    def nearby(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
-    def exclusive(self, name: str, *inputs: Array) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
-
-def store_for(layer: Any) -> _Store:
-    return _Store()
+store_for = _Store
 
 
 def _as_words(x: Array) -> Array:
@@ -150,15 +140,3 @@ def _write(variable: keras.Variable, words: Array) -> None:
             "cannot keep. Use `layer.stateless_call`, and pass the returned variables on."
         )
     variable.assign(words)
-
-
-def is_native(value: object) -> bool:
-    return False
-
-
-def adopted(value: Any) -> Any:
-    return value
-
-
-def list_weights(layer: Any, parts: list[Any]) -> None:
-    """Keras's list is the only one."""

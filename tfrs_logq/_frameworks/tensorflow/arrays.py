@@ -1,7 +1,6 @@
 """TensorFlow: eager, in a graph, or under XLA."""
 
 import builtins
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
 from tfrs_logq._frameworks.tensorflow import private
 from tfrs_logq._frameworks.tensorflow.private import under_xla
@@ -31,18 +30,6 @@ def asarray(value: Array, hint: str | None = None) -> Array:
     return tf.convert_to_tensor(value, dtype_hint=hint)
 
 
-def to_numpy(x: Array) -> np.ndarray:
-    return np.asarray(x)
-
-
-def copy(x: Array) -> Array:
-    return x
-
-
-def dtype(x: Array) -> str:
-    return x.dtype.name
-
-
 def shape(x: Array) -> tuple[int | None, ...] | None:
     return None if x.shape.rank is None else tuple(x.shape.as_list())
 
@@ -60,8 +47,8 @@ def size_bound(x: Array) -> Size:
     return size(private.without_dynamic_size(x, 0) if under_xla() else x)
 
 
-def reshape_like(x: Array, model: Array) -> Array:
-    return tf.reshape(x, tf.shape(model))
+def reshape_like(x: Array, like: Array) -> Array:
+    return tf.reshape(x, tf.shape(like))
 
 
 def arange(count: Size) -> Array:
@@ -241,18 +228,6 @@ def codes(keys: Array) -> Array:
 plain_python = tf.autograph.experimental.do_not_convert
 
 
-def wide() -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext()
-
-
-def beside(x: object) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext()
-
-
-def no_autocast(x: Array) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext()
-
-
 def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
     # It counts by 1 only: XLA drops a loop from 0 to 1 that counts by more (TensorFlow 2.22).
     start = (tf.constant(0), *arrays_of(state))
@@ -329,10 +304,6 @@ def known(condition: Array) -> bool | None:
     return None if tf.is_symbolic_tensor(condition) else bool(condition)
 
 
-def is_pending(condition: Array) -> bool:
-    return False
-
-
 def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
     if under_xla():
         return None
@@ -356,10 +327,7 @@ def after(assertions: Sequence[object], record: Record) -> Record:
 # Gradients
 
 stop_gradient = tf.stop_gradient
-
-
-def needs_gradient(x: Array) -> bool:
-    return private.is_on_tape(x)
+needs_gradient = private.is_on_tape
 
 
 def derivative(function: Callable[[Array], Array], x: Array) -> Array:

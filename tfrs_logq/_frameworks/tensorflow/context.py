@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -23,7 +22,7 @@ def keras() -> Any:
 
 
 def require_tensorflow(what: str, instead: str, error: type[Exception] = RuntimeError) -> None:
-    """This is it."""
+    """TensorFlow is running, so there is nothing to refuse."""
 
 
 def may_be_training(x: Array = None) -> bool:
@@ -48,9 +47,3 @@ def is_exporting() -> bool:
 
 def outside_graph() -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if is_eager() else tf.init_scope()
-
-
-def running_tower(
-    owner: Any, parts: list[Any], training: bool | None
-) -> contextlib.AbstractContextManager[Callable[[Array], Array]]:
-    return contextlib.nullcontext(lambda x: x)

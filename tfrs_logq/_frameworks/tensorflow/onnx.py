@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
+from tfrs_logq._frameworks.common.onnx import OPSET, Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 

@@ -8,22 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
+from tfrs_logq._frameworks.common.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context, private
 
 _ROWS_AT_ONCE = 2**16
 
-blank = "zeros"
-
-
-def expose(layer: Any, weights: dict[str, Weight]) -> None:
-    """A checkpoint finds them as attributes."""
-
-
-def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:
-    """There is no DDP, and a strategy sends sparse gradients as they are."""
+sqrt = tf.sqrt
+dense = tf.convert_to_tensor
 
 
 def value(weight: Weight) -> Array:
@@ -100,17 +93,3 @@ def intercepting_checkpoints(
 
 def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
     return tf.IndexedSlices(values, rows, like.dense_shape)
-
-
-def dense(gradient: Gradient) -> Array:
-    return tf.convert_to_tensor(gradient)
-
-
-def sqrt(x: Array) -> Array:
-    return tf.sqrt(x)
-
-
-def train_step(
-    model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
-) -> Any:
-    return default(*arguments)

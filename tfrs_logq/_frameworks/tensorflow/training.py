@@ -4,15 +4,12 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import replicas, tables
 
-COMPILES_EACH_SHAPE = False
-compile_tower = None
+from_host = copy_of = tf.convert_to_tensor
 
 
 class StepMixin:
@@ -63,24 +60,3 @@ def trace(function: Callable[[Any], object], placeholders: Any) -> None:
 
 def variable_scope(model: Any) -> contextlib.AbstractContextManager[object]:
     return model.distribute_strategy.scope()
-
-
-def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any]:
-    return function
-
-
-def with_known_dtype(array: np.ndarray) -> np.ndarray:
-    return array
-
-
-def from_host(array: np.ndarray) -> Array:
-    return tf.convert_to_tensor(array)
-
-
-def copy_of(weight: Any) -> Array:
-    return tf.convert_to_tensor(weight)
-
-
-def from_all_processes(value: Any) -> list[Any]:
-    """Each worker is given the whole dataset, which `tf.distribute` then shards."""
-    return [value]

@@ -14,14 +14,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._frameworks import state_tree
+from tfrs_logq._frameworks.common.variables import Store
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context, private, replicas
 
 _EAGER_LOCK = threading.RLock()
 
 
-class _Store:
-    def __init__(self) -> None:
+class _Store(Store):
+    def __init__(self, layer: Any) -> None:
         self._leaves: list[state_tree.Leaf] = []
         self._server: str | None = None
 
@@ -72,8 +73,7 @@ def _itself(variable: tf.Variable) -> tf.Variable:
     return variable
 
 
-def store_for(layer: Any) -> _Store:
-    return _Store()
+store_for = _Store
 
 
 def read(variable: tf.Variable) -> tf.Tensor:
@@ -158,11 +158,3 @@ def _locked(name: str, server: str | None, inputs: tuple[tf.Tensor, ...]) -> Ite
 
 def is_native(value: object) -> bool:
     return isinstance(value, tf.Variable)
-
-
-def adopted(value: Any) -> Any:
-    return value
-
-
-def list_weights(layer: Any, parts: list[Any]) -> None:
-    """A checkpoint finds them as attributes."""

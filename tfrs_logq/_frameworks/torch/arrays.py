@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import torch
 
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
-from tfrs_logq._frameworks.messages import FIRST_DERIVATIVES_ONLY
-from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
+from tfrs_logq._frameworks.records import Array, Size, arrays_of, map_arrays, refilled
 from tfrs_logq._frameworks.torch import private
 
 # `with torch.device(...)` would slow every operation down.
@@ -62,10 +62,6 @@ def transpose(x: Array, axes: Sequence[int] = (1, 0)) -> Array:
     return x.permute(*axes)
 
 
-def ensure_shape(x: Array, sizes: object) -> Array:
-    return x
-
-
 def asarray(value: Array, hint: str | None = None) -> Array:
     value = value.value if isinstance(value, keras.Variable) else value
     if not is_array(value) and hasattr(value, "__array__"):
@@ -85,23 +81,8 @@ def dtype(x: Array) -> str:
     return str(x.dtype).removeprefix("torch.")
 
 
-def shape(x: Array) -> tuple[int, ...]:
-    return tuple(x.shape)
-
-
 def rank(x: Array) -> int:
     return x.ndim
-
-
-def size(x: Array, axis: int = 0) -> Size:
-    return x.shape[axis]
-
-
-size_bound = size
-
-
-def reshape_like(x: Array, model: Array) -> Array:
-    return x.reshape(model.shape)
 
 
 def arange(count: Size) -> Array:
@@ -111,10 +92,6 @@ def arange(count: Size) -> Array:
 def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
     device = _DEVICE.get()
     return torch.full(sizes, value, dtype=_torch_dtype(dtype, device), device=device)
-
-
-def first(x: Array, count: Size) -> Array:
-    return x if count == x.shape[0] else x[:count]
 
 
 def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
@@ -139,14 +116,6 @@ where = torch.where
 def softplus(x: Array) -> Array:
     # Beyond the threshold it is `x`, which the default of 20 makes wrong in float64.
     return torch.nn.functional.softplus(x, threshold=40)
-
-
-def equal(a: Array, b: Array) -> Array:
-    return a == b
-
-
-def not_equal(a: Array, b: Array) -> Array:
-    return a != b
 
 
 def minimum(a: Array, b: Array) -> Array:
@@ -281,11 +250,6 @@ def take_per_row(x: Array, positions: Array) -> Array:
     return torch.gather(x, 1, positions.long())
 
 
-def put(x: Array, position: Array, value: Array) -> Array:
-    x[position] = value
-    return x
-
-
 def add_at(x: Array, positions: Array, values: Array) -> Array:
     return x.index_add_(0, positions.reshape(-1), values.flatten(0, positions.ndim - 1))
 
@@ -329,10 +293,6 @@ def codes(keys: Array) -> Array:
 plain_python = torch.compiler.disable
 
 
-def wide() -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext()
-
-
 @contextlib.contextmanager
 def beside(x: Array) -> Iterator[None]:
     token = _DEVICE.set(x.device if is_array(x) else _DEVICE.get() or keras.ops.zeros(()).device)
@@ -346,26 +306,6 @@ def no_autocast(x: Array) -> contextlib.AbstractContextManager[object]:
     return torch.autocast(x.device.type, enabled=False)
 
 
-def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -> Record:
-    for turn in range(int(count)):
-        state = step(turn, state)
-    return state
-
-
-def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
-    return then() if condition else otherwise()
-
-
-def instead_if(
-    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
-) -> Record:
-    return function(given) if condition else otherwise
-
-
-def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:
-    return function
-
-
 # Checks
 
 
@@ -376,14 +316,6 @@ def known(condition: Array) -> bool | None:
 
 def is_pending(condition: Array) -> bool:
     return is_array(condition) and not condition.is_cpu and not in_symbolic_scope()
-
-
-def assertion(condition: Array, message: str, values: Sequence[Array]) -> object | None:
-    return None
-
-
-def after(assertions: Sequence[object], record: Record) -> Record:
-    return record
 
 
 # Gradients

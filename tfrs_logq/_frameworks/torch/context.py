@@ -7,17 +7,7 @@ from typing import Any
 import torch
 from keras.layers import TorchModuleWrapper
 
-from tfrs_logq._frameworks.common.context import *  # noqa: F403
 from tfrs_logq._frameworks.records import Array
-from tfrs_logq._frameworks.torch import arrays as xp
-
-
-def shapes_are_fixed() -> bool:
-    return False
-
-
-def may_be_training(x: Array = None) -> bool:
-    return xp.needs_gradient(x)
 
 
 @contextlib.contextmanager

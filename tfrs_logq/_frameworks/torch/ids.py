@@ -1,6 +1,5 @@
 """PyTorch can cut an array to a size that depends on its values."""
 
-from tfrs_logq._frameworks.common.ids import *  # noqa: F403
 from tfrs_logq._frameworks.records import Array
 
 

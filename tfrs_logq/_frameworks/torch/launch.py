@@ -3,7 +3,7 @@
 import torch
 
 from tfrs_logq._frameworks import tiles
-from tfrs_logq._frameworks.protocol.launch import Core, Derivative, Plan, Problem, Solution
+from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tiles import TileSizes
 from tfrs_logq._frameworks.torch import arrays as xp

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import torch
 
-from tfrs_logq._frameworks.protocol.onnx import OPSET, Converter, Job
+from tfrs_logq._frameworks.common.onnx import OPSET, Converter, Job
 from tfrs_logq._frameworks.records import Array
 
 

@@ -58,8 +58,3 @@ def total(x: Array) -> Array:
 def pooled(x: Array) -> tuple[Array, int]:
     """Each process counts its own rows, and takes each for one row of every process."""
     return x, count()
-
-
-def divisor(x: Array) -> Array:
-    """DDP averages the processes' gradients, so each divides by its own rows."""
-    return x

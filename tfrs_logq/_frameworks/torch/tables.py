@@ -1,26 +1,21 @@
 """A sparse gradient is a sparse COO tensor."""
 
-import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 import torch
 
-from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
+from tfrs_logq._frameworks.common.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
-from tfrs_logq._frameworks.torch import arrays as xp
 from tfrs_logq._frameworks.torch import private, replicas
+
+sqrt = torch.sqrt
 
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """Keras's own keys in `state_dict` hold the layer's name, which differs for each new layer."""
     private.set_parameters(layer, {name: weight.value for name, weight in weights.items()})
-
-
-def value(weight: Weight) -> Array:
-    return weight.value
 
 
 def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
@@ -49,10 +44,6 @@ def _is_on_host(weight: Weight) -> bool:
     return type(weight.value.data) is torch.Tensor and weight.value.is_cpu
 
 
-def take(weight: Weight, rows: Array) -> Array:
-    return xp.take(weight.value, rows)
-
-
 def read(weight: Weight, rows: Array, sparse: bool) -> Array:
     # DDP refuses a sparse gradient for a parameter that it looks after.
     sparse = sparse and (not replicas.has_group() or _is_outside_ddp(weight))
@@ -72,9 +63,6 @@ def put(weight: Weight, rows: Array | None, values: Array) -> None:
         weight.value.index_copy_(0, rows, values)
 
 
-intercepting_checkpoints = contextlib.nullcontext
-
-
 def summed(gradient: Gradient) -> tuple[Array | None, Array]:
     if not gradient.is_sparse:
         return None, gradient
@@ -88,16 +76,6 @@ def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
 
 def dense(gradient: Gradient) -> Array:
     return gradient.to_dense()
-
-
-def sqrt(x: Array) -> Array:
-    return torch.sqrt(x)
-
-
-def train_step(
-    model: Any, tables: list[Weight], default: Callable[..., Any], *arguments: Any
-) -> Any:
-    return default(*arguments)
 
 
 def prepare_for_ddp(model: Any, tables: list[Weight]) -> None:

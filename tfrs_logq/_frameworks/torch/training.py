@@ -7,22 +7,11 @@ import keras
 import numpy as np
 import torch
 
-from tfrs_logq._frameworks.common.training import placeholder as placeholder
-from tfrs_logq._frameworks.common.training import trace as trace
-from tfrs_logq._frameworks.common.training import variable_scope as variable_scope
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import replicas
 
-COMPILES_EACH_SHAPE = False
-
-
-class StepMixin:
-    pass
-
-
-def compile_tower(call: Any) -> Any:
-    """The loss is kept out of `torch.compile`, and with it the towers that it calls."""
-    return torch.compile(call)
+# The loss is kept out of `torch.compile`, and with it the towers that it calls.
+compile_tower = torch.compile
 
 
 def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any]:

@@ -15,6 +15,7 @@ import torch
 from tfrs_logq import _callers
 from tfrs_logq._frameworks import state_tree
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
+from tfrs_logq._frameworks.common.variables import Store
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import arrays as xp
 from tfrs_logq._frameworks.torch import private
@@ -58,7 +59,7 @@ class Cell:
         return getattr(self.tensors, self.name)
 
 
-class _Store:
+class _Store(Store):
     def __init__(self, layer: Any) -> None:
         self._leaves: list[state_tree.Leaf] = []
         self._tensors = _Tensors()
@@ -76,12 +77,6 @@ class _Store:
     def unlisted(self) -> list[Any]:
         return state_tree.if_asked(self._leaves)
 
-    def require_reachable(self, owner: str) -> None:
-        """Each process holds all of its state."""
-
-    def nearby(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
     def exclusive(self, name: str, *inputs: Array) -> contextlib.AbstractContextManager[object]:
         if private.is_in_backward_pass():
             raise ValueError(
@@ -92,8 +87,7 @@ class _Store:
         return contextlib.nullcontext()
 
 
-def store_for(layer: Any) -> _Store:
-    return _Store(layer)
+store_for = _Store
 
 
 def _save_state(layer: Any, state: dict[str, Array], prefix: str, metadata: Any) -> None:
@@ -174,10 +168,6 @@ def scatter(variable: Cell, positions: Array, values: Array) -> None:
     if not in_symbolic_scope():
         table = variable.value
         table.index_put_((positions.to(table.device),), _like(table, values))
-
-
-def is_native(value: object) -> bool:
-    return False
 
 
 def adopted(value: Any) -> Any:

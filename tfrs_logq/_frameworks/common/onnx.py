@@ -1,7 +1,7 @@
 """Converting a function of arrays to ONNX, with the converters that Keras 3 itself calls."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -26,11 +26,12 @@ class Job(NamedTuple):
 Converter: TypeAlias = Callable[[Job], bytes]
 
 
-class Onnx(Protocol):
-    # What the converters import, beside `onnx`, each with its oldest version that works.
-    PACKAGES: dict[str, tuple[int, ...]]
-    # They are tried in this order.
-    CONVERTERS: tuple[Converter, ...]
+# What the converters import, beside `onnx`, each with its oldest version that works.
+PACKAGES: dict[str, tuple[int, ...]]
+# They are tried in this order.
+CONVERTERS: tuple[Converter, ...]
 
-    def take(self, table: Array, rows: Array) -> Array:
-        """`table[rows]` in a form that converts well. `rows` may have any dtype."""
+
+def take(table: Array, rows: Array) -> Array:
+    """`table[rows]` in a form that converts well. `rows` may have any dtype."""
+    return table[rows.astype("int32")]

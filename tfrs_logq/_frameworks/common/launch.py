@@ -1,0 +1,16 @@
+"""How each framework runs the kernel."""
+
+from typing import Any, TypeAlias
+
+# What a launcher is handed: the module `_core.kernel`, with its functions.
+Core: TypeAlias = Any
+# The core's records, which `_core/kernel/records.py` defines.
+Problem: TypeAlias = Any
+Derivative: TypeAlias = Any
+Plan: TypeAlias = Any
+Solution: TypeAlias = Any
+
+
+def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
+    """Chooses the tiles for the device, and runs `core` on them."""
+    raise NotImplementedError

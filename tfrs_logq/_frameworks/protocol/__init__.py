@@ -1,1 +1,0 @@
-"""What each framework must provide: one `Protocol` for each file name in its folder."""
