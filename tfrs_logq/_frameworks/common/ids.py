@@ -27,7 +27,7 @@ def as_array(name: str, value: Any) -> Array:
     return array
 
 
-def uncut(name: str, data: Any) -> Any:
+def with_overflow_check(name: str, data: Any) -> Any:
     """An array or a dataset that raises if `fit` would cut its integers to 32 bits."""
     if xp.dtype(context.keras().ops.convert_to_tensor(np.zeros(1, np.int64))) == "int64":
         return data

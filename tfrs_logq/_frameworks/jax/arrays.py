@@ -231,17 +231,17 @@ def custom_gradient(
         return forward(inputs, constants, False)[0]
 
     operation.defvjp(
-        lambda inputs, constants: forward(_last_derivative(inputs), constants, True),
-        lambda saved, upstream: (backward(saved, _last_derivative(upstream)), None),
+        lambda inputs, constants: forward(_refusing_derivatives(inputs), constants, True),
+        lambda saved, upstream: (backward(saved, _refusing_derivatives(upstream)), None),
     )
     return operation(inputs, map_arrays(lax.stop_gradient, constants))
 
 
 @jax.custom_jvp
-def _last_derivative(record: Any) -> Any:
+def _refusing_derivatives(record: Any) -> Any:
     return record
 
 
-@_last_derivative.defjvp
+@_refusing_derivatives.defjvp
 def _refuse(*_: object) -> Any:
     raise ValueError(FIRST_DERIVATIVES_ONLY)

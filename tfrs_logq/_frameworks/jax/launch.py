@@ -63,10 +63,11 @@ def _by_rows(
         return sums, jax.lax.psum(by_column, axis)
 
     count, split, whole = xp.size(problem.queries), PartitionSpec(axis), PartitionSpec()
-    # A row that fills up has a derivative of 0, and so adds nothing to the columns' gradients.
-    room = count + -count % mesh.shape[axis]
+    # A padding row has a derivative of 0, and so adds nothing to the columns' gradients.
+    rows_per_device = (count + mesh.shape[axis] - 1) // mesh.shape[axis]
+    padded_count = rows_per_device * mesh.shape[axis]
     rows = (problem.queries, problem.selection.rows, derivative, problem.is_wanted)
     sums, by_column = jax.shard_map(
         on_device, mesh=mesh, in_specs=(split, whole), out_specs=(split, whole), check_vma=False
-    )(map_arrays(lambda x: xp.pad(x, room), rows), problem.with_rows(None, None, None))
+    )(map_arrays(lambda x: xp.pad(x, padded_count), rows), problem.with_rows(None, None, None))
     return core.solution(map_arrays(lambda x: x[:count], sums), by_column)

@@ -8,6 +8,7 @@ import contextvars
 import dataclasses
 import functools
 import gc
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Arra
         # The last rows are moved up so that they fit.
         return jax.lax.dynamic_update_slice_in_dim(table, rows, turn * height, 0)
 
-    return xp.loop(draw, xp.full(shape, 0, dtype), -(-shape[0] // height))
+    return xp.loop(draw, xp.full(shape, 0, dtype), math.ceil(shape[0] / height))
 
 
 def load(weight: Weight, array: np.ndarray) -> None:

@@ -280,13 +280,13 @@ def traced_once(
 
     @functools.wraps(function)
     def run(*records: object, **settings: Hashable) -> Record:
-        outline = map_arrays(lambda x: f"{x.dtype.name}{x.shape.rank}", records)
+        structure = map_arrays(lambda x: f"{x.dtype.name}{x.shape.rank}", records)
         # XLA cannot compile loops that were traced outside it.
-        key, arrays = (outline, tuple(settings.items()), under_xla()), arrays_of(records)
+        key, arrays = (structure, tuple(settings.items()), under_xla()), arrays_of(records)
         if key not in graphs:
 
             def call(*arrays: Array) -> Record:
-                return function(*refilled(outline, arrays), **settings)
+                return function(*refilled(structure, arrays), **settings)
 
             call.__name__ = function.__name__
             graph = tf.function(call, autograph=False, jit_compile=jit_compile or None)
@@ -308,15 +308,10 @@ def assertion(condition: Array, message: str, values: Sequence[Array]) -> object
     if under_xla():
         return None
     start, *rest = message.split("{}")
-    data = [
-        start,
-        *(part for pair in zip(values, rest, strict=True) for part in pair if _says(part)),
-    ]
+    data = [start]
+    for value, text in zip(values, rest, strict=True):
+        data += [value, text] if text else [value]
     return tf.raw_ops.Assert(condition=condition, data=list(map(tf.convert_to_tensor, data)))
-
-
-def _says(part: object) -> bool:
-    return not isinstance(part, str) or bool(part)
 
 
 def after(assertions: Sequence[object], record: Record) -> Record:
@@ -357,7 +352,7 @@ def custom_gradient(
                 found = backward(saved, _constant(upstream))
             for gradient, source in zip(found, inputs, strict=True):
                 gradient.set_shape(source.shape)
-            return _last_derivative(found, [upstream, *inputs])
+            return _refusing_derivatives(found, [upstream, *inputs])
 
         result.set_shape(inputs[0].shape[:1])
         return result, gradients
@@ -372,7 +367,7 @@ def _constant(record: Record) -> Record:
     return map_arrays(lambda x: tf.stop_gradient(x) if x.dtype.is_floating else x, record)
 
 
-def _last_derivative(gradients: Sequence[Array], sources: Sequence[Array]) -> Sequence[Array]:
+def _refusing_derivatives(gradients: Sequence[Array], sources: Sequence[Array]) -> Sequence[Array]:
     """`gradients`, made to fail if differentiated: TensorFlow would take them for constants."""
     if tf.executing_eagerly() and not private.has_tape():
         return gradients

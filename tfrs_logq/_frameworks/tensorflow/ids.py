@@ -25,7 +25,7 @@ def require_room(name: str, dtype: str, holder: str) -> None:
     """Here Keras never cuts them, so any dtype will do."""
 
 
-def uncut(name: str, data: Any) -> Any:
+def with_overflow_check(name: str, data: Any) -> Any:
     return data
 
 

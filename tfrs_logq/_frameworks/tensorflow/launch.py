@@ -21,7 +21,7 @@ def _doublings(smallest: int) -> tuple[int, ...]:
     return tuple(smallest << power for power in range((2**30 // smallest).bit_length()))
 
 
-def _eighths() -> tuple[int, ...]:
+def _fine_buckets() -> tuple[int, ...]:
     """Eight for each doubling, so that padding wastes at most an eighth."""
     sizes = [128]
     while sizes[-1] < 2**30:
@@ -35,9 +35,9 @@ class Device(NamedTuple):
     compiles: bool = True
     # XLA compiles once per shape, so sizes are rounded up to these. Spare tiles are never run.
     row_buckets: tuple[int, ...] = (256, *_doublings(2048))
-    column_buckets: tuple[int, ...] = _eighths()
+    column_buckets: tuple[int, ...] = _fine_buckets()
     # For up to 2,048 rows, where a compilation costs more than much padding.
-    coarse_buckets: tuple[int, ...] = (256, 512, 768, 1024, 1536, *_eighths()[15:])
+    coarse_buckets: tuple[int, ...] = (256, 512, 768, 1024, 1536, *_fine_buckets()[15:])
     # Each thread holds a gradient for every column, which is too much beyond this many.
     most_threaded_columns: int = 2**17
 
@@ -150,8 +150,8 @@ def _at_bounds(
         full, map_arrays(_at_bound, derivative), core=core, plan=plan, sizes=sizes
     )
     return core.solution(
-        map_arrays(lambda per_row: _as_long_as(problem.queries, per_row), sums),
-        map_arrays(lambda per_column: _as_long_as(problem.columns, per_column), by_column),
+        map_arrays(lambda per_row: _cut_to_length_of(problem.queries, per_row), sums),
+        map_arrays(lambda per_column: _cut_to_length_of(problem.columns, per_column), by_column),
     )
 
 
@@ -166,5 +166,5 @@ def _at_bound(tensor: tf.Tensor, filler: float = 0) -> tf.Tensor:
     return full
 
 
-def _as_long_as(model: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
-    return tensor if model.shape[0] is not None else tensor[: tf.shape(model)[0]]
+def _cut_to_length_of(like: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
+    return tensor if like.shape[0] is not None else tensor[: tf.shape(like)[0]]

@@ -34,14 +34,14 @@ def gather(x: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(joined, [None, *x.shape[1:]])
 
 
-def are_cut_off() -> bool:
+def are_compiled_apart() -> bool:
     """Whether each replica is compiled by itself, and so can exchange nothing with the others."""
     is_tpu = isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
     return xp.under_xla() and not is_tpu
 
 
 def pooled(x: tf.Tensor) -> tuple[tf.Tensor, int]:
-    return (x, count()) if are_cut_off() else (gather(x), 1)
+    return (x, count()) if are_compiled_apart() else (gather(x), 1)
 
 
 def total(x: tf.Tensor) -> tf.Tensor:

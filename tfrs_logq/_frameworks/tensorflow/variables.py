@@ -124,7 +124,7 @@ def _update(variable: tf.Variable, change: Callable[..., Any], *tensors: tf.Tens
     `tensors` must come from `replicas.pooled` rows. A scatter straight from a replica reaches only
     that replica's copy.
     """
-    if replicas.count() == 1 or replicas.are_cut_off():
+    if replicas.count() == 1 or replicas.are_compiled_apart():
         change(variable, *tensors)
         return
 

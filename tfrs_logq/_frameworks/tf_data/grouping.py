@@ -1,5 +1,6 @@
 """The work of `sampling.group_by_query`."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -35,7 +36,7 @@ def grouped(
     num_rows = tf.get_static_value(dataset.cardinality())
     if num_rows is None or num_rows < 0:
         return result
-    return result.apply(tf.data.experimental.assert_cardinality(-(-num_rows // batch_size)))
+    return result.apply(tf.data.experimental.assert_cardinality(math.ceil(num_rows / batch_size)))
 
 
 def _packed(

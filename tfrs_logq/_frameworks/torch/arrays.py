@@ -119,13 +119,15 @@ def softplus(x: Array) -> Array:
 
 
 def minimum(a: Array, b: Array) -> Array:
-    a, b = (b, a) if is_array(b) and not is_array(a) else (a, b)
-    return a.minimum(b) if is_array(b) else a.clamp(max=b) if is_array(a) else builtins.min(a, b)
+    if is_array(a):
+        return a.minimum(b) if is_array(b) else a.clamp(max=b)
+    return b.clamp(max=a) if is_array(b) else builtins.min(a, b)
 
 
 def maximum(a: Array, b: Array) -> Array:
-    a, b = (b, a) if is_array(b) and not is_array(a) else (a, b)
-    return a.maximum(b) if is_array(b) else a.clamp(min=b) if is_array(a) else builtins.max(a, b)
+    if is_array(a):
+        return a.maximum(b) if is_array(b) else a.clamp(min=b)
+    return b.clamp(min=a) if is_array(b) else builtins.max(a, b)
 
 
 def divide_or_zero(a: Array, b: Array) -> Array:
@@ -338,7 +340,7 @@ class _Operation(torch.autograd.Function):
     @staticmethod
     def forward(state: Any, forward: Any, backward: Any, *inputs: Array) -> Array:
         result, saved = forward(inputs)
-        state.find_gradients, state.outline = backward, map_arrays(lambda _: 0, saved)
+        state.find_gradients, state.structure = backward, map_arrays(lambda _: 0, saved)
         state.save_for_backward(*arrays_of(saved))
         return result.clone()
 
@@ -346,9 +348,9 @@ class _Operation(torch.autograd.Function):
     def backward(state: Any, upstream: Array) -> tuple[Array, ...]:
         saved = state.saved_tensors
         with torch.no_grad(), beside(upstream), no_autocast(upstream):
-            found = state.find_gradients(refilled(state.outline, saved), upstream)
+            found = state.find_gradients(refilled(state.structure, saved), upstream)
         if torch.is_grad_enabled():
-            found = [_LastDerivative.apply(gradient, upstream, *saved) for gradient in found]
+            found = [_RefusingDerivatives.apply(gradient, upstream, *saved) for gradient in found]
         return None, None, *found
 
     @staticmethod
@@ -356,7 +358,7 @@ class _Operation(torch.autograd.Function):
         raise ValueError(FIRST_DERIVATIVES_ONLY)
 
 
-class _LastDerivative(torch.autograd.Function):
+class _RefusingDerivatives(torch.autograd.Function):
     @staticmethod
     def forward(state: Any, gradient: Array, *sources: Array) -> Array:
         return gradient.clone()

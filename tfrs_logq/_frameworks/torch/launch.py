@@ -31,7 +31,7 @@ def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> 
         problem = problem._replace(half_scale=None)
     if is_small:
         return core.whole(problem, derivative, plan)
-    return core.solve(problem, derivative, plan=plan, sizes=sizes, room=_just_enough)
+    return core.solve(problem, derivative, plan=plan, sizes=sizes, room=_exact_sizes)
 
 
 def _may_be_huge(problem: Problem) -> bool:
@@ -42,5 +42,5 @@ def _may_be_huge(problem: Problem) -> bool:
     return xp.known(query * column > 1024) is not False
 
 
-def _just_enough(given: object, packed: tuple[Array, Array]) -> tuple[int, int]:
+def _exact_sizes(given: object, packed: tuple[Array, Array]) -> tuple[int, int]:
     return int(packed[0]), int(packed[1])

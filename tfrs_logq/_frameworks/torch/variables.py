@@ -154,20 +154,20 @@ def load(variable: Cell, value: np.ndarray) -> None:
     variable.tensors.place(variable.name, torch.from_numpy(new))
 
 
-def _like(table: Array, values: Array) -> Array:
+def _cast_for(table: Array, values: Array) -> Array:
     # In two steps, because the device that they come from may lack the dtype.
     return values.detach().to(table.device).to(table.dtype)
 
 
 def assign(variable: Cell, value: Array) -> None:
     if not in_symbolic_scope():
-        variable.value.copy_(_like(variable.value, value))
+        variable.value.copy_(_cast_for(variable.value, value))
 
 
 def scatter(variable: Cell, positions: Array, values: Array) -> None:
     if not in_symbolic_scope():
         table = variable.value
-        table.index_put_((positions.to(table.device),), _like(table, values))
+        table.index_put_((positions.to(table.device),), _cast_for(table, values))
 
 
 def adopted(value: Any) -> Any:
