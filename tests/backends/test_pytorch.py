@@ -44,14 +44,31 @@ def test_it_trains_both_towers_and_its_state_dict_holds_the_counts():
         assert loss(other, False) == loss(model, False) < 0.01
 
 
-def test_a_released_state_dict_loads():
+def released_state_dict():
     import torch
 
     from tests.workflows import state_dict
 
     stored = dict(np.load(Path(state_dict.__file__).parent / "fixtures" / "state_dict.npz"))
-    module, expected = state_dict.Module(), stored.pop("losses")
-    module.load_state_dict({key: torch.tensor(value) for key, value in stored.items()})
+    losses = stored.pop("losses")
+    return state_dict.Module(), {key: torch.tensor(value) for key, value in stored.items()}, losses
+
+
+def test_a_released_state_dict_loads_and_reports_only_the_copies_at_a_users_keras_model():
+    module, state, expected = released_state_dict()
+    report = module.load_state_dict(state, strict=False)
+    assert_allclose(module().detach(), expected, 1e-6)
+    copies = [key for key in state if key.startswith("owner._torch_params.owned/")]
+    assert (report.missing_keys, report.unexpected_keys) == ([], copies)
+
+
+def test_a_released_state_dict_loads_strictly_with_copies_at_our_own_layer():
+    module, state, expected = released_state_dict()
+    moved = {
+        key.replace("owner._torch_params.owned/", "owner.head._torch_params.owned/"): value
+        for key, value in state.items()
+    }
+    module.load_state_dict(moved)
     assert_allclose(module().detach(), expected, 1e-6)
 
 
