@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tfrs_logq import _arguments
 from tfrs_logq._core import lazy_rows
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._frameworks.protocol.tables import Gradient, Weight
+from tfrs_logq._frameworks.common.tables import Gradient, Weight
 from tfrs_logq._keras import base, internals, platform, table_state, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.tables import framework

@@ -5,12 +5,9 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from tfrs_logq import _frameworks
 from tfrs_logq._frameworks import Array
-from tfrs_logq._frameworks.protocol.training import Training
+from tfrs_logq._frameworks import training as training
 from tfrs_logq._keras.platform import keras
-
-training: Training = _frameworks.load("training")
 
 # A leaf, or dicts, lists and tuples of such.
 Nest: TypeAlias = Any

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq import _frameworks
 from tfrs_logq._frameworks import Array
-from tfrs_logq._frameworks.protocol.tables import Tables
+from tfrs_logq._frameworks import tables as framework
 from tfrs_logq._keras import internals
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
-framework: Tables = _frameworks.load("tables")
 value, read_frozen = framework.value, framework.take
 
 # From this many numbers on, a weight is drawn, saved and loaded in ways that save memory.

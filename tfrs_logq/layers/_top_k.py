@@ -6,20 +6,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from tfrs_logq import _arguments, _frameworks
+from tfrs_logq import _arguments
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import search
 from tfrs_logq._core.batch import KeyLists
 from tfrs_logq._frameworks import Array, Size, context, map_arrays, xp
 from tfrs_logq._frameworks import ids as framework
-from tfrs_logq._frameworks.protocol.queries import Queries
+from tfrs_logq._frameworks import queries as framework_queries
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
 from tfrs_logq.layers._index import IndexSizes, IndexWeights, LaidOut, lay_out
-
-_QUERIES: Queries = _frameworks.load("queries")
 
 
 @base.registered
@@ -125,7 +123,7 @@ class TopK(base.Layer):
             weights, allowed = weights._replace(bias=bias), None
         tiled = not context.lacks_sizes(queries)
         with xp.no_autocast(queries):
-            scores, ids = _QUERIES.answer(
+            scores, ids = framework_queries.answer(
                 _best, weights, (queries, allowed), excluded, k=self._k, no_id=no_id, tiled=tiled
             )
         return checks.or_nan(scores), checks.or_else(ids, no_id)

@@ -45,7 +45,7 @@ def targets(y: Any) -> Targets:
 def prepared(name: str, data: Any) -> Any:
     """`data` with its lists, columns and strings as arrays. Refuses ids that Keras would cut."""
     if hasattr(data, "element_spec"):
-        return ids.uncut(name, data)
+        return ids.with_overflow_check(name, data)
     if isinstance(data, Mapping):
         return {key: prepared(f"{name}[{key!r}]", part) for key, part in data.items()}
     if isinstance(data, list | tuple) and not _holds_scalars(data):
@@ -58,10 +58,10 @@ def prepared(name: str, data: Any) -> Any:
         data = ids.maybe_ragged(name, data)
         data = data if ids.is_ragged(data) else np.asarray(data)
     if not isinstance(data, np.ndarray):
-        return ids.uncut(name, data)
+        return ids.with_overflow_check(name, data)
     if data.dtype.kind in "OSUT":
         return ids.as_array(name, data.astype(object))
-    return training.with_known_dtype(ids.uncut(name, data))
+    return training.with_known_dtype(ids.with_overflow_check(name, data))
 
 
 def _holds_scalars(data: Any) -> bool:

@@ -9,7 +9,7 @@ from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq.models import _batches, _files
 
 
-class BaseModel(training.StepMixin, keras.Model):  # type: ignore[name-defined]
+class BaseModel(training.StepMixin, keras.Model):
     """A model that builds its own parts, and whose inputs Keras does not cast."""
 
     def __init__(self, *, dtype: Any = None, **kwargs: Any) -> None:

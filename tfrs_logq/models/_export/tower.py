@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import _frameworks, _optional
+from tfrs_logq import _optional
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._frameworks.protocol.onnx import Job, Onnx
+from tfrs_logq._frameworks import onnx as framework
+from tfrs_logq._frameworks.common.onnx import Job
 from tfrs_logq._keras import feeds, internals
 from tfrs_logq.models._export import trial_queries
 from tfrs_logq.models._export.inputs import TowerInputs
 from tfrs_logq.serving._tower import Tower, input_names
-
-framework: Onnx = _frameworks.load("onnx")
 
 _CONVERTING = threading.Lock()
 _ROWS_AT_ONCE = 2**18
