@@ -7,7 +7,6 @@ and neither is trained on. It prints a line of JSON for each seed, and then the 
 import argparse
 import json
 import time
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -41,9 +40,7 @@ def run(
     *,
     uncorrected: bool = False,
     tests: bool = True,
-    on_point: Callable[[dict[str, float]], None] | None = None,
 ) -> dict[str, float]:
-    """`on_point` gets the test score after each epoch, whose time is not counted."""
     validation, test = parts(log)
     counts = item_counts(validation.train)
     start, history = time.process_time(), []
@@ -57,14 +54,8 @@ def run(
     of_sample = _training.embedder(model, sample)
 
     def score() -> float:
-        nonlocal start
         # The uncorrected loss is at its best with the bias, so that decides when it stops.
         history.append(ndcg(sample, of_sample(), 0.8 * bias if uncorrected else None))
-        if on_point is not None:
-            seconds = time.process_time() - start
-            vectors = _training.embedder(model, test)()
-            on_point({"epoch": len(history), "seconds": seconds, "test": ndcg(test, vectors)})
-            start = time.process_time() - seconds
         return history[-1]
 
     _training.train(model, validation.train, settings, score, verbose=2)
@@ -90,15 +81,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--uncorrected", action="store_true", help="plain in-batch softmax")
     parser.add_argument("--validate", action="store_true", help="leave the test split alone")
-    parser.add_argument(
-        "--curve", type=argparse.FileType("w"), help="a file for each epoch's score"
-    )
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
     log_flags.add_to(parser)
     args = parser.parse_args()
-
-    def write_point(point: dict[str, float]) -> None:
-        print(json.dumps(point), file=args.curve, flush=True)
 
     log, features, results = log_flags.load(args.log, args), None, []
     if args.features:
@@ -106,7 +91,7 @@ def main() -> None:
     options = {"uncorrected": args.uncorrected, "tests": not args.validate}
     for seed in args.seeds:
         settings = next_item.Settings(seed=seed, **args.set)
-        results.append(run(log, features, settings, **options, on_point=args.curve and write_point))
+        results.append(run(log, features, settings, **options))
         print(json.dumps(results[-1]), flush=True)
     print(pd.DataFrame(results).agg(["mean", "std"]).round(4).to_string())
 

@@ -1,7 +1,6 @@
 """What a request costs, and what an approximate index gives up: python benchmarks/search.py PART
 
 request      One query through `TopK` and TFRS's `BruteForce`, each in a `tf.function`.
-numpy        One query through `evaluation.top_k`, and through NumPy's product and partition.
 memory       The rise of a fresh process's peak, for many queries in one call of `TopK`.
 approximate  Recall of a Faiss index against `TopK`, on the vectors of a split in `--folder`.
 """
@@ -24,7 +23,6 @@ from scipy.sparse.linalg import svds
 from splits import read_split
 from timing import race, ratio, seconds
 
-from tfrs_logq.evaluation import top_k
 from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.layers import TopK
 
@@ -78,19 +76,6 @@ def time_request(num_items: int, rounds: int) -> None:
     report(num_items, steps, rounds)
 
 
-def time_numpy(num_items: int, rounds: int) -> None:
-    query, items = vectors(1), vectors(num_items)
-
-    def by_hand() -> tuple[NDArray, NDArray]:
-        scores = items @ query[0]
-        best = np.argpartition(-scores, K)[:K]
-        best = best[np.argsort(-scores[best])]
-        return scores[best], best
-
-    np.testing.assert_array_equal(top_k(query, items, K)[1][0], by_hand()[1])
-    report(num_items, {"NumPy": by_hand, "top_k": partial(top_k, query, items, K)}, rounds)
-
-
 def memory_row(num_queries: int, num_items: int) -> str:
     step = compiled(TopK(vectors(num_items), k=K), vectors(num_queries))
     rise = peak_rise()
@@ -127,16 +112,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["request", "numpy", "memory", "approximate"])
+    parser.add_argument("part", choices=["request", "memory", "approximate"])
     parser.add_argument("--folder", help="holds train.txt and test.txt")
     parser.add_argument("--rounds", type=int, default=21)
     args = parser.parse_args()
     if args.part == "request":
         for num_items in 100_000, 1_000_000:
             time_request(num_items, args.rounds)
-    elif args.part == "numpy":
-        for num_items in 1_200, 10_000, 100_000, 1_000_000:
-            time_numpy(num_items, args.rounds)
     elif args.part == "memory":
         for sizes in (1_024, 100_000), (16_384, 100_000), (1_024, 1_000_000):
             print(in_fresh_process(memory_row, *sizes), flush=True)

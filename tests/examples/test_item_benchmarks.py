@@ -1,4 +1,4 @@
-"""The new-item and mining benchmarks, on tiny generated data."""
+"""The new-item benchmark, on tiny generated data."""
 
 import importlib
 
@@ -47,27 +47,3 @@ def test_features_find_new_items_and_popularity_does_not(log):
         assert script.score(pair, split)["new alone"] > 0.99
     popular = script.score(script.most_popular(split), split)
     assert popular["new"] == popular["new slots"] == 0 and popular["new alone"] < 0.7
-
-
-@pytest.mark.slow
-def test_mined_runs_start_from_the_same_model_and_see_the_same_batches(log, monkeypatch):
-    script = importlib.import_module("mining")
-    train, test = datasets.split(log)
-    arguments = train, test, False, script.Settings(batch_size=128, num_mined=8), 0
-    mine = script.mine
-
-    def test_items_instead(model, log, count):
-        for user, (mined, seen) in enumerate(
-            zip(mine(model, log, count), datasets.histories(log), strict=True)
-        ):
-            assert set(mined // 50) == {user % 4} and not set(mined) & set(seen)
-        return datasets.histories(test, padding_id=-1)
-
-    monkeypatch.setattr(script, "mine", test_items_instead)
-    results = script.run(*arguments)
-    assert results["mined"].all_items < results["plain"].all_items - 0.05
-
-    # With nothing but padding mined, only a different start or order could part the runs.
-    monkeypatch.setattr(script, "mine", lambda model, log, count: np.full((40, count), -1))
-    results = script.run(*arguments)
-    assert results["mined"] == pytest.approx(results["plain"], abs=1e-4)

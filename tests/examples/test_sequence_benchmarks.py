@@ -20,9 +20,8 @@ def test_neither_held_out_item_is_trained_on_and_the_test_reads_the_validation_i
 
 
 @pytest.mark.slow
-def test_a_run_learns_and_reports_each_epoch():
-    run, points = importlib.import_module("next_item").run, []
+def test_a_run_learns():
+    run = importlib.import_module("next_item").run
     settings = next_item.Settings(epochs=2, width=16, learning_rate=0.02)
-    result = run(log_of(walks(range(60))), None, settings, uncorrected=True, on_point=points.append)
+    result = run(log_of(walks(range(60))), None, settings, uncorrected=True)
     assert result["test"] > 0.8 > result["most popular"]
-    assert result["test"] == pytest.approx(points[result["epoch"] - 1]["test"])
