@@ -72,7 +72,9 @@ def flag_or_auto(name: str, value: Any) -> bool | Literal["auto"]:
 
 def limit(name: str, value: Any) -> int | None:
     """A positive integer, or None for no limit. A value of 0 or less also gives None."""
-    return None if value is None else max(integer(name, value, None), 0) or None
+    if value is None or integer(name, value, minimum=None) <= 0:
+        return None
+    return int(value)
 
 
 def optional_id(name: str, value: Any) -> int | str | None:

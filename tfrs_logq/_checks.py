@@ -16,7 +16,8 @@ def is_floating(x: Array) -> bool:
 
 def rounded_from(dtype: str) -> int:
     """From this number on, a value of this dtype may be the rounding of another whole number."""
-    return 2 ** {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}.get(dtype, 63)
+    significant_bits = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+    return 2 ** significant_bits.get(dtype, 63)
 
 
 def working_dtype(*arrays: Array) -> str:
@@ -27,6 +28,11 @@ def working_dtype(*arrays: Array) -> str:
 def shape(x: Array) -> tuple[int | None, ...]:
     """The static shape of an array whose rank is known."""
     return xp.shape(x) or ()
+
+
+def all_true(ids: Array) -> Array:
+    """A mask with the shape of `ids`, even if that is unknown, and on their device."""
+    return xp.equal(ids, ids)
 
 
 def ranked(name: str, value: Array, ranks: tuple[int, ...], expected: str) -> Array:
@@ -70,7 +76,8 @@ class Checks:
 
     def _settle(self) -> None:
         pending, self._pending = self._pending, []
-        if pending and not xp.known(functools.reduce(operator.and_, (p[0] for p in pending))):
+        conditions = [condition for condition, _, _ in pending]
+        if conditions and not xp.known(functools.reduce(operator.and_, conditions)):
             for requirement in pending:
                 self._decide(*requirement)
 
@@ -110,11 +117,18 @@ class Checks:
         """Which of `ids` may change any state: the real ones, and none after a failure."""
         if self.verdict is None:
             return is_real
-        return self.or_else(xp.equal(ids, ids) if is_real is None else is_real, False)
+        return self.or_else(all_true(ids) if is_real is None else is_real, False)
 
     def same_size(self, name: str, size: Size, what: str, expected: Size) -> None:
         message = f"`{name}` has {{}} entries, but there are {{}} {what}."
         self.require(xp.equal(size, expected), message, size, expected)
+
+    def same_first_sizes(self, x: Array, other: Array, message: str) -> None:
+        """Compares two axes. `message` has a `{}` for both sizes of `x`, then those of `other`."""
+        rows, columns = xp.size(x, 0), xp.size(x, 1)
+        other_rows, other_columns = xp.size(other, 0), xp.size(other, 1)
+        is_same = xp.equal(rows, other_rows) & xp.equal(columns, other_columns)
+        self.require(is_same, message, rows, columns, other_rows, other_columns)
 
     def vector(self, name: str, value: Array, length: Size = None, what: str = "") -> Array:
         """`value` as [N], from [N], [N, 1] or [1, N]."""

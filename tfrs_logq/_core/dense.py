@@ -48,8 +48,8 @@ def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = N
         scores = logspace.only(batch.mask, scores)
     if columns is not None:
         scores, labels = (xp.take(part, columns, 1) for part in (scores, labels))
-    if options.num_hardest is not None:
-        count = xp.minimum(min(options.num_hardest, 2**30) + 1, xp.size(scores, 1))
+    if options.capped_hardest is not None:
+        count = xp.minimum(options.capped_hardest + 1, xp.size(scores, 1))
         _, kept = xp.top_k(xp.where(~labels, scores, math.inf), count)
         scores, labels = (xp.take_per_row(part, kept) for part in (scores, labels))
     if batch.negatives is not None:

@@ -43,9 +43,10 @@ def _fitted(formula: Formula, rows: Rows, weights: Array) -> Derivative:
         return xp.derivative(lambda x: formula.row_loss(rows._replace(log_sum=x)), log_sum)
 
     typical = rows.positive + rows.log_count + 1
-    limit, low, middle = map(derivative_at, (rows.positive + _FAR, rows.positive, typical))
-    share = xp.divide_or_zero(low, limit)
-    odds = xp.log(share) - xp.log1p(-xp.minimum(share, 1))
-    midpoint = xp.where(share < 1, rows.positive - xp.maximum(odds, -_FAR), -math.inf)
-    fits = abs(Derivative(limit, midpoint).at(typical) - middle) <= 1e-4 * abs(middle)
+    limit = derivative_at(rows.positive + _FAR)
+    at_positive, at_typical = derivative_at(rows.positive), derivative_at(typical)
+    share = xp.divide_or_zero(at_positive, limit)
+    log_odds = xp.log(share) - xp.log1p(-xp.minimum(share, 1))
+    midpoint = xp.where(share < 1, rows.positive - xp.maximum(log_odds, -_FAR), -math.inf)
+    fits = abs(Derivative(limit, midpoint).at(typical) - at_typical) <= 1e-4 * abs(at_typical)
     return Derivative(weights * limit, midpoint, fits=xp.all(fits))

@@ -34,11 +34,11 @@ def updated(rows: Array, state: Array, gradient: Array, step: Step) -> tuple[Arr
     # A user may have set the count of steps back, to restart a schedule.
     fading = step.beta_2 ** xp.maximum(step.number - last_step, 1)
     moment = fading * moment + (1 - step.beta_2) * mean_square
-    moves = xp.not_equal(xp.sum(abs(gradient), 1), 0)
-    kept = xp.where(moves, xp.exp(xp.sum(step.log_decay - log_decay, 1)), 1)
-    size = step.rate / (moment**0.5 + step.epsilon)
-    now = xp.concat([xp.reshape(step.number, [1]), step.log_decay], 0)
-    marks = xp.broadcast_to(now, [xp.size(state), 3])
-    new_state = xp.reshape(xp.concat([moment[:, None], marks], 1), [-1, *STATE_SHAPE])
-    new_state = xp.where(moves[:, None, None], new_state, state)
-    return kept[:, None] * rows - size[:, None] * gradient, new_state
+    is_moved = xp.not_equal(xp.sum(abs(gradient), 1), 0)
+    decay_factor = xp.where(is_moved, xp.exp(xp.sum(step.log_decay - log_decay, 1)), 1)
+    row_rate = step.rate / (moment**0.5 + step.epsilon)
+    step_and_decay = xp.concat([xp.reshape(step.number, [1]), step.log_decay], 0)
+    step_and_decay = xp.broadcast_to(step_and_decay, [xp.size(state), 3])
+    new_state = xp.reshape(xp.concat([moment[:, None], step_and_decay], 1), [-1, *STATE_SHAPE])
+    new_state = xp.where(is_moved[:, None, None], new_state, state)
+    return decay_factor[:, None] * rows - row_rate[:, None] * gradient, new_state

@@ -55,9 +55,9 @@ def of_groups(
     A group is a code below the number of `positives`. A positive that is left out has `NO_GROUP`.
     """
     num_rows, num_columns = xp.size(queries), xp.size(positives)
-    (_, row_order), (column_groups, column_order) = (
-        xp.top_k(groups, xp.size(groups)) for groups in (row_groups, column_groups)
-    )
+    # Both go by descending group, which puts `NO_GROUP` last.
+    _, row_order = xp.top_k(row_groups, xp.size(row_groups))
+    column_groups, column_order = xp.top_k(column_groups, xp.size(column_groups))
     # The last row fills up the last tile.
     slots = xp.arange(ceil_divide(xp.size_bound(row_groups), _HEIGHT) * _HEIGHT)
     sources = xp.take(row_order, xp.minimum(slots, num_rows - 1))
@@ -80,7 +80,8 @@ def of_groups(
         xp.pad(xp.lookup(positives, column_order), num_columns + 1),
     )
     means = xp.custom_gradient(_forward, _backward, inputs, band)
-    return temperature * xp.lookup(means, xp.segment_sum(xp.arange(num_rows), row_order, num_rows))
+    slot_of_row = xp.segment_sum(xp.arange(num_rows), row_order, num_rows)
+    return temperature * xp.lookup(means, slot_of_row)
 
 
 def _forward(
@@ -108,11 +109,9 @@ def _block(band: _Band, turn: Array) -> tuple[Array, Array, Array, Array]:
     embeddings = xp.take(band.positives, columns)
     products = xp.einsum("trd,tcd->trc", _by_tile(band.queries), embeddings)
     products = scoring.by_head(xp.reshape(products, [-1, _WIDTH]), band.queries)
-    groups = (
-        xp.expand_dims(band.row_groups, 2),
-        xp.expand_dims(xp.take(band.column_groups, columns), 1),
-    )
-    return columns, embeddings, products, xp.reshape(xp.equal(*groups), [-1, _WIDTH])
+    column_groups = xp.take(band.column_groups, columns)
+    is_kept = xp.equal(xp.expand_dims(band.row_groups, 2), xp.expand_dims(column_groups, 1))
+    return columns, embeddings, products, xp.reshape(is_kept, [-1, _WIDTH])
 
 
 @xp.traced_once
@@ -144,8 +143,8 @@ def _gradients(band: _Band, sums: _Sums, upstream: Array) -> tuple[Array, Array]
         weights = _by_tile(to_best_head(factor * weights))
         by_query = xp.einsum("trc,tcd->trd", weights, embeddings)
         by_column = xp.einsum("trc,trd->tcd", weights, _by_tile(band.queries))
-        return state[0] + xp.reshape_like(by_query, state[0]), xp.add_at(
-            state[1], columns, by_column
-        )
+        query_total, positive_total = state
+        query_total = query_total + xp.reshape_like(by_query, query_total)
+        return query_total, xp.add_at(positive_total, columns, by_column)
 
     return xp.loop(add, (0 * band.queries, 0 * band.positives), band.num_blocks)

@@ -90,7 +90,7 @@ def picked(queries: Array, table: Array, rows: Array, items: Array) -> Array:
         return paired(xp.lookup(queries, rows), xp.lookup(table, items))
 
     # Computing all products is quicker if they take no more memory than the gathered pairs would.
-    width = xp.maximum(2 * xp.size(table, 1), 1)
-    affordable = xp.minimum(xp.size(rows), 2**30 // width) * width
-    is_few = xp.size(queries) <= affordable // xp.maximum(xp.size(table), 1)
+    pair_size = xp.maximum(2 * xp.size(table, 1), 1)
+    size_of_pairs = xp.minimum(xp.size(rows), 2**30 // pair_size) * pair_size  # Within int32.
+    is_few = xp.size(queries) <= size_of_pairs // xp.maximum(xp.size(table), 1)
     return xp.branch(is_few, from_all_products, from_pairs)

@@ -61,9 +61,9 @@ def _search_tile(
         # Gathering rows and transposing is faster than gathering columns.
         scores = xp.transpose(xp.take(xp.transpose(scores), index.vector_of))
     # On a matrix, TensorFlow would fuse the sum into a product that takes twice as long.
-    lifted = scores[None]
-    lifted += index.bias
-    scores = lifted[0]
+    of_rank_3 = scores[None]
+    of_rank_3 += index.bias
+    scores = of_rank_3[0]
     if allowed is not None:
         scores = xp.where(xp.pad(allowed, num_columns, False, 1), scores, -math.inf)
     if excluded is not None:

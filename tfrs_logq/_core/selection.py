@@ -69,12 +69,15 @@ def to_logits(rows: RowAttributes, columns: ColumnAttributes, is_listed: Array |
     ]
     masks = [] if rows.mask is None else [rows.mask]
     if is_listed is not None:
-        masks.append(xp.take(is_listed, columns.code, 1) < 1)
+        is_unlisted = xp.take(is_listed, columns.code, 1) < 1  # The flags may be numbers.
+        masks.append(is_unlisted)
 
     def logits(scores: Array, earlier: Array | None = None) -> Array:
         scores += columns.bias
         if earlier is not None:
-            scores = scores if rows.own_bias is None else adders[0](scores)
+            if rows.own_bias is not None:
+                add_own_bias = adders[0]
+                scores = add_own_bias(scores)
             return logspace.only(logspace.is_kept(earlier), scores)
         for add in adders:
             scores = add(scores)
@@ -109,8 +112,9 @@ def listed(rows: RowAttributes, lists: Array | None, num_columns: Size) -> Array
     """A table of each row's excluded codes. Comparing with a list would take a pass per entry."""
     if lists is None:
         return None
-    own, height, width = xp.take(lists, rows.list), xp.size(rows.list), num_columns + 1
-    cells = xp.where(own >= 0, own + xp.expand_dims(width * xp.arange(height), 1), -1)
+    codes = xp.take(lists, rows.list)
+    height, width = xp.size(rows.list), num_columns + 1
+    cells = xp.where(codes >= 0, codes + xp.expand_dims(width * xp.arange(height), 1), -1)
     return xp.reshape(xp.flags(cells, height * width), [height, width])
 
 

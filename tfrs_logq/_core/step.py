@@ -40,7 +40,10 @@ class BatchLoss:
             log_q=log_q if batch.is_real is None else xp.where(batch.is_real, log_q, 0),
             log_count=xp.broadcast_to(logspace.log_count(count, xp.dtype(positive)), [num_rows]),
         )
-        own = None if batch.negatives is None else logspace.log_sum_exp(sum(self._own_negatives()))
+        own = None  # the log-sum of each query's own negatives
+        if batch.negatives is not None:
+            scores, bias = self._own_negatives()
+            own = logspace.log_sum_exp(scores + bias)
         derivative = self._derivative(rows, reduce.weights, own) if reduce.is_summed else None
         log_sum = gradients.log_sum(self._kernel, self._problem, derivative, self._plan)
         log_sum = self._per_row(log_sum if own is None else logspace.log_add_exp(log_sum, own))
@@ -67,7 +70,8 @@ class BatchLoss:
 
     def _shared_negatives(self) -> Problem:
         batch, pool, options = self._batch, self._pool, self._options
-        rules, kept = selection.select(batch, pool, options, self._groups), None
+        rules = selection.select(batch, pool, options, self._groups)
+        kept = None
         if not options.in_batch_negatives:
             # No row keeps the positives' columns, and there may be very many of them.
             kept = pool.num_positives + xp.arange(xp.size(rules.columns.bias) - pool.num_positives)
@@ -77,13 +81,13 @@ class BatchLoss:
                 rows=rules.rows._replace(mask=mask),
                 columns=attributes._replace(bias=xp.lookup(rules.columns.bias, kept)),
             )
-        hardest = options.num_hardest
+        hardest = options.capped_hardest
         return Problem(
             scoring.tempered(batch.queries, self._formula.negative_temperature),
             pool.candidates.embeddings(kept),
             rules,
             is_wanted=self._has_positive if batch.query_of_row is None else None,
-            num_hardest=None if hardest is None else xp.full([], min(hardest, 2**30), "int32"),
+            num_hardest=None if hardest is None else xp.full([], hardest, "int32"),
             half_scale=map_arrays(
                 lambda t: t * self._formula.negative_temperature, batch.half_scale
             ),
@@ -109,11 +113,13 @@ class BatchLoss:
             )
         if temperature is None or groups is None:
             return scoring.paired(batch.queries, candidates.positives(num_rows))
-        pool, kept = self._pool, groups
+        pool, column_groups = self._pool, groups
         if self._has_positive is not None:
-            kept = xp.where(pool.of_all_rows(self._has_positive), groups, pooling.NO_GROUP)
+            column_groups = xp.where(pool.of_all_rows(self._has_positive), groups, pooling.NO_GROUP)
         positives = pool.candidates.positives(pool.num_positives)
-        return pooling.of_groups(batch.queries, pool.at_own(groups), positives, kept, temperature)
+        return pooling.of_groups(
+            batch.queries, pool.at_own(groups), positives, column_groups, temperature
+        )
 
     def _derivative(self, rows: Rows, weights: Array, own: Array | None) -> Derivative | None:
         if self._has_positive is not None:

@@ -110,8 +110,8 @@ def _needs_ids(given: EmbeddingArguments, options: Options, has_frequency: bool)
             "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
             "Use one of the two."
         )
-    if given.negative_embeddings is None and not (
-        given.negative_ids is None and given.negative_sampling_probability is None
+    if given.negative_embeddings is None and (
+        given.negative_ids is not None or given.negative_sampling_probability is not None
     ):
         raise ValueError(
             "`negative_ids` and `negative_sampling_probability` describe `negative_embeddings`, "
@@ -157,9 +157,11 @@ def _refuse_sequences(queries: Array, candidates: Array, item_ids: Array) -> Non
         return
     is_ragged = framework.is_ragged(item_ids)
     shape = check.shape(item_ids if is_ragged else ids.as_array("candidate_ids", item_ids))
+    if len(shape) != 2 or 1 in shape:
+        return
     # Ids of shape [None, None] may be [C, 1]. They are a sequence if the queries' T is unknown too.
-    is_open = check.shape(queries)[1] is None or is_ragged
-    if len(shape) == 2 and 1 not in shape and (shape[1] or is_open):
+    has_known_length = shape[1] not in (None, 0)
+    if has_known_length or is_ragged or check.shape(queries)[1] is None:
         raise ValueError(f"`candidate_ids` must have shape [C], got {shape}. " + SEQUENCE_ADVICE)
 
 
@@ -196,10 +198,12 @@ def _item_ids(
 def _require_no_extras(
     checks: Checks, is_column: Array | None, num_rows: Size, num_columns: Size
 ) -> None:
+    if is_column is None:
+        has_no_extras = xp.equal(num_columns, num_rows)
+    else:
+        has_no_extras = ~xp.any(is_column & (xp.arange(xp.size(is_column)) >= num_rows))
     checks.require(
-        xp.equal(num_columns, num_rows)
-        if is_column is None
-        else ~xp.any(is_column & (xp.arange(xp.size(is_column)) >= num_rows)),
+        has_no_extras,
         "`candidate_embeddings` has {} rows for {} queries, but `frequency` holds only for the "
         "batch's own items: extra candidates were not drawn by popularity. Leave `frequency` out, "
         "and pass the q from `MixedNegatives` or `CandidateQueue`.",

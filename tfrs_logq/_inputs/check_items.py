@@ -163,14 +163,11 @@ def _entries(checks: Checks, name: str, value: Array, layout: _Layout) -> Array:
         is_alike = xp.all(xp.equal(*checks.after(lengths)))
         checks.require(is_alike, f"`{name}` must have the row lengths of `item_ids`.")
         return value.values
-    sizes = [xp.size(part, axis) for part in (value, given) for axis in (0, 1)]
-    checks.require(
-        xp.equal(sizes[0], sizes[2]) & xp.equal(sizes[1], sizes[3]),
-        f"`{name}` starts with the sizes [{{}}, {{}}], but `item_ids` has shape [{{}}, {{}}].",
-        *sizes,
-    )
+    count, length = xp.size(value, 0), xp.size(value, 1)
+    message = f"`{name}` starts with the sizes [{{}}, {{}}], but `item_ids` has shape [{{}}, {{}}]."
+    checks.same_first_sizes(value, given, message)
     rest = [xp.size(value, axis) for axis in range(2, xp.rank(value))]
-    return xp.reshape(value, [sizes[0] * sizes[1], *rest])
+    return xp.reshape(value, [count * length, *rest])
 
 
 def _weights(checks: Checks, value: Array | None, layout: _Layout) -> Array:

@@ -60,12 +60,13 @@ def labelled(
         message = "With `frequency=`, `y_pred` must be the batch's [B, B] scores, got [{}, {}]."
         checks.require(xp.equal(rows, columns), message, rows, columns)
         item_ids = checks.after(_item_ids(checks, y_true, scores))
-        q = frequency(item_ids, xp.equal(item_ids, item_ids))
+        q = frequency(item_ids, check.all_true(item_ids))
         log_q = numbers.log_q(q, None, xp.dtype(scores))
         keys = ids.keys(item_ids)
         labels = xp.equal(xp.expand_dims(xp.arange(rows), 1), xp.arange(rows))
         rules = Selection(RowAttributes(item=keys), ColumnAttributes(-log_q, item=keys))
-    return checks.after(LabelledScores(checks.or_nan(scores), given < DROPPED / 2, labels, rules))
+    is_dropped = given < DROPPED / 2
+    return checks.after(LabelledScores(checks.or_nan(scores), is_dropped, labels, rules))
 
 
 def _item_ids(checks: Checks, y_true: Array, y_pred: Array) -> Array:
@@ -82,11 +83,8 @@ def _labels(checks: Checks, y_true: Array, scores: Array, takes_several: bool) -
             + advice
         )
     labels = xp.cast(xp.ensure_shape(labels, [None, None]), xp.dtype(scores))
-    shapes = [xp.size(matrix, axis) for matrix in (labels, scores) for axis in (0, 1)]
     message = "`y_true` has shape [{}, {}], but `y_pred` has shape [{}, {}]. " + advice
-    checks.require(
-        xp.equal(shapes[0], shapes[2]) & xp.equal(shapes[1], shapes[3]), message, *shapes
-    )
+    checks.same_first_sizes(labels, scores, message)
     is_positive = checks.booleans("y_true", labels)
     if not takes_several:
         most = xp.max(xp.sum(labels, 1))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from tfrs_logq._checks import all_true
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import ids
 from tfrs_logq._inputs.check_items import CheckedItems
@@ -28,6 +29,6 @@ def draw(given: CheckedItems, sampler: Sampler | None = None) -> Draws:
     is_usable = ids.both(is_drawn, ids.is_item(item_ids, given.padding_id))
     own, is_own_usable = given.negative_ids, None
     if own is not None:
-        is_own_usable = ids.both(xp.equal(own, own), ids.is_item(own, given.padding_id))
+        is_own_usable = ids.both(all_true(own), ids.is_item(own, given.padding_id))
         is_own_usable = ids.both(is_own_usable, ids.per_entry(given.has_real_row))
     return Draws(item_ids, uniform, is_drawn, is_usable, is_own_usable)

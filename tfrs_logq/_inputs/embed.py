@@ -35,10 +35,8 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
     half_scale = numbers.half_scale(given.temperature, given.queries, table)
     table, negatives, count = xp.cast(table, dtype), None, xp.size(draws.item_ids)
     if own_ids is not None:
-        own = xp.reshape_like(rows[count:], own_ids), draws.is_own_usable, ids.keys(own_ids)
-        own_rows, is_own, keys = (x if given.has_several else xp.take(x, given.owners) for x in own)
-        log_q = numbers.log_q(xp.full([], 1, dtype), is_own, dtype)
-        rows, negatives = rows[:count], OwnNegatives(xp.lookup(table, own_rows), log_q, keys)
+        negatives = _own_negatives(given, draws, table, xp.reshape_like(rows[count:], own_ids))
+        rows = rows[:count]
     queries = numbers.cleaned(
         given.queries, given.has_real_row if given.has_several else given.is_real
     )
@@ -61,6 +59,17 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
         return batch._replace(list_of_row=given.owners)
     query_keys = given.owners * replicas.count() + replicas.index()
     return batch._replace(query_keys=query_keys, query_of_row=given.owners)
+
+
+def _own_negatives(given: CheckedItems, draws: Draws, table: Array, rows: Array) -> OwnNegatives:
+    """`rows` is [B, K]: where each of `negative_ids` is in `table`."""
+    is_usable, keys = draws.is_own_usable, ids.keys(given.negative_ids)
+    if not given.has_several:
+        # Each position of a sequence is a query of its own.
+        rows, is_usable, keys = (xp.take(x, given.owners) for x in (rows, is_usable, keys))
+    dtype = xp.dtype(table)
+    log_q = numbers.log_q(xp.full([], 1, dtype), is_usable, dtype)
+    return OwnNegatives(xp.lookup(table, rows), log_q, keys)
 
 
 def _joined(shared: Array, own: Array) -> Array:
@@ -106,7 +115,8 @@ def _placeholder(item_ids: Array, padding_id: object) -> Array:
     """[1]: an id to give the tower if the whole batch is padding. Its embedding is never read."""
     if not isinstance(padding_id, int):
         return item_ids[:1]
-    return xp.full([1], padding_id + (1 if padding_id <= 0 else -1), xp.dtype(item_ids))
+    neighbour = padding_id + 1 if padding_id <= 0 else padding_id - 1
+    return xp.full([1], neighbour, xp.dtype(item_ids))
 
 
 def _distinct(
@@ -134,9 +144,6 @@ def _every_slot(
     if is_usable is None:
         return item_ids, first, is_counted
     is_first = is_counted & xp.equal(xp.cumsum(xp.cast(is_counted, "int32")), 1)
-    real = xp.sum(xp.where(is_first, item_ids, 0))
-    return (
-        xp.where(is_usable, item_ids, xp.where(xp.any(is_usable), real, placeholder)),
-        first,
-        is_counted,
-    )
+    first_real_id = xp.sum(xp.where(is_first, item_ids, 0))
+    filler = xp.where(xp.any(is_usable), first_real_id, placeholder)
+    return xp.where(is_usable, item_ids, filler), first, is_counted

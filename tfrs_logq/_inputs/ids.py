@@ -32,9 +32,10 @@ def as_ids(
     """
     ids = as_array(name, value)
     if check.is_floating(ids):
-        own = checks or Checks()
-        ids = _whole_numbers(own, name, ids, valid)
-        return own.after(ids) if checks is None else ids
+        if checks is not None:
+            return _whole_numbers(checks, name, ids, valid)
+        checks = Checks()
+        return checks.after(_whole_numbers(checks, name, ids, valid))
     if not is_text(ids) and "int" not in xp.dtype(ids):
         raise ValueError(f"`{name}` must hold integers or strings, got {xp.dtype(ids)}.")
     return ids
@@ -131,7 +132,9 @@ def exclusions(
 
 def both(a: Array | None, b: Array | None) -> Array | None:
     """`a & b`, where None means all true."""
-    return b if a is None else a if b is None else a & b
+    if a is None:
+        return b
+    return a if b is None else a & b
 
 
 def per_entry(is_real: Array | None) -> Array | None:

@@ -46,7 +46,8 @@ def row_weights(checks: Checks, sample_weight: Array | None, num_rows: Size, dty
     if sample_weight is None:
         return xp.full([num_rows], 1, dtype)
     weights = xp.asarray(sample_weight, "float64")
-    if set(xp.shape(weights) or ()) == {1}:
+    sizes = check.shape(weights)
+    if sizes and all(size == 1 for size in sizes):
         # As in Keras, a single weight applies to every row.
         weights = xp.reshape(weights, [])
     return xp.cast(checks.per_item("sample_weight", weights, num_rows, "queries"), dtype)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tfrs_logq._checks import is_floating
 from tfrs_logq._core import kernel, reduction
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula
@@ -36,16 +37,17 @@ def pool_of(batch: Batch, cross_replica: bool) -> Pool:
         return Pool.of(batch)
     num_rows = xp.size(batch.weights)
     local = batch.candidates._replace(table=batch.candidates.embeddings(), table_rows=None)
-    sizes = replicas.gather(xp.full([1], 0, "int32") + num_rows)
+    rows_by_replica = replicas.gather(xp.full([1], 0, "int32") + num_rows)
     is_extra = replicas.gather(xp.arange(xp.size(local.log_q)) >= num_rows)
-    num_positives, num_columns = xp.sum(sizes), xp.size(is_extra)
+    num_positives, num_columns = xp.sum(rows_by_replica), xp.size(is_extra)
     extras_so_far = xp.cumsum(xp.cast(is_extra, "int32"))
     positions = xp.arange(num_columns)
     places = xp.where(is_extra, num_positives + extras_so_far - 1, positions - extras_so_far)
     order = xp.segment_sum(positions, places, num_columns)
 
     def joined(x: Array) -> Array:
-        return (xp.lookup if "float" in xp.dtype(x) else xp.take)(replicas.gather(x), order)
+        gathered = replicas.gather(x)
+        return xp.lookup(gathered, order) if is_floating(x) else xp.take(gathered, order)
 
-    own_columns = xp.sum(xp.first(sizes, replicas.index())) + xp.arange(num_rows)
+    own_columns = xp.sum(xp.first(rows_by_replica, replicas.index())) + xp.arange(num_rows)
     return Pool(map_arrays(joined, local), num_positives, own_columns, replicas.gather)

@@ -108,14 +108,15 @@ class Frequency(state.TableLayer):
             "rows, with the ids that it is called with: both raw, or both after the same lookup. "
             "For validation on new items, pass `training=False`."
         )
-        ones = xp.full([xp.size(is_known)], 1, "float32")
-        ones = ones if counted is None else xp.where(counted, ones, 0)
-        asked, unknown = xp.sum(ones), xp.sum(xp.where(~is_known, ones, 0))
+        size = xp.size(is_known)
+        ones = xp.full([size], 1, "float32")
+        is_asked = ones if counted is None else xp.where(counted, ones, 0)
+        num_asked, num_unknown = xp.sum(is_asked), xp.sum(xp.where(~is_known, is_asked, 0))
         if mode.is_training:
-            checks.require((asked < _ENOUGH_TO_JUDGE) | (2 * unknown <= asked), message)
-        if context.is_eager() and not (mode.is_training and xp.size(ones) >= _ENOUGH_TO_JUDGE):
+            checks.require((num_asked < _ENOUGH_TO_JUDGE) | (2 * num_unknown <= num_asked), message)
+        if context.is_eager() and not (mode.is_training and size >= _ENOUGH_TO_JUDGE):
             # More than half, by two standard deviations, so that no small batch does it by chance.
-            self._once.warn(unknown > asked / 2 + asked**0.5, message)
+            self._once.warn(num_unknown > num_asked / 2 + num_asked**0.5, message)
 
 
 def in_batch_estimator(

@@ -54,7 +54,8 @@ def _checked_counts(counts: Any, length: int) -> np.ndarray:
         raise ValueError(f"`counts` has {len(given)} entries, but `ids` has {length}.")
     if given.dtype.kind not in "iuf":
         raise ValueError(f"`counts` must hold whole numbers, got {given.dtype}.")
-    wrong = given[~(given >= 0) | (given != np.floor(given))]
+    is_count = (given >= 0) & (given == np.floor(given))
+    wrong = given[~is_count]
     if wrong.size:
         raise ValueError(f"`counts` must hold whole numbers of at least 0, got {wrong[0]}.")
     total = given.sum(dtype=np.float64)
@@ -73,4 +74,6 @@ def _added_up(ids: np.ndarray, counts: np.ndarray) -> Counted:
 def _merged(parts: list[Counted]) -> Counted:
     if len(parts) == 1:
         return parts[0]
-    return _added_up(*map(np.concatenate, zip(*parts, strict=True)))
+    ids = np.concatenate([part.ids for part in parts])
+    counts = np.concatenate([part.counts for part in parts])
+    return _added_up(ids, counts)

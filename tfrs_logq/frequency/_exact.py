@@ -108,7 +108,9 @@ class ItemFrequency(Frequency):
     def _refuse_if_counted(
         self, padding_id: int | str, keys: np.ndarray, counts: np.ndarray
     ) -> None:
-        if count := counts[keys == framework.host_keys(np.array([padding_id]))[0]].sum():
+        (padding_key,) = framework.host_keys(np.array([padding_id]))
+        count = counts[keys == padding_key].sum()
+        if count > 0:
             raise ValueError(
                 f"{self._title} has counted the padding id {padding_id!r}, {count} times. Either "
                 "the ids for `adapt` held padding: leave it out. Or that id is a real item, which "

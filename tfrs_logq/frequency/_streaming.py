@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq._checks import Checks
+from tfrs_logq._checks import Checks, all_true
 from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
@@ -65,10 +65,12 @@ class StreamingFrequency(Frequency):
             counts = self._smallest_counts(keys)
             return StoredCounts(counts, variables.read(self._total), counts > 0)
         counted = checks.counted(keys, counted)
-        draws = xp.cast(xp.equal(keys, keys) if counted is None else counted, "int64")
-        rows, weight = replicas.pooled(xp.concat([xp.expand_dims(x, 1) for x in (keys, draws)], 1))
-        with self._exclusive(rows):
-            self._count(rows[:, 0], weight * rows[:, 1], state.id_kind(id_arguments.is_text(ids)))
+        draws = xp.cast(all_true(keys) if counted is None else counted, "int64")
+        pairs = xp.concat([xp.expand_dims(keys, 1), xp.expand_dims(draws, 1)], 1)
+        pairs, weight = replicas.pooled(pairs)
+        with self._exclusive(pairs):
+            all_keys, all_draws = pairs[:, 0], weight * pairs[:, 1]
+            self._count(all_keys, all_draws, state.id_kind(id_arguments.is_text(ids)))
             return StoredCounts(self._smallest_counts(keys), variables.read(self._total), None)
 
     def _smallest_counts(self, keys: Array) -> Array:
@@ -101,10 +103,11 @@ class StreamingFrequency(Frequency):
         """[N, num_hashes], by SplitMix64 in signed integers. Stored counts depend on this."""
 
         def times(bits: Array, factor: int) -> Array:
-            return bits * (factor - 2**64)
+            return bits * (factor - 2**64)  # The int64 with the same bits as `factor`.
 
         def fold(bits: Array, shift: int) -> Array:
-            return bits ^ (bits // 2**shift) % 2 ** (64 - shift)
+            shifted_right = (bits // 2**shift) % 2 ** (64 - shift)  # Without the sign's bits.
+            return bits ^ shifted_right
 
         bits = xp.expand_dims(keys, 1) + times(variables.read(self._salts), 0x9E3779B97F4A7C15)
         bits = times(fold(bits, 30), 0xBF58476D1CE4E5B9)

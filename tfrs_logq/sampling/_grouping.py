@@ -39,10 +39,9 @@ def group_by_query(
     """
     batch_size = _arguments.integer("batch_size", batch_size)
     group_size = _arguments.integer("group_size", group_size)
+    buffer_size = _arguments.integer("buffer_size", buffer_size)
     # A whole number of batches, so that only the epoch's last batch is short.
-    buffer_size = batch_size * math.ceil(
-        _arguments.integer("buffer_size", buffer_size) / batch_size
-    )
+    buffer_size = batch_size * math.ceil(buffer_size / batch_size)
 
     def transform(dataset: Any) -> Any:
         # Whoever has a `tf.data.Dataset` has TensorFlow, on any back end.

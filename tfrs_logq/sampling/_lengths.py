@@ -58,15 +58,18 @@ def groups_by_length(is_real: NDArray) -> dict[int, NDArray]:
     """A few lengths, each with the rows of [S, T] booleans that end within it and no shorter."""
     sizes = is_real.shape[1] - is_real[:, ::-1].argmax(1)
     sizes[~is_real.any(1)] = 1
-    at_most, lengths = np.bincount(sizes).cumsum(), np.array([0, sizes.max()])
+    num_within = np.bincount(sizes).cumsum()  # for each length, the rows that it holds whole
+    lengths = np.array([0, sizes.max()])
+    options = np.arange(1, sizes.max() + 1)
     while True:
         # A new length shortens the rows between it and the next shorter one.
-        new = np.arange(1, lengths[-1] + 1)
-        above = np.searchsorted(lengths, new)
-        savings = (at_most[new] - at_most[lengths[above - 1]]) * (lengths[above] - new)
-        if savings.max() < _LEAST_SAVING * (np.diff(at_most[lengths]) @ lengths[1:]):
+        places = np.searchsorted(lengths, options)
+        shorter, longer = lengths[places - 1], lengths[places]
+        savings = (num_within[options] - num_within[shorter]) * (longer - options)
+        num_positions = np.diff(num_within[lengths]) @ lengths[1:]
+        if savings.max() < _LEAST_SAVING * num_positions:
             break
-        lengths = np.union1d(lengths, new[savings.argmax()])
+        lengths = np.union1d(lengths, options[savings.argmax()])
     cut = lengths[np.searchsorted(lengths, sizes)]
     return {int(length): np.flatnonzero(cut == length) for length in lengths[1:]}
 
@@ -97,7 +100,8 @@ class _LengthBatches(keras.utils.Sequence):
             batches += [(length, len(parts[0]), part) for part in parts]
         batches = [batches[number] for number in self._random.permutation(len(batches))]
         # Keras 3 on TensorFlow takes the length for fixed unless the first two batches differ.
-        other = next((i for i, batch in enumerate(batches) if batch[0] != batches[0][0]), 0)
+        lengths = [length for length, _, _ in batches]
+        other = next((i for i, length in enumerate(lengths) if length != lengths[0]), 0)
         batches.insert(1, batches.pop(other))
         self._batches = batches
 

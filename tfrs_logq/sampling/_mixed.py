@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq import _arguments
-from tfrs_logq._checks import Checks
+from tfrs_logq._checks import Checks, all_true
 from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._inputs import ids as id_arguments
@@ -67,8 +67,8 @@ class MixedNegatives(state.StatefulLayer):
         self._frequency = checked_frequency(frequency)
         self._catalogue = _checked_catalogue(catalogue, frequency, f"{self.name}_catalogue")
         # Python's generator is the one that `keras.utils.set_random_seed` fixes.
-        first = random.getrandbits(31) if seed is None else seed
-        self._seed = self._add_state("seed", np.int64(first))
+        actual_seed = random.getrandbits(31) if seed is None else seed
+        self._seed = self._add_state("seed", np.int64(actual_seed))
         self._calls = self._add_state("calls", np.int64(0))
 
     @xp.plain_python
@@ -77,7 +77,7 @@ class MixedNegatives(state.StatefulLayer):
         name, checks = "batch_item_ids", Checks()
         batch = checks.after(checks.vector(name, id_arguments.as_ids(name, batch_item_ids, checks)))
         ids, uniform = self._draw(name, training, checks.verdict, batch)
-        from_batch = xp.pad(xp.equal(batch, batch), xp.size(ids), False)
+        from_batch = xp.pad(all_true(batch), xp.size(ids), False)
         mode = TrainingMode(training, base.is_training(self, training))
         q = self._probabilities(name, mode, uniform, ids, from_batch)
         for output in (ids, q):
@@ -94,10 +94,13 @@ class MixedNegatives(state.StatefulLayer):
             if self._mode == "mixed":
                 # Check before drawing, so that a failed call does not advance the random state.
                 self._frequency._require_ready(checks, name, batch, training)
-            num_items, batch = self._listing()._num_items(checks, name, batch), checks.after(batch)
+            num_items, batch = (
+                self._catalogue_table()._num_items(checks, name, batch),
+                checks.after(batch),
+            )
             with contextlib.nullcontext() if self._mode == "all" else self._exclusive(batch):
                 calls = variables.read(self._calls)
-                drawn = self._listing()._ids_at(self._rows(num_items, calls), is_text)
+                drawn = self._catalogue_table()._ids_at(self._rows(num_items, calls), is_text)
                 if not is_text:
                     drawn = id_arguments.narrowed(checks, drawn, xp.dtype(batch))
                 if self._mode != "all":
@@ -105,7 +108,7 @@ class MixedNegatives(state.StatefulLayer):
             uniform = xp.cast(1 / xp.cast(num_items, "float64"), self.dtype)
         return xp.concat([batch, checks.after(drawn)], 0), checks.or_nan(uniform)
 
-    def _listing(self) -> ItemFrequency:
+    def _catalogue_table(self) -> ItemFrequency:
         catalogue = self._frequency if self._catalogue is None else self._catalogue
         assert isinstance(catalogue, ItemFrequency)
         return catalogue
@@ -124,17 +127,18 @@ class MixedNegatives(state.StatefulLayer):
         if self._mode != "mixed":
             return xp.broadcast_to(uniform, [xp.size(ids)])
         self._frequency._warn_if_flat()
-        p = self._frequency._estimate(name, mode, ids, from_batch & (uniform > 0))
+        has_passed = uniform > 0  # It is NaN after a failed check.
+        p = self._frequency._estimate(name, mode, ids, from_batch & has_passed)
         with xp.wide():
             p, uniform = (xp.cast(x, "float64") for x in (p, uniform))
             q = xp.cast(self._mixture(ids, p, uniform, from_batch), self.dtype)
-            return xp.where(uniform > 0, q, math.nan)
+            return xp.where(has_passed, q, math.nan)
 
     def _mixture(self, ids: Array, p: Array, uniform: Array, from_batch: Array) -> Array:
         assert self._num_uniform is not None
-        counts, _, is_listed = self._listing()._look_up(ids)
+        counts, _, is_listed = self._catalogue_table()._look_up(ids)
         assert is_listed is not None
-        if self._listing() is self._frequency:
+        if self._catalogue_table() is self._frequency:
             # An item listed with a count of 0 truly never comes from the batch.
             p = p * xp.cast(~is_listed | (counts > 0), "float64")
         batch_size, num_uniform = xp.sum(xp.cast(from_batch, "int32")), self._num_uniform

@@ -61,7 +61,7 @@ def _single_block(partial: Partial) -> tuple[Sums, Array]:
 
 def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
     """Adds [B, K] further negatives to the log-sum, mean score and log base in `sums`."""
-    plan = Plan(False, None, 1, with_moments=True)
+    plan = Plan(merges=False, hardest_slots=None, heads=1, with_moments=True)
     more, _ = exponentials(scores, biased(bias), plan)
     shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
     total = xp.exp(sums.log_sum - shift)
@@ -123,7 +123,7 @@ def solve(
     """The sums and gradients of rows whose columns are all in this block."""
     if plan.hardest_slots is not None:
         return _hardest(problem, to_logits, derivative, plan, by_column)
-    queries, columns, rules, *_ = problem
+    queries, columns, rules = problem.queries, problem.columns, problem.selection
     products = scoring.shared_products(queries, columns, problem.half_scale)
     partial, weights = exponentials(products, to_logits, plan)
     sums, factor = _single_block(partial)
@@ -163,10 +163,10 @@ def _hardest(
         return Solution(sums)
     weights = weights * logspace.per_row(factor, weights)
     scaled = with_ones(queries) * logspace.per_row(derivative.at(sums.log_sum), queries)
-    head = "h" * (xp.rank(queries) - 2)
-    by_query = xp.einsum(f"b{head}k,bkd->b{head}d", weights, embeddings)
-    if head:
+    if xp.rank(queries) == 3:
+        by_query = xp.einsum("bhk,bkd->bhd", weights, embeddings)
         by_chosen = xp.einsum("bhk,bhd->bkd", weights, scaled)
     else:
+        by_query = xp.einsum("bk,bkd->bd", weights, embeddings)
         by_chosen = xp.expand_dims(weights, 2) * xp.expand_dims(scaled, 1)
     return Solution(sums._replace(by_query=by_query), xp.add_at(by_column, chosen, by_chosen))

@@ -25,29 +25,38 @@ def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, pla
     `derivative` is missing or wrong, the backward pass computes the scores again.
     """
 
-    def if_fits(given: Problem, derivative: Derivative, fits: Array) -> Solution:
+    def with_gradients(arguments: tuple[Problem, Derivative]) -> Solution:
+        given, guess = arguments
+        return kernel(given, guess, plan)
+
+    def solve_with_guess(given: Problem, guess: Derivative, fits: Array) -> Solution:
+        """One of two branches runs: with gradients if the guess fits, and else without."""
         queries, columns = given.queries, given.columns
-        sums = Sums(xp.full([xp.size(queries)], 0, xp.dtype(queries)), queries)
-        unread = Solution(sums, xp.pad(columns, xp.size(columns, 1) + 1, axis=1))
-        both = (given, derivative._replace(fits=None))
-        found = xp.instead_if(fits, lambda both: kernel(both[0], both[1], plan), both, unread)
+        zeros = xp.full([xp.size(queries)], 0, xp.dtype(queries))
+        # It only has the right shapes: if the guess does not fit, its gradients are never used.
+        stand_in = Solution(Sums(zeros, queries), xp.pad(columns, xp.size(columns, 1) + 1, axis=1))
+        arguments = (given, guess._replace(fits=None))
+        found = xp.instead_if(fits, with_gradients, arguments, stand_in)
         sums = found.sums._replace(by_query=None)
         sums = xp.instead_if(~fits, lambda given: kernel(given, None, plan).sums, given, sums)
         return found._replace(sums=found.sums._replace(log_sum=sums.log_sum))
 
-    def recomputed(given: tuple[Problem, Array]) -> Gradients:
-        return _split(kernel(given[0], Derivative(given[1]), plan), given[1], 1)
+    def recomputed(arguments: tuple[Problem, Array]) -> Gradients:
+        given, upstream = arguments
+        return _split(kernel(given, Derivative(upstream), plan), upstream, 1)
 
     def forward(
         inputs: Gradients, constants: tuple[Problem, Derivative | None], expects_gradient: bool
     ) -> tuple[Array, _Saved]:
-        given = constants[0]._replace(queries=inputs[0], columns=inputs[1]).with_bias(inputs[2])
-        derivative = constants[1] if expects_gradient else None
-        found = (
-            kernel(given, derivative, plan)
-            if derivative is None or derivative.fits is None
-            else if_fits(given, derivative, derivative.fits)
-        )
+        queries, columns, bias = inputs
+        rest, derivative = constants
+        given = rest._replace(queries=queries, columns=columns).with_bias(bias)
+        if not expects_gradient:
+            derivative = None
+        if derivative is None or derivative.fits is None:
+            found = kernel(given, derivative, plan)
+        else:
+            found = solve_with_guess(given, derivative, derivative.fits)
         return found.sums.log_sum, _Saved(given, derivative, found)
 
     def backward(saved: _Saved, upstream: Array) -> Gradients:

@@ -16,7 +16,8 @@ from tfrs_logq._frameworks import Array, Size, map_arrays, xp
 
 # Hash buckets per column. If different columns collide in a bucket, only the copies of the first
 # are merged. The others are scored separately, which costs time but changes no result.
-_SPARE_BUCKETS = 16
+_BUCKETS_PER_COLUMN = 16
+_FEWEST_BUCKETS = 1021
 
 
 class Packing(NamedTuple):
@@ -35,7 +36,7 @@ class Packing(NamedTuple):
         return lambda x: xp.take(x, source)
 
     def unpacked(self, x: Array, count: Size) -> Array:
-        """Undoes `mover`. An entry that was left out gets an arbitrary finite value."""
+        """Undoes `mover` for `count` entries. One that was left out gets some finite value."""
         if self.slot is None:
             return xp.first(x, count)
         return xp.take(x, xp.maximum(self.slot, 0))
@@ -71,15 +72,15 @@ def of_columns(problem: Problem, plan: Plan) -> Packing:
     if not plan.merges:
         return _in_order(is_live)
     attributes = problem.selection.columns._replace(position=None)
-    traits = [problem.columns, *(attribute for attribute in attributes if attribute is not None)]
-    checksum = xp.checksum(traits[0])
-    for trait in traits[1:]:
+    traits = [attribute for attribute in attributes if attribute is not None]
+    checksum = xp.checksum(problem.columns)
+    for trait in traits:
         checksum = checksum * 1_000_003 + xp.checksum(trait)
-    positions, num_buckets = xp.arange(count), _SPARE_BUCKETS * count + 1021
+    positions, num_buckets = xp.arange(count), _BUCKETS_PER_COLUMN * count + _FEWEST_BUCKETS
     bucket = checksum % num_buckets
     first = xp.take(xp.segment_min(positions, bucket, num_buckets), bucket)
-    is_copy = xp.all(xp.equal(traits[0], xp.take(traits[0], first)), 1)
-    for trait in traits[1:]:
+    is_copy = xp.all(xp.equal(problem.columns, xp.take(problem.columns, first)), 1)
+    for trait in traits:
         is_copy = is_copy & xp.equal(trait, xp.take(trait, first))
     first = xp.where(is_copy, first, positions)
     is_first = is_live & xp.equal(first, positions)
@@ -156,20 +157,17 @@ def unpack(
         sums = sums._replace(log_sum=logspace.only(problem.is_wanted, sums.log_sum))
     if derivative is None:
         return Solution(sums)
-    by_slot = found.by_column
+    by_slot, num_columns = found.by_column, xp.size(problem.columns)
     if columns.slot is None:
-        return Solution(sums, xp.first(by_slot, xp.size(problem.columns)))
+        return Solution(sums, columns.unpacked(by_slot, num_columns))
     own, surplus = problem.selection.rows.own_column, None
     if sums.own_weight is not None:
-        own_slot = xp.take(columns.slot, own)
-        surplus = _for_each_other_copy(
-            problem, derivative, sums, xp.take(copies, xp.maximum(own_slot, 0))
-        )
-        by_slot = xp.add_at(by_slot, xp.maximum(own_slot, 0), surplus)
-    share = xp.divide_or_zero(
-        xp.cast(columns.slot >= 0, xp.dtype(copies)), columns.unpacked(copies, 0)
-    )
-    by_column = columns.unpacked(by_slot, 0) * xp.expand_dims(share, 1)
+        own_slot = xp.maximum(xp.take(columns.slot, own), 0)
+        surplus = _for_each_other_copy(problem, derivative, sums, xp.take(copies, own_slot))
+        by_slot = xp.add_at(by_slot, own_slot, surplus)
+    has_slot = xp.cast(columns.slot >= 0, xp.dtype(copies))
+    share = xp.divide_or_zero(has_slot, columns.unpacked(copies, num_columns))
+    by_column = columns.unpacked(by_slot, num_columns) * xp.expand_dims(share, 1)
     if surplus is not None:
         by_column = xp.add_at(by_column, own, -surplus)
     return Solution(sums._replace(own_weight=None), by_column)

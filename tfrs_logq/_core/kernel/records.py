@@ -49,12 +49,15 @@ class Plan(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, options: Options) -> "Plan":
-        slots = options.num_hardest and max(_FEWEST_HARDEST, min(options.num_hardest, 2**30))
+        slots = None
+        if options.capped_hardest is not None:
+            # A power of two, so that nearby values share one compilation.
+            slots = max(_FEWEST_HARDEST, 2 ** (options.capped_hardest - 1).bit_length())
         # A mask, or mining the hardest, may treat two copies of a column differently.
         tells_apart = slots is not None or problem.selection.rows.mask is not None
         return Plan(
             merges=options.merge_duplicates is not False and not tells_apart,
-            hardest_slots=slots and 1 << (slots - 1).bit_length(),
+            hardest_slots=slots,
             heads=(xp.shape(problem.queries) or ())[1] if xp.rank(problem.queries) == 3 else 1,
         )
 

@@ -19,7 +19,8 @@ def sweep(tiles: Tiles, first: Size = 0, stride: Size = 1, *, plan: Plan) -> Sol
     """
     queries, embeddings = tiles.rows.queries, tiles.columns.embeddings
     num_blocks, width, depth = (xp.size(embeddings, axis) for axis in range(3))
-    dtype, by_column, held = xp.dtype(queries), None, None
+    dtype = xp.dtype(queries)
+    by_column = held = None  # `held` keeps a tile's weights between the two passes of `_tile`.
     if tiles.rows.derivative is not None and not plan.in_blocks:
         by_column = blocks.no_gradients(xp.take(embeddings, 0), plan)
     elif tiles.rows.derivative is not None:
@@ -91,9 +92,8 @@ def _whole_tile(rows: TileRows, tiles: Tiles, plan: Plan, by_column: Array) -> S
         rows.queries,
         embeddings,
         Selection(rows.attributes, attributes),
-        None,
-        tiles.num_hardest,
-        tiles.half_scale,
+        num_hardest=tiles.num_hardest,
+        half_scale=tiles.half_scale,
     )
     to_logits = _rules(rows, tiles, _listed(rows, tiles), 0)
     return blocks.solve(problem, to_logits, rows.derivative, plan, by_column)
@@ -120,13 +120,14 @@ def _tile(
     queries_t = blocks.transposed(queries)
 
     def differentiate(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        weights, factor, columns, so_far = _at((held, factors, embeddings, state[1]), block)
+        query_total, column_totals = state
+        weights, factor, columns, so_far = _at((held, factors, embeddings, column_totals), block)
         factor = blocks.for_each_head(factor, queries)
         by_query, by_block = blocks.gradients(
             weights, factor, derivative, queries_t, columns, tiles.half_scale is not None
         )
         so_far += by_block
-        return state[0] + by_query, xp.put(state[1], block, so_far)
+        return query_total + by_query, xp.put(column_totals, block, so_far)
 
     zeros = xp.full([xp.size(held, 1), xp.size(embeddings, 2)], 0, xp.dtype(queries))
     by_query, by_column = xp.loop(differentiate, (zeros, by_column), tiles.num_blocks)
@@ -139,11 +140,15 @@ def _tile(
 def _empty_partials(rows: TileRows, tiles: Tiles, plan: Plan) -> Partial:
     """The initial sums of each block. A block that is skipped keeps them, and so adds nothing."""
     sizes = [xp.size(tiles.columns.embeddings), xp.size(rows.queries)]
-    values = (logspace.lowest(rows.queries), 0, *((0, -math.inf) if plan.with_moments else ()))
-    return Partial(*(xp.full(sizes, float(value), xp.dtype(rows.queries)) for value in values))
+    empty = Partial(shift=logspace.lowest(rows.queries), total=0.0)
+    if plan.with_moments:
+        empty = empty._replace(score_total=0.0, log_base=-math.inf)
+    dtype = xp.dtype(rows.queries)
+    return Partial(*(None if value is None else xp.full(sizes, value, dtype) for value in empty))
 
 
 def _own_weights(rows: TileRows, held: Array, factors: Array) -> Array:
+    """`Sums.own_weight`, from the [blocks, height, width] weights and each block's factors."""
     queries, height, width = rows.queries, xp.size(held, 1), xp.size(held, 2)
     own = xp.maximum(rows.attributes.own_column, 0)
     block = own // width

@@ -60,9 +60,11 @@ def grid(problem: Problem, rows: Size, columns: Size, plan: Plan, sizes: TileSiz
     num_tiles, height = _cut(rows, height, sizes.alignment)
     width = xp.maximum(sizes.block_scores // height // heads, 1) if plan.in_blocks else columns
     num_blocks, width = _cut(columns, width, sizes.alignment)
-    # Long rows that lie a multiple of 4 KiB apart compete for the same cache sets.
-    collides = 1 - xp.minimum(xp.maximum(width, 2047) % 1024, 1)
-    return Grid(num_tiles, height, num_blocks, width + collides * sizes.alignment)
+    # Long rows that lie a multiple of 4 KiB apart compete for the same cache sets. So a width of
+    # 2,048, 3,072 and so on grows a little. It may be symbolic, which rules out an `if`.
+    remainder = xp.maximum(width, 2047) % 1024
+    extra_width = (1 - xp.minimum(remainder, 1)) * sizes.alignment
+    return Grid(num_tiles, height, num_blocks, width + extra_width)
 
 
 def _cut(total: Size, most: Size, alignment: int) -> tuple[Size, Size]:
