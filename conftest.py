@@ -8,26 +8,27 @@ from pathlib import Path
 
 _ROOT = Path(__file__).parent
 EVERY_BACKEND = (
-    "tests/backends",
-    "tests/export",
+    "tests/_frameworks/test_",
+    "tests/cli",
     "tests/frequency",
     "tests/models",
     "tests/next_item",
     "tests/sampling",
-    "tests/tables",
-    "tests/core/test_edges.py",
-    "tests/core/test_kernel.py",
-    "tests/core/test_pooling.py",
+    "tests/optimizers",
+    "tests/_core/test_edges.py",
+    "tests/_core/test_kernel.py",
+    "tests/_core/test_pooling.py",
     "tests/evaluation/test_callback.py",
     "tests/evaluation/test_metrics.py",
     "tests/examples/test_notebooks.py",
     "tests/test_docs.py",
     "tests/test_losses.py",
     "tests/test_metrics.py",
-    "tests/test_other_losses.py",
-    "tests/test_padding.py",
+    "tests/layers/test_id_embedding.py",
+    "tests/layers/test_other_losses.py",
+    "tests/layers/test_padding.py",
     "tests/test_row_loss.py",
-    "tests/test_top_k_layer.py",
+    "tests/layers/test_top_k.py",
 )
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from tfrs_logq import datasets, evaluation, layers, models
-from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq._search.dial import popularity_bias
 from tfrs_logq.next_item._features import whitened
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from tfrs_logq import datasets, next_item
+from tfrs_logq._search.dial import popularity_bias
 from tfrs_logq.cli import log_flags
-from tfrs_logq.evaluation._dial import popularity_bias
 from tfrs_logq.next_item import _features, _model, _training
 from tfrs_logq.next_item._validation import NDCG, Validation, item_counts
 

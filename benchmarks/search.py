@@ -23,7 +23,7 @@ from scipy.sparse.linalg import svds
 from splits import read_split
 from timing import race, ratio, seconds
 
-from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq._search.dial import popularity_bias
 from tfrs_logq.layers import TopK
 
 K = 10

@@ -15,8 +15,10 @@ TOP_DOWN = [
     {"models"},
     {"tasks", "layers", "losses", "metrics", "optimizers", "sampling", "frequency"},
     {"evaluation", "datasets", "serving"},
+    {"_frequency"},
     {"_inputs"},
     {"_keras"},
+    {"_search", "_served", "_files"},
     {"_checks"},
     {"_core"},
     {"_frameworks"},
@@ -40,6 +42,9 @@ def faults(room, source):
     for first, *rest in imports(source):
         if first == "tfrs_logq" and LEVEL[rest[0]] < LEVEL[room]:
             yield rest[0]
+        is_public = first == "tfrs_logq" and not rest[0].startswith("_")
+        if is_public and rest[0] != room and any(name.startswith("_") for name in rest[1:]):
+            yield ".".join(rest)
         if first in FRAMEWORKS and room in ("_core", "_checks", "_inputs"):
             yield first
         if first in ("tensorflow", "jax", "torch") and room != "_frameworks":
@@ -129,3 +134,11 @@ def test_a_framework_states_all_that_has_no_default_and_repeats_none(framework):
 )
 def test_a_fault_in_the_core_is_seen(source):
     assert list(faults("_core", source))
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from tfrs_logq.layers._sampled import SampledSoftmax", "from tfrs_logq.datasets import _ids"],
+)
+def test_a_reach_into_another_public_rooms_private_file_is_seen(source):
+    assert list(faults("models", source))

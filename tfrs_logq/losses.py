@@ -24,6 +24,7 @@ from tfrs_logq._core import dense, reduction
 from tfrs_logq._core.batch import Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._frameworks import Array, replicas, variables, xp
+from tfrs_logq._frequency.base import TrainingMode, in_batch_estimator
 from tfrs_logq._inputs import check_targets, numbers, run
 from tfrs_logq._inputs.check_embeddings import check_embeddings
 from tfrs_logq._inputs.correct import Estimator, correct
@@ -31,7 +32,6 @@ from tfrs_logq._keras import base, internals, platform
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import TrainingMode, in_batch_estimator
 
 __all__ = ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"]
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from tfrs_logq import _arguments, losses
 from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._frequency.base import Frequency
 from tfrs_logq._inputs.check_embeddings import EmbeddingArguments
 from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
+from tfrs_logq._keras.loss_config import deserialized
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.frequency._base import Frequency
 from tfrs_logq.layers import RetrievalLoss
-from tfrs_logq.layers._loss_layer import deserialized
 
 tfrs: Any = platform.import_tfrs()
 
@@ -139,20 +139,7 @@ class Retrieval(tfrs.tasks.Retrieval):
                 queries never do.
             compute_batch_metrics: Whether to update `batch_metrics`.
         """
-        arguments = EmbeddingArguments(
-            query_embeddings=query_embeddings,
-            candidate_embeddings=candidate_embeddings,
-            sample_weight=sample_weight,
-            candidate_sampling_probability=candidate_sampling_probability,
-            candidate_ids=candidate_ids,
-            score_mask=score_mask,
-            query_ids=query_ids,
-            negative_embeddings=negative_embeddings,
-            negative_sampling_probability=negative_sampling_probability,
-            negative_ids=negative_ids,
-            candidate_mask=candidate_mask,
-            exclude_ids=exclude_ids,
-        )
+        arguments = EmbeddingArguments.among(locals())
         outcome = self._layer._run(arguments, training)
         value = outcome.value
         if outcome.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
@@ -191,8 +178,7 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
-        batch_metrics = [base.deserialize(metric) for metric in config.get("batch_metrics", ())]
-        return cls(**{**deserialized(config), "batch_metrics": batch_metrics})
+        return cls(**deserialized(config))
 
 
 def _after(update: object, value: Array) -> Array:

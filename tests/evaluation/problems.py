@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 from hypothesis import strategies as st
 
-from tfrs_logq.evaluation import _search, _shards
+from tfrs_logq._search import exact, shards
 
 
 @st.composite
@@ -47,9 +47,9 @@ def some_eligible(seed, num_candidates):
 @contextlib.contextmanager
 def tiling(few_queries=0, tile_queries=64, shard_candidates=1000):
     with (
-        mock.patch.multiple(_search, FEW_QUERIES=few_queries, FEW_CANDIDATES=0),
+        mock.patch.multiple(exact, FEW_QUERIES=few_queries),
         mock.patch.multiple(
-            _shards, TILE_QUERIES=tile_queries, SHARD_CANDIDATES=shard_candidates, PANEL_ENTRIES=1
+            shards, TILE_QUERIES=tile_queries, SHARD_CANDIDATES=shard_candidates, PANEL_ENTRIES=1
         ),
     ):
         yield

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.evaluation import reference
+from tfrs_logq._search.dial import popularity_bias
 from tfrs_logq.evaluation import popularity_curve, top_k
-from tfrs_logq.evaluation._dial import popularity_bias
 
 
 def test_worked_case():

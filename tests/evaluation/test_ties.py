@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.problems import tiling
-from tfrs_logq.evaluation import _search, _shards, evaluate, evaluate_by_popularity, top_k
+from tfrs_logq.evaluation import evaluate, evaluate_by_popularity, top_k
 
 
 @pytest.mark.parametrize(
@@ -29,13 +29,12 @@ def test_identical_candidates_earn_nothing(num_queries, num_candidates, width, d
 @pytest.fixture
 def uneven_rounding(monkeypatch):
     """Stands in for a processor whose product rounds each column in its own way."""
-    random, matmul, shortlist = np.random.default_rng(0), np.matmul, _search._shortlist
+    random, matmul = np.random.default_rng(0), np.matmul
 
     def noisy(x):
         return x * random.uniform(1, 1 + 4 * np.finfo(x.dtype).eps, x.shape)
 
-    monkeypatch.setattr(_shards.np, "matmul", lambda a, b, out: matmul(a, noisy(b), out=out))
-    monkeypatch.setattr(_search, "_shortlist", lambda q, x, *rest: shortlist(q, noisy(x), *rest))
+    monkeypatch.setattr(np, "matmul", lambda a, b, out: matmul(a, noisy(b), out=out))
 
 
 @pytest.mark.usefixtures("uneven_rounding")

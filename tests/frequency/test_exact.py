@@ -6,7 +6,8 @@ import pytest
 from tests import frameworks
 from tests.frameworks import compiled, constant, on_tensorflow, tf, to_list
 from tests.frequency.state import refused
-from tfrs_logq.frequency import ItemFrequency, _counting
+from tfrs_logq._frequency import counting
+from tfrs_logq.frequency import ItemFrequency
 
 Dataset = tf and tf.data.Dataset
 KINDS = {
@@ -71,7 +72,7 @@ def test_forms_of_data(kind, form):
 
 @pytest.mark.backends("tensorflow")
 def test_counts_add_up_over_chunks(monkeypatch):
-    monkeypatch.setattr(_counting, "_CHUNK", 16)
+    monkeypatch.setattr(counting, "_CHUNK", 16)
     ids = np.random.default_rng(0).zipf(1.3, 500)
     counts = collections.Counter(ids.tolist())
     layer = adapted(Dataset.from_tensor_slices(ids).batch(7))

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.frameworks import QUICKEST, compiled, constant, on_tensorflow, thinned, to_numpy
 from tests.frequency.state import snapshot, unchanged
 from tfrs_logq._frameworks import xp
+from tfrs_logq._frequency.base import TrainingMode
 from tfrs_logq.frequency import ItemFrequency, StreamingFrequency
-from tfrs_logq.frequency._base import TrainingMode
 from tfrs_logq.layers import RetrievalLoss
 from tfrs_logq.sampling import MixedNegatives
 

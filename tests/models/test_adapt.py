@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
-from tests.export.towers import HISTORIES, PAD, SKUS, TARGETS, assert_same_lists, names, table
 from tests.frameworks import embedding, keras, tf, to_numpy
+from tests.models.export.towers import (
+    HISTORIES,
+    PAD,
+    SKUS,
+    TARGETS,
+    assert_same_lists,
+    names,
+    table,
+)
 from tests.models.test_counts import assert_counts
 from tests.models.towers import COUNTS, ITEM_TABLE, ITEMS, USER_TABLE, USERS, frequency
 from tfrs_logq import serving

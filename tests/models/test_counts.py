@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from tests.frameworks import keras, to_numpy
 from tests.models import towers
 from tests.models.towers import COUNTS, INPUTS, ITEMS, TARGETS, USER_TABLE, USERS, plain
-from tfrs_logq.models import TwoTower, _counts
+from tfrs_logq.models import TwoTower
 
 pytestmark = pytest.mark.both_keras
 
@@ -65,8 +65,7 @@ class Batches(keras.utils.Sequence):
         return USERS[2 * number : 2 * number + 2], ITEMS[2 * number : 2 * number + 2]
 
 
-def test_a_loader_is_counted_in_one_pass_and_a_generator_is_refused(monkeypatch):
-    monkeypatch.setattr(_counts, "_CHUNK", 3)
+def test_a_loader_is_counted_in_one_pass_and_a_generator_is_refused():
     model = plain()
     with pytest.raises(ValueError, match=r"generator.*ItemFrequency.*StreamingFrequency"):
         model.fit(Batches()[number] for number in range(4))

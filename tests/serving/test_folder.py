@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from tfrs_logq import serving
-from tfrs_logq.serving import _folder, _ids
+from tfrs_logq._served import folder as served
+from tfrs_logq._served import ids as served_ids
 
 PINNED = Path(__file__).parent / "fixtures" / "history"
 
@@ -25,9 +26,9 @@ def folder(tmp_path):
 
 def export(folder, scale):
     """The pinned export, with scores that tell which one it is."""
-    settings, files = _folder.read(PINNED)
+    settings, files = served.read(PINNED)
     files["item_vectors.npy"] = files["item_vectors.npy"] * scale
-    _folder.write(folder, {**settings, "total_count": 4 / scale}, files)
+    served.write(folder, {**settings, "total_count": 4 / scale}, files)
 
 
 def scale_of(shop):
@@ -44,7 +45,7 @@ def edit(folder, **changes):
     manifest = json.loads((folder / "recommender.json").read_text())
     del manifest["checksum"]
     manifest.update(changes)
-    manifest["checksum"] = _folder._checksum(manifest)
+    manifest["checksum"] = served._checksum(manifest)
     (folder / "recommender.json").write_text(json.dumps(manifest))
 
 
@@ -98,13 +99,13 @@ def test_no_path_leads_out_of_the_folder(folder, field, name):
 
 
 def test_no_pickle_is_written_or_read(folder):
-    settings, files = _folder.read(PINNED)
+    settings, files = served.read(PINNED)
     with pytest.raises(ValueError, match="pickle"):
-        _folder.write(folder, settings, {**files, "item_text.npy": np.array([{}])})
+        served.write(folder, settings, {**files, "item_text.npy": np.array([{}])})
     path = subfolders(folder)[0] / "item_norms.npy"
     np.save(path, np.array([{}]))
     with path.open("rb") as file:
-        edit(folder, files={path.name: _folder._stamp(file)})
+        edit(folder, files={path.name: served._stamp(file)})
     with pytest.raises(ValueError, match="Python objects"):
         serving.load(folder)
 
@@ -123,8 +124,8 @@ def test_a_load_that_is_overtaken_opens_the_new_export(folder, monkeypatch):
             export(folder, 3)
         return opened(path, stamp)
 
-    opened = _folder._opened
-    monkeypatch.setattr(_folder, "_opened", overtaken)
+    opened = served._opened
+    monkeypatch.setattr(served, "_opened", overtaken)
     assert scale_of(serving.load(folder)) == 3
 
 
@@ -133,8 +134,8 @@ def test_a_failure_at_any_step_leaves_the_old_export(folder, error, monkeypatch)
     export(folder, 1)
     before, store, num_files = (
         sorted(folder.rglob("*")),
-        _folder._store,
-        len(_folder.read(folder)[1]),
+        served._store,
+        len(served.read(folder)[1]),
     )
     for step in range(num_files + 2):
         steps_left = iter(range(step, -1, -1))
@@ -145,7 +146,7 @@ def test_a_failure_at_any_step_leaves_the_old_export(folder, error, monkeypatch)
                 raise error
             return stamp
 
-        monkeypatch.setattr(_folder, "_store", failing)
+        monkeypatch.setattr(served, "_store", failing)
         with pytest.raises(type(error)):
             export(folder, 2)
         assert sorted(folder.rglob("*")) == before
@@ -158,7 +159,7 @@ def test_an_export_does_not_disturb_one_that_is_being_written(folder, monkeypatc
         export(folder, 2)
         assert scale_of(serving.load(folder)) == 2
 
-    monkeypatch.setattr(_folder, "_sync", interleaved)
+    monkeypatch.setattr(served, "_sync", interleaved)
     export(folder, 3)
     assert (scale_of(serving.load(folder)), len(subfolders(folder))) == (3, 1)
 
@@ -169,7 +170,7 @@ def test_an_abandoned_export_is_cleared_away_and_cannot_publish(folder, monkeypa
         os.utime(subfolder / "pending.json", (0, 0))
         export(folder, 2)
 
-    monkeypatch.setattr(_folder, "_sync", stalled)
+    monkeypatch.setattr(served, "_sync", stalled)
     with pytest.raises(FileNotFoundError):
         export(folder, 3)
     assert (scale_of(serving.load(folder)), len(subfolders(folder))) == (2, 1)
@@ -202,7 +203,7 @@ def test_files_of_others_are_never_deleted(folder):
     with pytest.raises(NotADirectoryError):
         export(folder / "model.keras", 3)
     with pytest.raises(ValueError, match="needs a local folder"):
-        _folder.require_writable("scheme://shop")
+        served.require_writable("scheme://shop")
     assert (folder / "recommender.json").read_text() == '{"mine": 1}'
 
 
@@ -216,8 +217,8 @@ def test_files_of_others_are_never_deleted(folder):
 )
 @pytest.mark.parametrize("few", [0, 100], ids=["mapped", "dict"])
 def test_any_id_goes_in_and_comes_out(ids, few, monkeypatch):
-    monkeypatch.setattr(_ids, "_FEW_IDS", few)
-    index = _ids.Index("items", _ids.index_files("items", ids, gives_ids=True))
+    monkeypatch.setattr(served_ids, "_FEW_IDS", few)
+    index = served_ids.Index("items", served_ids.index_files("items", ids, gives_ids=True))
     rows = index.rows("x", [*ids.tolist(), 2**64, -(2**63) - 1, -5, "none"])
     assert rows == [*range(len(ids)), -1, -1, -1, -1]
     assert index.ids(np.arange(len(ids))) == ids.tolist()
@@ -225,12 +226,12 @@ def test_any_id_goes_in_and_comes_out(ids, few, monkeypatch):
 
 
 def test_a_large_catalogue_is_mapped_and_not_read(folder):
-    count, (settings, files) = 300_000, _folder.read(PINNED)
+    count, (settings, files) = 300_000, served.read(PINNED)
     ids = np.array([*"abcd", *map(str, range(4, count))], object)
-    files |= _ids.index_files("items", ids, gives_ids=True)
+    files |= served_ids.index_files("items", ids, gives_ids=True)
     for name in "item_vectors.npy", "item_norms.npy", "item_bias.npy", "item_counts.npy":
         files[name] = np.resize(files[name], (count, *files[name].shape[1:]))
-    _folder.write(folder, {**settings, "has_copies": True}, files)
+    served.write(folder, {**settings, "has_copies": True}, files)
     tracemalloc.start()
     try:
         shop = serving.load(folder)

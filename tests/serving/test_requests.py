@@ -1,4 +1,4 @@
-"""Requests to the pinned exports, which `tests/export/pinned.py` describes.
+"""Requests to the pinned exports, which `tests/models/export/pinned.py` describes.
 
 This folder needs only NumPy, ONNX Runtime and pytest.
 """

@@ -7,7 +7,8 @@ import json
 
 import numpy as np
 
-from tests.export.towers import (
+from tests.frameworks import keras
+from tests.models.export.towers import (
     HISTORIES,
     LENGTH,
     PAD,
@@ -20,7 +21,6 @@ from tests.export.towers import (
     pooled,
     table,
 )
-from tests.frameworks import keras
 from tfrs_logq import models, serving
 
 ROWS = np.arange(4, dtype="int32")

@@ -1,7 +1,5 @@
 """Keras rebuilds and exports a subclassed model by calling it on float32 placeholders."""
 
-from importlib.metadata import version
-
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
@@ -50,10 +48,8 @@ def exported(way, model, data, path):
     if way == "archive":
         archive = keras.export.ExportArchive()
         archive.track(model)
-        archive.add_endpoint("serve", lambda inputs: model(inputs), [spec])
+        archive.add_endpoint("serve", lambda inputs: model(inputs, training=False), [spec])
         archive.write_out(path)
-    elif way == "export":
-        model.export(path)
     else:
         tf.saved_model.save(model, path)
     loaded = tf.saved_model.load(path)
@@ -72,17 +68,15 @@ def exported(way, model, data, path):
 @pytest.mark.parametrize(
     ("case", "way"),
     [
-        ("subclassed-integers", "export"),
+        ("subclassed-integers", "archive"),
         ("subclassed-integers", "saved_model"),
-        ("subclassed-strings", "export"),
+        ("subclassed-strings", "saved_model"),
         ("subclassed-strings", "archive"),
         ("functional-integers", "saved_model"),
-        ("functional-strings", "export"),
+        ("functional-strings", "archive"),
     ],
 )
 def test_an_export_gives_the_models_outputs(case, way, tmp_path):
-    if case == "functional-strings" and version("keras").startswith("3.8."):
-        pytest.skip("Keras 3.8 exports a functional model's dict of inputs as a list.")
     model, data = make(case)
     serve = exported(way, model, data, str(tmp_path))
     given = data
@@ -99,10 +93,16 @@ def test_an_export_gives_the_models_outputs(case, way, tmp_path):
     assert_same(serve(given), model(data, training=False))
 
 
+@pytest.mark.both_keras
+def test_an_export_that_does_not_say_it_is_inference_is_told_how(tmp_path):
+    with pytest.raises(ValueError, match="give an `ExportArchive` the endpoint"):
+        make("subclassed-integers")[0].export(str(tmp_path))
+
+
 @pytest.mark.keras2
 def test_keras_2_exports_layers_with_state(tmp_path):
     model, data = make("subclassed-strings")
-    assert_same(exported("export", model, data, str(tmp_path))(data), model(data, training=False))
+    assert_same(exported("archive", model, data, str(tmp_path))(data), model(data, training=False))
 
 
 @pytest.mark.keras3

@@ -33,6 +33,11 @@ class EmbeddingArguments(NamedTuple):
     candidate_mask: Array | None = None
     exclude_ids: Array | None = None
 
+    @classmethod
+    def among(cls, arguments: dict[str, Array]) -> "EmbeddingArguments":
+        """From the `locals()` of a `call`. Keras 2 saves only arguments that a signature names."""
+        return cls._make(arguments[name] for name in cls._fields)
+
 
 class CheckedEmbeddings(NamedTuple):
     batch: Batch  # corrected only by the q that was given

@@ -90,14 +90,15 @@ def explicit_training(layer: keras.layers.Layer, training: Any) -> bool:
     """Whether `layer` should update its state in this call."""
     if isinstance(training, bool | np.bool_):
         return bool(training) and layer.trainable
-    # Keras passes no `training` when it infers shapes, nor when it exports, which is for inference.
+    # Keras passes no `training` when it infers shapes, nor does a SavedModel's default signature.
     if context.only_infers_shapes() or context.is_exporting():
         return False
     raise ValueError(
         f"{type(layer).__name__} has state, so it needs `training=True` or `training=False`, got "
         f"{training!r}. In `tfrs.Model.compute_loss`, pass `training=training` on. Under Keras 3, "
         "give the model's `call` a `training` argument. Keras 2's `Model.compute_loss` is never "
-        "told, so there use the layer in `call`, with `add_loss`."
+        "told, so there use the layer in `call`, with `add_loss`. `model.export` passes none "
+        "either: give an `ExportArchive` the endpoint `lambda x: model(x, training=False)`."
     )
 
 

@@ -1,6 +1,6 @@
 """Every use of a private part of Keras or TFRS.
 
-`tests/keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
+`tests/_keras/test_internals.py` has a test for each, so that an upgrade fails there and by name.
 """
 
 import contextlib

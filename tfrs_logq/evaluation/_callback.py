@@ -60,7 +60,7 @@ class EvaluateRanking(keras.callbacks.Callback):
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         """Catches the lists of callbacks in which Keras would ignore or misread the metrics."""
         runs_earlier = True
-        for callback in _callers.callbacks_running_with(self):
+        for callback in _callers.callbacks_starting_with(self):
             runs_earlier = runs_earlier and callback is not self
             name = type(callback).__name__
             reorder = f"List {type(self).__name__} before {name} in `callbacks`"

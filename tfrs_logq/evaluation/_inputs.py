@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation._search import Catalogue
+from tfrs_logq._search.exact import Catalogue
 
 
 class Labels(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrs_logq._search.exact import EMPTY
 from tfrs_logq.evaluation._ranking import Ranking
-from tfrs_logq.evaluation._search import EMPTY
 
 MetricFormula = Callable[[Ranking, int], NDArray]
 

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq._search.dial import popularity_bias
+from tfrs_logq._search.exact import EMPTY
 from tfrs_logq.evaluation._inputs import as_embeddings, as_labels
 from tfrs_logq.evaluation._metrics import DEFAULT_METRICS, means
 from tfrs_logq.evaluation._ranking import judge, rank
-from tfrs_logq.evaluation._search import EMPTY
 
 
 def evaluate_by_popularity(

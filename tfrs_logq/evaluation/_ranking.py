@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrs_logq._search.exact import EMPTY, Catalogue, TopLists, search
 from tfrs_logq.evaluation._inputs import Labels, check_rows_exist
-from tfrs_logq.evaluation._search import EMPTY, Catalogue, TopLists, search
 
 
 class Ranking(NamedTuple):

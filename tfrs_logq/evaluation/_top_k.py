@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
+from tfrs_logq._search.exact import EMPTY, search
 from tfrs_logq.evaluation._inputs import as_embeddings, as_pairs, check_rows_exist
-from tfrs_logq.evaluation._search import EMPTY, search
 
 _NO_PAIRS = np.empty((0, 2), np.int64)
 

@@ -8,10 +8,10 @@ import numpy as np
 from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._frameworks import ids as framework
+from tfrs_logq._frequency import counting
+from tfrs_logq._frequency.base import Frequency, StoredCounts
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
-from tfrs_logq.frequency import _counting
-from tfrs_logq.frequency._base import Frequency, StoredCounts
 
 # Fewer items may have equal counts by design or by chance.
 _IMPLAUSIBLY_FLAT = 20
@@ -57,9 +57,9 @@ class ItemFrequency(Frequency):
         The counts of a repeated id add up. A count of 0 lists an item that only uniform sampling
         can draw.
         """
-        table = _table("counts", _counting.from_counts(ids, counts))
+        stored = counting.as_state("counts", counting.from_counts(ids, counts))
         layer = cls(**kwargs)
-        layer.load_own_variables(table)
+        layer.load_own_variables(stored)
         return layer
 
     def adapt(self, data: Any) -> None:
@@ -67,16 +67,16 @@ class ItemFrequency(Frequency):
 
         Pass the item of every training row, repeats included, not the catalogue.
         """
-        table = _table("data", _counting.count(data))
+        stored = counting.as_state("data", counting.count(data))
         # A training step that is already traced will not repeat its check, so do it here.
         for padding_id in self._padding_ids.value:
-            self._refuse_if_counted(padding_id, table["keys"], table["counts"])
-        self.load_own_variables(table)
+            self._refuse_if_counted(padding_id, stored["keys"], stored["counts"])
+        self.load_own_variables(stored)
 
     @classmethod
     def _of_catalogue(cls, catalogue: Any, name: str) -> "ItemFrequency":
         """A table that serves only to list the ids in `catalogue`."""
-        ids, counts = _counting.count(catalogue, "catalogue")
+        ids, counts = counting.count(catalogue, "catalogue")
         if len(ids) == 0:
             raise ValueError("`catalogue` must hold at least one id, got none.")
         return cls.from_counts(ids, counts, name=name)
@@ -165,22 +165,3 @@ class ItemFrequency(Frequency):
             if not as_text:
                 return variables.take(self._keys, rows)
             return id_arguments.strings_at(self._words, variables.read(self._offsets), rows)
-
-
-def _table(name: str, counted: _counting.Counted) -> dict[str, Any]:
-    ids, counts = counted
-    total = int(counts.sum())
-    if total == 0:
-        raise ValueError(f"`{name}` must hold at least one draw, got none.")
-    keys, is_text = framework.host_keys(ids), ids.dtype == object
-    order = np.argsort(keys)
-    words, offsets = id_arguments.joined_strings(ids[order].tolist() if is_text else [])
-    return {
-        "format_version": state.FORMAT_VERSION,
-        "id_kind": state.id_kind(is_text),
-        "total": total,
-        "keys": keys[order],
-        "counts": counts[order],
-        "words": words,
-        "offsets": offsets,
-    }

@@ -8,9 +8,9 @@ import numpy as np
 from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, all_true
 from tfrs_logq._frameworks import Array, replicas, variables, xp
+from tfrs_logq._frequency.base import Frequency, StoredCounts
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._keras import base, state
-from tfrs_logq.frequency._base import Frequency, StoredCounts
 
 
 @base.registered

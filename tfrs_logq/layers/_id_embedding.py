@@ -9,13 +9,12 @@ import numpy as np
 
 from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, is_floating, rounded_from
+from tfrs_logq._core.normalizing import unit
 from tfrs_logq._frameworks import Array, context, xp
 from tfrs_logq._frameworks import ids as id_arrays
-from tfrs_logq._keras import base, internals, tables
+from tfrs_logq._keras import base, id_words, internals, tables
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
-from tfrs_logq.layers import _id_words
 
-_SHORT = 0.01
 _NOT_LOADED = (
     "This IdEmbedding was made from a config, which holds no `{}`. Load its weights, or copy them "
     "with `set_weights`."
@@ -120,7 +119,7 @@ class IdEmbedding(base.Layer):
         words = self._held_words()
         if not words[0]:
             raise ValueError(_NOT_LOADED.format("ids"))
-        return _id_words.decoded(words, self._num_rows)
+        return id_words.decoded(words, self._num_rows)
 
     def _held_words(self) -> np.ndarray:
         with context.outside_graph():
@@ -247,8 +246,8 @@ class IdEmbedding(base.Layer):
 def _count_and_words(ids: Any) -> tuple[int, np.ndarray]:
     if isinstance(ids, numbers.Number):
         return _arguments.size("ids", ids), np.zeros(0, np.int32)
-    ids = _id_words.checked(ids)
-    return len(ids), _id_words.encoded(ids)
+    ids = id_words.checked(ids)
+    return len(ids), id_words.encoded(ids)
 
 
 def _checked_features(features: Any, count: int, dtype: str) -> np.ndarray:
@@ -271,17 +270,3 @@ def _comparable(numbers: Array) -> Array:
     if xp.dtype(numbers) in ("int32", "int64", "float32", "float64"):
         return numbers
     return xp.cast(numbers, "float32" if is_floating(numbers) else "int64")
-
-
-def unit(vectors: Array) -> Array:
-    """Zeros stay zeros. A very short vector gets the gradient that it would have at `_SHORT`."""
-    fixed = xp.stop_gradient(vectors)
-    # The true gradient grows as 1 / length, and Adam would remember a huge one for long.
-    stretch = xp.maximum(_SHORT * _inverse_lengths(fixed), 1)
-    vectors = vectors + (stretch - 1) * fixed
-    return vectors * _inverse_lengths(vectors)
-
-
-def _inverse_lengths(vectors: Array) -> Array:
-    squares = xp.expand_dims(xp.sum(vectors * vectors, -1), -1)
-    return xp.where(squares > 0, squares, 1) ** -0.5

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from tfrs_logq import losses, metrics
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._frameworks import Array, context, ids, xp
+from tfrs_logq._frequency.base import Frequency, checked_frequency
 from tfrs_logq._inputs import run
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras import temperature as temperatures
+from tfrs_logq._keras.loss_config import deserialized
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.row_metrics import MetricUpdates, RowMean
-from tfrs_logq.frequency._base import Frequency, checked_frequency
 
 Subclass = TypeVar("Subclass", bound="LossLayer")
 
@@ -91,17 +92,6 @@ class LossLayer(base.Layer):
     @classmethod
     def from_config(cls: type[Subclass], config: dict[str, Any]) -> Subclass:
         return cls(**deserialized(config))
-
-
-def deserialized(config: dict[str, Any]) -> dict[str, Any]:
-    """A config's entries as arguments for the constructor."""
-    return {
-        **config,
-        "loss": base.deserialize(config.get("loss")),
-        "loss_metrics": [base.deserialize(metric) for metric in config.get("loss_metrics", ())],
-        "temperature": temperatures.from_config(config.get("temperature")),
-        "frequency": base.deserialize(config.get("frequency")),
-    }
 
 
 def _check_loss(loss: object, loss_metrics: Sequence[keras.metrics.Metric]) -> None:

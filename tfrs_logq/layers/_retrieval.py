@@ -8,12 +8,12 @@ from tfrs_logq._checks import Checks, WarnOnce
 from tfrs_logq._core.batch import Batch, Options
 from tfrs_logq._core.dense import ScoreMatrix
 from tfrs_logq._frameworks import Array, variables, xp
+from tfrs_logq._frequency.base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq._inputs import mistakes, run
 from tfrs_logq._inputs.check_embeddings import EmbeddingArguments, check_embeddings
 from tfrs_logq._inputs.correct import correct
 from tfrs_logq._keras import base, other_losses
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq.layers._loss_layer import LossLayer
 
 
@@ -127,20 +127,7 @@ class RetrievalLoss(LossLayer):
             exclude_ids: [B, L], dense or ragged: items that are never the row's negatives, such as
                 its user's history. An id that is no candidate does nothing.
         """
-        arguments = EmbeddingArguments(
-            query_embeddings=query_embeddings,
-            candidate_embeddings=candidate_embeddings,
-            sample_weight=sample_weight,
-            candidate_sampling_probability=candidate_sampling_probability,
-            candidate_ids=candidate_ids,
-            score_mask=score_mask,
-            query_ids=query_ids,
-            negative_embeddings=negative_embeddings,
-            negative_sampling_probability=negative_sampling_probability,
-            negative_ids=negative_ids,
-            candidate_mask=candidate_mask,
-            exclude_ids=exclude_ids,
-        )
+        arguments = EmbeddingArguments.among(locals())
         return self._run(arguments, training).value
 
     @xp.plain_python

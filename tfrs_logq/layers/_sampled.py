@@ -8,6 +8,7 @@ from tfrs_logq import _arguments, _callers, losses
 from tfrs_logq._checks import Checks
 from tfrs_logq._core.batch import Options
 from tfrs_logq._frameworks import Array, context, variables, xp
+from tfrs_logq._frequency.base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq._inputs import run
 from tfrs_logq._inputs.check_items import ItemArguments, check_items
 from tfrs_logq._inputs.correct import correct
@@ -17,8 +18,7 @@ from tfrs_logq._keras import base, internals, spare_rows, towers
 from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency, TrainingMode, in_batch_estimator
-from tfrs_logq.layers._loss_layer import LossLayer, deserialized
+from tfrs_logq.layers._loss_layer import LossLayer
 from tfrs_logq.sampling import MixedNegatives
 
 _NEGATIVES = ("batch", "mixed", "uniform", "all")
@@ -192,15 +192,6 @@ class SampledSoftmax(LossLayer):
             "cross_replica": self._cross_replica,
             "padding_id": self._padding_id,
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SampledSoftmax":
-        return cls(**arguments_of(config))
-
-
-def arguments_of(config: dict[str, Any]) -> dict[str, Any]:
-    layers = {name: base.deserialize(config[name]) for name in ("item_tower", "catalogue")}
-    return {**deserialized(config), **layers}
 
 
 def _check_source(

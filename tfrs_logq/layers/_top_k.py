@@ -15,9 +15,9 @@ from tfrs_logq._frameworks import Array, Size, context, map_arrays, xp
 from tfrs_logq._frameworks import ids as framework
 from tfrs_logq._frameworks import queries as framework_queries
 from tfrs_logq._inputs import ids as id_arguments
+from tfrs_logq._inputs.candidates import IndexSizes, IndexWeights, LaidOut, lay_out
 from tfrs_logq._keras import base
 from tfrs_logq._keras.platform import keras, require_tensorflow
-from tfrs_logq.layers._index import IndexSizes, IndexWeights, LaidOut, lay_out
 
 
 @base.registered

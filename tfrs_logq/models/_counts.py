@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq._frameworks import variables
+from tfrs_logq._frequency import counting
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
-from tfrs_logq.frequency import ItemFrequency, _counting, _exact
+from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import _batches
 
-_CHUNK = 2**20
 _INFINITE_CARDINALITY = -1
 
 
@@ -29,31 +29,14 @@ def total(frequency: Any) -> float:
 
 
 def fill(frequency: ItemFrequency, item_ids: np.ndarray, counts: np.ndarray) -> None:
-    frequency.load_own_variables(_exact._table("y", _counting.from_counts(item_ids, counts)))
+    frequency.load_own_variables(counting.as_state("y", counting.from_counts(item_ids, counts)))
 
 
 def count_into(frequency: Any, batches: Iterable[np.ndarray]) -> None:
-    counted: list[Any] = []
-    pending, size = [], 0
-    for item_ids in batches:
-        pending.append(item_ids)
-        # Merging only when the new ids outnumber the old keeps the work linear.
-        if (size := size + len(item_ids)) > max(_CHUNK, *(len(part[0]) for part in counted), 0):
-            counted = [_counting.from_counts(*_joined([*counted, _count(pending)]))]
-            pending, size = [], 0
-    counted += [_count(pending)] if pending else []
-    parts = [part for each in training.from_all_processes(counted) for part in each]
-    if not any(len(part[0]) for part in parts):
+    parts = training.from_all_processes(counting.count_batches(batches, "y"))
+    if not (parts := [part for part in parts if len(part.ids)]):
         raise ValueError("`y` must hold at least one item id that is not padding, got none.")
-    fill(frequency, *_joined(parts))
-
-
-def _count(batches: list[np.ndarray]) -> Any:
-    return _counting.count(np.concatenate(batches), "y")
-
-
-def _joined(parts: list[Any]) -> list[np.ndarray]:
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+    frequency.load_own_variables(counting.as_state("y", counting.merged(parts)))
 
 
 def require_readable(dataset: Any, message: str) -> None:

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from tfrs_logq._frameworks import xp
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.feeds import Feed
-
-# A log's padding shows in this many rows.
-_SAMPLE_ROWS = 4096
 
 
 def padding_of(feed: Feed, padding_id: object) -> int | None:
@@ -27,7 +22,7 @@ def observe(layouts: dict[str, Any], x: specs.Nest, feeds: list[Feed], padding_i
         padded_before, padded_after: Whether a row had padding before or after its ids.
     """
     lists = {
-        specs.name_of(path): _sample(leaf)
+        specs.name_of(path): leaf
         for path, leaf in specs.leaves(x).items()
         if len(getattr(leaf, "shape", ())) > 1 and not hasattr(leaf, "row_splits")
     }
@@ -35,14 +30,9 @@ def observe(layouts: dict[str, Any], x: specs.Nest, feeds: list[Feed], padding_i
     for name, ids in lists.items():
         blank = {"length": 0, "padded_before": False, "padded_after": False}
         layout = layouts.setdefault(name, blank)
-        layout["length"] = max(layout["length"], ids.shape[1])
-        if ids.ndim != 2 or paddings.get(name) is None:
+        layout["length"] = max(layout["length"], int(ids.shape[1]))
+        if len(ids.shape) != 2 or paddings.get(name) is None:
             continue
-        is_padding = ids == paddings[name]
-        layout["padded_before"] |= bool((is_padding[:, 0] & ~is_padding[:, -1]).any())
-        layout["padded_after"] |= bool((~is_padding[:, 0] & is_padding[:, -1]).any())
-
-
-def _sample(batch: Any) -> np.ndarray:
-    rows = batch[:: max(batch.shape[0] // _SAMPLE_ROWS, 1)]
-    return xp.to_numpy(rows) if xp.is_array(rows) else np.asarray(rows)
+        at_start, at_end = (xp.to_numpy(ids[:, place]) == paddings[name] for place in (0, -1))
+        layout["padded_before"] |= bool((at_start & ~at_end).any())
+        layout["padded_after"] |= bool((at_end & ~at_start).any())

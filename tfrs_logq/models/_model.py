@@ -3,10 +3,11 @@
 import itertools
 from typing import Any
 
+from tfrs_logq import _files
 from tfrs_logq._keras import base, internals, platform, vocabularies
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq._keras.specs import Nest, training
-from tfrs_logq.models import _batches, _files
+from tfrs_logq.models import _batches
 
 
 class BaseModel(training.StepMixin, keras.Model):

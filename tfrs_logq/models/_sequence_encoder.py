@@ -3,11 +3,11 @@
 from typing import Any
 
 from tfrs_logq import _arguments
+from tfrs_logq._core.normalizing import unit
 from tfrs_logq._frameworks import Array, ids, xp
 from tfrs_logq._keras import base, sharing
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import IdEmbedding
-from tfrs_logq.layers._id_embedding import unit
 from tfrs_logq.models import _attention
 
 # Attention takes memory as the square of the length.

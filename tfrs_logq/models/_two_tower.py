@@ -13,14 +13,14 @@ import numpy as np
 from tfrs_logq import _arguments, layers, losses, metrics
 from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context, variables, xp
+from tfrs_logq._frequency.base import Frequency
+from tfrs_logq._inputs.candidates import lay_out
 from tfrs_logq._keras import base, copying, internals, sharing, specs, tables
+from tfrs_logq._keras.loss_config import deserialized
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
-from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq._search.dial import popularity_bias
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency
-from tfrs_logq.layers._index import lay_out
-from tfrs_logq.layers._sampled import arguments_of
 from tfrs_logq.models import _batches, _counts, _data
 from tfrs_logq.models._data_form import DataForm, describe
 from tfrs_logq.models._export import training_record
@@ -463,7 +463,7 @@ class TwoTower(BaseModel):
     def from_config(cls, config: dict[str, Any]) -> "TwoTower":
         config = {**config, **{name: sharing.deserialize(config[name]) for name in _TOWERS}}
         inputs = config.pop("inputs")
-        model = cls(**arguments_of(config))
+        model = cls(**deserialized(config))
         model._build(inputs and specs.from_json(inputs))
         return model
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq import datasets
-from tfrs_logq.serving import _folder as export
-from tfrs_logq.serving._ids import hashes
+from tfrs_logq._served import folder as export
+from tfrs_logq._served.ids import hashes
 
 MODEL, _LEARNT = "model.keras", "tfrs_logq_learnt_pairs_1.npy"
 
@@ -60,7 +60,7 @@ def require_writable(folder: Path) -> None:
 
 def write(folder: Path, model: Any, counts: NDArray, learnt: NDArray[np.uint64] | None) -> None:
     """Nothing old is replaced until both new parts are whole."""
-    from tfrs_logq.models._files import replacing
+    from tfrs_logq._files import replacing
 
     with replacing(folder / MODEL) as draft:
         model.save(draft)

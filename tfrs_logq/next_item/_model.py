@@ -6,8 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tfrs_logq import datasets, layers, models, optimizers
+from tfrs_logq._keras import converters
 from tfrs_logq._keras.platform import keras
-from tfrs_logq.models._export import tower
 from tfrs_logq.next_item._settings import Settings
 from tfrs_logq.next_item._training import batch_positions
 
@@ -54,5 +54,5 @@ def build_from(
 
 def require_converters() -> None:
     """Before the training that a missing package would waste."""
-    with tower.converting():
+    with converters.converting():
         pass

@@ -11,11 +11,11 @@ from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, all_true
 from tfrs_logq._frameworks import Array, replicas, variables, xp
 from tfrs_logq._frameworks import ids as framework
+from tfrs_logq._frequency.base import Frequency, TrainingMode, checked_frequency
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._inputs import mistakes
 from tfrs_logq._keras import base, state
 from tfrs_logq.frequency import ItemFrequency
-from tfrs_logq.frequency._base import Frequency, TrainingMode, checked_frequency
 
 
 @base.registered

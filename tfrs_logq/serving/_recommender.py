@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq.evaluation import _search
-from tfrs_logq.serving import _folder
-from tfrs_logq.serving._ids import is_list, listed, shown
-from tfrs_logq.serving._queries import Input, Query, Reader
-from tfrs_logq.serving._tower import Tower
+from tfrs_logq._search import exact
+from tfrs_logq._served import folder as served
+from tfrs_logq._served.ids import is_list, listed, shown
+from tfrs_logq._served.inputs import Input
+from tfrs_logq._served.tower import Tower
+from tfrs_logq.serving._queries import Query, Reader
 
 # A longer batch is answered in parts, so that memory does not grow with it.
 _BATCH_SIZE = 256
@@ -32,7 +33,7 @@ class _Request(NamedTuple):
     k: int
     excluded: list[int]
     among: NDArray | None  # the ascending rows of `only`
-    catalogue: _search.Catalogue  # of those rows
+    catalogue: exact.Catalogue  # of those rows
 
 
 def load(path: str | os.PathLike[str]) -> "Recommender":
@@ -40,13 +41,13 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
 
     The result keeps answering from this export after a newer one has replaced it.
     """
-    return Recommender(*_folder.read(path))
+    return Recommender(*served.read(path))
 
 
 class Recommender:
     """What `load` returns. Requests change nothing in it, so any number of threads can share it."""
 
-    def __init__(self, settings: dict[str, Any], files: _folder.Files) -> None:
+    def __init__(self, settings: dict[str, Any], files: served.Files) -> None:
         inputs = [Input(**fields) for fields in settings["inputs"]]
         tables = [files[f"table_{number}.npy"] for number in range(settings["num_tables"])]
         self._reader = Reader(inputs, files)
@@ -84,16 +85,10 @@ class Recommender:
         barred = request.excluded + query.seen if exclude_seen else request.excluded
         if query.arrays is None:
             return self._most_popular(request, barred)
-        vector = self._embedded([query])[0]
-        if not self._has_copies:
-            # `search_one` takes longer, to make sure that identical vectors tie.
-            vectors, bias, _ = request.catalogue
-            return self._best(
-                vectors @ vector if bias is None else vectors @ vector + bias, request, barred
-            )
-        places = _places(barred, request.among)
-        scores, found, _ = _search.search_one(vector, request.catalogue, places, request.k)
-        return self._listed(scores, found, request.among)
+        vector, (vectors, bias, _) = self._embedded([query])[0], request.catalogue
+        # A matrix product is quicker, but may round identical vectors differently.
+        scores = np.vecdot(vectors, vector) if self._has_copies else vectors @ vector
+        return self._best(scores if bias is None else scores + bias, request, barred)
 
     def recommend_batch(
         self,
@@ -157,7 +152,7 @@ class Recommender:
         if only is not None:
             among = np.unique(np.array(self._items.known_rows("only", only), np.intp))
         bias = float(popularity) * _at(self._unit_bias, among) if popularity else None
-        catalogue = _search.Catalogue(_at(self._vectors, among), bias, None)
+        catalogue = exact.Catalogue(_at(self._vectors, among), bias, None)
         return _Request(min(k, len(catalogue.vectors)), excluded, among, catalogue)
 
     def _embedded(self, queries: list[Query]) -> NDArray:
@@ -176,9 +171,9 @@ class Recommender:
             places = [_places(barred[number], request.among) for number in known]
             owners = np.repeat(range(len(known)), [len(own) for own in places])
             pairs = np.column_stack([owners, np.concatenate(places)])
-            lists, _ = _search.search(self._embedded(queries), request.catalogue, pairs, request.k)
+            lists, _ = exact.search(self._embedded(queries), request.catalogue, pairs, request.k)
             for number, scores, found in zip(known, *lists, strict=True):
-                is_filled = found != _search.EMPTY
+                is_filled = found != exact.EMPTY
                 answers[number] = self._listed(scores[is_filled], found[is_filled], request.among)
         return [
             answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)
@@ -190,7 +185,7 @@ class Recommender:
 
     def _best(self, scores: NDArray, request: _Request, barred: list[int]) -> Recommendations:
         scores[_places(barred, request.among)] = -np.inf
-        found = _search.best_rows(scores, request.k)
+        found = exact.best_rows(scores, request.k)
         return self._listed(scores[found], found, request.among)
 
     def _listed(self, scores: NDArray, found: NDArray, among: NDArray | None) -> Recommendations:

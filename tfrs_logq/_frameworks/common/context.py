@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from tfrs_logq import _callers
 from tfrs_logq._frameworks import xp
 from tfrs_logq._frameworks.records import Array
 
@@ -55,7 +54,8 @@ def lacks_sizes(x: Array) -> bool:
 
 
 def is_exporting() -> bool:
-    return _callers.is_keras_export()
+    """Whether a SavedModel is being traced. Only TensorFlow can tell."""
+    return False
 
 
 def outside_graph() -> AbstractContextManager[object]:

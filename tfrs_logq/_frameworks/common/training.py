@@ -9,8 +9,6 @@ import numpy as np
 from tfrs_logq._frameworks import context
 from tfrs_logq._frameworks.records import Array
 
-# Whether `inference` compiles anew for each shape, and keeps the result for good.
-COMPILES_EACH_SHAPE = False
 # Compiles a tower's `call`. None where `jit_compile=True` compiles the whole step.
 compile_tower: Callable[[Any], Any] | None = None
 from_host: Callable[[np.ndarray], Array]

@@ -1,6 +1,6 @@
 """Every use of a private part of JAX or of Keras's JAX back end.
 
-`tests/backends/test_private.py` has a test for each, so that an upgrade fails there and by name.
+`tests/_frameworks/test_private.py` has a test for each, so that an upgrade fails there and by name.
 """
 
 from collections.abc import Iterator

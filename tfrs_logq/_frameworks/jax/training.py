@@ -15,8 +15,6 @@ import numpy as np
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
 
-COMPILES_EACH_SHAPE = True
-
 from_host = jax.device_put
 
 

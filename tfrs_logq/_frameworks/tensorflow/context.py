@@ -6,7 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrs_logq import _callers
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.tensorflow import private
 
@@ -38,11 +37,7 @@ def lacks_sizes(x: Array) -> bool:
 
 
 def is_exporting() -> bool:
-    return not is_eager() and (
-        private.is_saving()
-        or private.graph_name() == "serving_default"
-        or _callers.is_keras_export()
-    )
+    return not is_eager() and (private.is_saving() or private.graph_name() == "serving_default")
 
 
 def outside_graph() -> contextlib.AbstractContextManager[object]:

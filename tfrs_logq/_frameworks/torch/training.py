@@ -10,8 +10,10 @@ import torch
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import replicas
 
-# The loss is kept out of `torch.compile`, and with it the towers that it calls.
-compile_tower = torch.compile
+
+def compile_tower(call: Any) -> Any:
+    """The loss is kept out of `torch.compile`, and with it the towers that it calls."""
+    return torch.compile(call)
 
 
 def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any]:

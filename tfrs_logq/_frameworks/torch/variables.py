@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import torch
 
+from tfrs_logq import _callers
 from tfrs_logq._frameworks import state_tree
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
 from tfrs_logq._frameworks.common.variables import Store
@@ -105,15 +106,22 @@ def _load_state(
 ) -> None:
     """Hands a `state_dict` to the layer, which checks it and gives the tensors their sizes."""
     own = f"{prefix}{_STORED}."
-    # Format 1 holds the state as Keras variables.
-    for key in [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
-        state[own + key.rpartition("/")[2]] = state.pop(key)
+    # Format 1 holds the state as Keras variables, and a Keras model repeats those of its layers.
+    if old := [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
+        state.update({own + key.rpartition("/")[2]: state.pop(key) for key in old})
+        endings = tuple(key.removeprefix(prefix) for key in old)
+        root = _callers.module_being_loaded()
+        root.register_load_state_dict_post_hook(functools.partial(_excuse_repeats, endings))
     names = getattr(layer, _STORED).held
     missing += [own + name for name in names if own + name not in state]
     if stored := {
         name: xp.to_numpy(state.pop(own + name)) for name in names if own + name in state
     }:
         layer.load_own_variables(stored)
+
+
+def _excuse_repeats(endings: tuple[str, ...], root: Any, report: Any) -> None:
+    report.unexpected_keys[:] = [key for key in report.unexpected_keys if not key.endswith(endings)]
 
 
 def read(variable: Cell) -> Array:
@@ -178,23 +186,7 @@ def list_weights(layer: Any, parts: list[Any]) -> None:
     values = enumerate(variable.value for variable in layer.variables)
     private.set_parameters(layer, {str(place): x for place, x in values if id(x) not in listed})
     layer.register_state_dict_post_hook(_number_weights)
-    layer.register_load_state_dict_pre_hook(_drop_repeated_state)
     layer.register_load_state_dict_pre_hook(_name_weights)
-
-
-def _drop_repeated_state(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
-    """Format 1 repeats a part's state at the Keras layers above it. The part reads its own."""
-    parts = layer.named_modules(remove_duplicate=False)
-    starts = [prefix + name + "." for name, part in parts if hasattr(part, _STORED)]
-    own = {
-        key: key.removeprefix(start)
-        for start in starts
-        for key in state
-        if key.startswith(start + private.KERAS_PREFIX)
-    }
-    endings = tuple(own.values())
-    for key in [key for key in state if key.endswith(endings) and key not in own]:
-        del state[key]
 
 
 def _keras_keys(layer: Any) -> dict[str, int]:

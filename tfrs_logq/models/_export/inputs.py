@@ -10,11 +10,11 @@ from tfrs_logq._frameworks import xp
 from tfrs_logq._keras import feeds, internals, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, Path
+from tfrs_logq._served.inputs import Input
 from tfrs_logq.models import _histories
 from tfrs_logq.models._export import roles
 from tfrs_logq.models._export.training_record import TrainingRecord
 from tfrs_logq.models._sequence_encoder import SequenceEncoder
-from tfrs_logq.serving._queries import Input
 
 _INSTEAD = 'A SavedModel, `format="tf_saved_model"`, can hold such a tower.'
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq._keras import specs
-from tfrs_logq.evaluation._copies import first_copies
-from tfrs_logq.evaluation._dial import popularity_bias
+from tfrs_logq._keras import converters, specs
+from tfrs_logq._search.copies import first_copies
+from tfrs_logq._search.dial import popularity_bias
+from tfrs_logq._served import folder as served
+from tfrs_logq._served.folder import Files
+from tfrs_logq._served.ids import UNKNOWN, Index, index_files
+from tfrs_logq._served.inputs import ITEMS, Input
 from tfrs_logq.models._export import tower
 from tfrs_logq.models._export.inputs import TowerInputs, describe
 from tfrs_logq.models._export.training_record import TrainingRecord
-from tfrs_logq.serving import _folder
-from tfrs_logq.serving._folder import Files
-from tfrs_logq.serving._ids import UNKNOWN, Index, index_files
-from tfrs_logq.serving._queries import ITEMS, Input
 
 
 def write(
@@ -42,12 +42,12 @@ def write(
             "An ONNX export gives strangers the most popular items, but no item of the catalogue "
             "has a count. Pass `counts=` to `recommender`."
         )
-    _folder.require_writable(path)
+    served.require_writable(path)
     vectors, catalogue = search._candidates()
     if catalogue.dtype == object:
         catalogue = np.array([x.decode() if isinstance(x, bytes) else x for x in catalogue], object)
     signature = specs.mapped(_spec_of, input_signature)
-    with tower.converting():
+    with converters.converting():
         tower_inputs = describe(queries, record, catalogue, signature, history, per_position)
         item_ids = catalogue if tower_inputs.item_ids is None else tower_inputs.item_ids[catalogue]
         files = index_files(ITEMS, item_ids, gives_ids=True)
@@ -74,7 +74,7 @@ def write(
         "popularity": record.popularity,
         "total_count": record.total or float(record.counts.sum()),
     }
-    _folder.write(path, settings, files)
+    served.write(path, settings, files)
 
 
 def _spec_of(declared: Any) -> specs.Spec:

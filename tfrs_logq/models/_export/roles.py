@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq._keras import feeds
+from tfrs_logq._served.inputs import Input
 from tfrs_logq.models._export.training_record import TrainingRecord
-from tfrs_logq.serving._queries import Input
 
 
 def _name(one: Input) -> Any:

@@ -5,11 +5,11 @@ import importlib
 import io
 from typing import Any
 
+from tfrs_logq import _files
 from tfrs_logq._frameworks import Array
 from tfrs_logq._keras import platform, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq.models import _files
 
 
 def write(recommender: Any, path: Any, inputs: Nest, id_dtype: str, verbose: bool | None) -> None:

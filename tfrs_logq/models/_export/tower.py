@@ -1,58 +1,24 @@
 """Converts a query tower to ONNX, and checks the result against the live tower."""
 
-import contextlib
-import importlib.metadata
 import itertools
-import logging
-import re
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import _optional
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._frameworks import onnx as framework
 from tfrs_logq._frameworks.common.onnx import Job
 from tfrs_logq._keras import feeds, internals
+from tfrs_logq._served.tower import Tower, input_names
 from tfrs_logq.models._export import trial_queries
 from tfrs_logq.models._export.inputs import TowerInputs
-from tfrs_logq.serving._tower import Tower, input_names
 
-_CONVERTING = threading.Lock()
 _ROWS_AT_ONCE = 2**18
 # Relative to a vector's largest entry. A GPU's float32 products have only about three digits.
 _TOLERANCE, _HALF_TOLERANCE = 5e-3, 5e-2
-
-
-@contextlib.contextmanager
-def converting() -> Iterator[None]:
-    """Runs one conversion at a time, and undoes what the converters do to global state."""
-    with _CONVERTING, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # Loading jax2onnx draws random numbers and configures logging.
-        random_state, handlers = np.random.get_state(), [*logging.root.handlers]
-        try:
-            for package in ("onnx", "onnxruntime", *framework.PACKAGES):
-                _optional.require(package)
-            for package, oldest in framework.PACKAGES.items():
-                _require_version(package, oldest)
-            yield
-        finally:
-            np.random.set_state(random_state)
-            logging.root.handlers[:] = handlers
-
-
-def _require_version(package: str, oldest: tuple[int, ...]) -> None:
-    version = importlib.metadata.version(package)
-    if tuple(map(int, re.findall(r"\d+", version))) < oldest:
-        raise ImportError(
-            f"The ONNX format needs {package} {'.'.join(map(str, oldest))} or later, got "
-            f"{version}. Upgrade it, and Python too if pip finds no later one."
-        )
 
 
 def convert(queries: Any, tower_inputs: TowerInputs, example: Any) -> tuple[bytes, list[NDArray]]:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrs_logq._keras import feeds
-from tfrs_logq.layers import _id_words
+from tfrs_logq._keras import feeds, id_words
 
 _ARRAYS = ("id_words", "counts")
 
@@ -32,7 +31,7 @@ class TrainingRecord:
         """The id of each row of the item table."""
         if self.num_rows is None or not self.id_words.size:
             return None
-        return _id_words.decoded(self.id_words, self.num_rows)
+        return id_words.decoded(self.id_words, self.num_rows)
 
     def is_item_table(self, table: Any) -> bool:
         """For a table of the recommender's copy of the query tower."""

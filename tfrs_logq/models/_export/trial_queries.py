@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from tfrs_logq._frameworks import xp
 from tfrs_logq._keras import specs
+from tfrs_logq._served.inputs import Input
 from tfrs_logq.models import _batches, _data
 from tfrs_logq.models._export.inputs import TowerInputs
-from tfrs_logq.serving._queries import Input
 
 _MOST_EXAMPLES = 1024
 

@@ -1,0 +1,1 @@
+"""The exact search in NumPy, which evaluation, serving and the export share."""
