@@ -1,86 +1,104 @@
-"""Trains and scores the recipe of `tfrs-logq fit`: python benchmarks/next_item.py LOG
+"""Scores the lists that `tfrs-logq fit` serves: python benchmarks/next_item.py LOG
 
-As in the published protocol, each user's last item is the test and the one before it validation,
-and neither is trained on. It prints a line of JSON for each seed, and then the means.
+The test is each returning user's first basket in the last `--days`, or else each user's last row.
+`fit` gets everything before that. It prints a line of JSON for each seed, and then the means.
 """
 
 import argparse
+import dataclasses
 import json
+import tempfile
 import time
-from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 
-from tfrs_logq import datasets, next_item
-from tfrs_logq._search.dial import popularity_bias
+from tfrs_logq import counting, datasets, next_item, serving
 from tfrs_logq.cli import log_flags
-from tfrs_logq.next_item import _features, _model, _training
-from tfrs_logq.next_item._validation import NDCG, Validation, item_counts
-
-UNCORRECTED = {"frequency": None, "negatives": "batch", "num_uniform": None}
-DIAL = (0.4, 0.6, 0.8, 1.0, 1.2)
+from tfrs_logq.next_item import _backtest, _ranking, _report
 
 
-def parts(log: datasets.Interactions) -> tuple[Validation, Validation]:
-    train, validation, test = datasets.split(log, by="last", unit="row", validation=True)
-    known = datasets.concat(train, validation)
-    return Validation(train, validation.pairs), Validation(known, test.pairs)
+def split(log: datasets.Interactions, days: float | None) -> tuple[datasets.Interactions, ...]:
+    if days is None:
+        return datasets.split(log, by="last", unit="row")
+    assert log.timestamps is not None
+    return datasets.split(log, by="time", unit="row", at=log.timestamps.max() - days * 86400)
 
 
-def ndcg(part: Validation, vectors: tuple[Any, Any], bias: np.ndarray | None = None) -> float:
-    return part.scores(*vectors, bias)[NDCG]
+def cases_of(
+    train: datasets.Interactions, test: datasets.Interactions
+) -> dict[int, _backtest.Case]:
+    """By user."""
+    before, after = datasets.baskets(train), datasets.baskets(test)
+    cases = {}
+    for basket in np.flatnonzero(np.diff(after.users, prepend=-1)):
+        first, end = before.users.searchsorted(after.users[basket] + np.arange(2))
+        if first < end:
+            ages = np.repeat(np.arange(end - first)[::-1], np.diff(before.starts[first : end + 1]))
+            history = counting.History(
+                before.items[before.starts[first] : before.starts[end]], ages
+            )
+            target = after.items[after.starts[basket] : after.starts[basket + 1]]
+            cases[int(after.users[basket])] = _backtest.Case(history, target)
+    return cases
+
+
+def counts_alone(train: datasets.Interactions, kind: str, seed: int) -> counting.Weights:
+    """The weights that the recipe would choose if it had no tower."""
+    baskets = datasets.baskets(train)
+    backtest = _backtest.hold_out(baskets, np.ones(len(baskets.items), bool), False, seed)
+    assert backtest is not None
+    nothing = np.where(backtest.is_known, 0, -np.inf)
+    return counting.choose_weights(
+        counting.count(baskets.where(backtest.is_trained)),
+        ((nothing, *case) for case in _backtest.by_kind(backtest.choosing, True)[kind]),
+        exclude_seen=kind == "new_items",
+        start=counting.SAFE_WEIGHTS._replace(tower=0),
+    )
 
 
 def run(
-    log: datasets.Interactions,
+    train: datasets.Interactions,
+    test: datasets.Interactions,
     features: np.ndarray | None,
     settings: next_item.Settings,
-    *,
-    uncorrected: bool = False,
-    tests: bool = True,
 ) -> dict[str, float]:
-    validation, test = parts(log)
-    counts = item_counts(validation.train)
-    start, history = time.process_time(), []
     keras.utils.set_random_seed(settings.seed)
-    features = None if features is None else _features.whitened(features, log.num_items)
-    model = _model.build(
-        validation.train, features, settings, **(UNCORRECTED if uncorrected else {})
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        trained = next_item.fit(train, folder, features=features, settings=settings, verbose=2)
+        result, shop = {"seconds": time.process_time() - start}, serving.load(folder)
+    assert trained.report is not None
+    print(trained.report, *trained.blend[1:], sep="\n")
+    number_of = {item: number for number, item in enumerate(train.item_ids)}
+    is_known = (np.bincount(train.pairs[:, 1], minlength=train.num_items) > 0) | (
+        features is not None
     )
-    bias = popularity_bias(counts, 1, model._head._temperature_now())
-    sample = validation.sampled(settings.seed)
-    of_sample = _training.embedder(model, sample)
-
-    def score() -> float:
-        # The uncorrected loss is at its best with the bias, so that decides when it stops.
-        history.append(ndcg(sample, of_sample(), 0.8 * bias if uncorrected else None))
-        return history[-1]
-
-    _training.train(model, validation.train, settings, score, verbose=2)
-    result = {"epoch": int(np.argmax(history)) + 1, "seconds": time.process_time() - start}
-    vectors = _training.embedder(model, validation)()
-    result["validation"] = ndcg(validation, vectors)
-    if uncorrected:
-        result["dial"] = max(DIAL, key=lambda weight: ndcg(validation, vectors, weight * bias))
-    if tests:
-        vectors = _training.embedder(model, test)()
-        scores = test.scores(*vectors)
-        result |= {"test": scores[NDCG], "most popular": test.most_popular()[NDCG]}
-        result["coverage"] = scores["coverage@10"]
-        if uncorrected:
-            result["test with bias"] = ndcg(test, vectors, result["dial"] * bias)
+    only, all_cases = train.item_ids[is_known], cases_of(train, test)
+    for kind in filter(trained.report._asdict().get, ("new_items", "with_repeats")):
+        is_new = kind == "new_items"
+        by_user = {u: case.of_new_items() if is_new else case for u, case in all_cases.items()}
+        users = [user for user, case in by_user.items() if len(case.target)]
+        cases = [by_user[user] for user in users]
+        methods = {"counts alone": counts_alone(train, kind, settings.seed), **_report.BASELINES}
+        methods[_report.TOWER] = counting.Weights(tower=1)
+        cosines = _ranking.cosines(trained.model, cases, is_known)
+        lists = _ranking.lists(cosines, cases, trained.blend.counts, methods, is_new)
+        served = list(next_item.recommend_to_all(shop, train, exclude_seen=is_new, only=only))
+        lists["served"] = [np.array([number_of[x] for x in served[u][1].ids]) for u in users]
+        result |= {f"{kind}: {name}": _ranking.ndcg(x, cases).mean() for name, x in lists.items()}
+        result[f"{kind}: its report"] = getattr(trained.report, kind).scores[_report.MODEL].ndcg
     return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log")
-    parser.add_argument("--features", help="a table of item ids and numbers")
+    parser.add_argument("--days", type=float, help="the length of the test, for times in seconds")
+    parser.add_argument("--features", help="a table of the items")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--uncorrected", action="store_true", help="plain in-batch softmax")
-    parser.add_argument("--validate", action="store_true", help="leave the test split alone")
+    parser.add_argument("--validate", action="store_true", help="score the split before the test")
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
     log_flags.add_to(parser)
     args = parser.parse_args()
@@ -88,12 +106,14 @@ def main() -> None:
     log, features, results = log_flags.load(args.log, args), None, []
     if args.features:
         log, features = datasets.with_features(log, args.features)
-    options = {"uncorrected": args.uncorrected, "tests": not args.validate}
+    train, test = split(log, args.days)
+    if args.validate:
+        train, test = split(train, args.days)
     for seed in args.seeds:
-        settings = next_item.Settings(seed=seed, **args.set)
-        results.append(run(log, features, settings, **options))
+        settings = dataclasses.replace(next_item.Settings(**args.set), seed=seed)
+        results.append(run(train, test, features, settings))
         print(json.dumps(results[-1]), flush=True)
-    print(pd.DataFrame(results).agg(["mean", "std"]).round(4).to_string())
+    print(pd.DataFrame(results).agg(["mean", "std"]).T.round(4).to_string())
 
 
 if __name__ == "__main__":

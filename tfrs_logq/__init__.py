@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from tfrs_logq import _optional, datasets, evaluation, next_item, serving
+from tfrs_logq import _optional, counting, datasets, evaluation, next_item, serving
 from tfrs_logq._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _KERAS_MODULES = ("frequency", "layers", "losses", "metrics", "models", "optimizers", "sampling")
 
 # `from tfrs_logq import *` gives only what can be imported here.
-__all__ = ["datasets", "evaluation", "next_item", "serving"]
+__all__ = ["counting", "datasets", "evaluation", "next_item", "serving"]
 if _optional.has_keras():
     # Importing these lets Keras load saved files that name their classes.
     from tfrs_logq import frequency, layers, losses, metrics, models, optimizers, sampling  # noqa: F401

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_equal
 from tests.frameworks import embedding, keras, to_numpy
 from tests.models import towers
 from tests.models.towers import ITEM_TABLE, ITEMS, USER_TABLE, USERS
-from tfrs_logq.models import TwoTower, _files
+from tfrs_logq import _files
+from tfrs_logq.models import TwoTower
 
 pytestmark = pytest.mark.both_keras
 

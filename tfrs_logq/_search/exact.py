@@ -6,6 +6,7 @@ than the search, so each candidate gets a dot product of its own.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from tfrs_logq._search import shards
 EMPTY = -1
 # Up to this many queries, answering one by one is quicker than cutting the catalogue into shards.
 FEW_QUERIES = 16
+_SCORES_AT_ONCE = 2**24
 
 
 class Catalogue(NamedTuple):
@@ -105,3 +107,10 @@ def best_rows(scores: NDArray, k: int) -> NDArray:
         floor = max(floor, sample[-k])
     (contenders,) = (scores >= floor).nonzero()
     return contenders[(-scores[contenders]).argsort(kind="stable")[:k]]
+
+
+def products(queries: NDArray, vectors: NDArray) -> Iterator[NDArray]:
+    """Each query's [N] dot products, which the caller may change. Copies may round differently."""
+    count = max(_SCORES_AT_ONCE // max(len(vectors), 1), 1)
+    for start in range(0, len(queries), count):
+        yield from queries[start : start + count] @ vectors.T

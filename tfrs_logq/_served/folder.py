@@ -5,6 +5,8 @@
 
 An export is published by one rename: of `pending.json` in its subfolder to `recommender.json`. So
 a subfolder that has no `pending.json` and is not the current one will never be used again.
+
+Version 2 adds the files `counts_*` and the setting `weights`, which version 1 would ignore.
 """
 
 import contextlib
@@ -19,7 +21,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-FORMAT, VERSION = "tfrs_logq.serving", 1
+FORMAT, VERSION = "tfrs_logq.serving", 2
 MANIFEST, _PENDING, _LISTING = "recommender.json", "pending.json", "listing.json"
 _SUBFOLDER = re.compile(r"export-[0-9a-f]{16}")
 _FILE = re.compile(r"[a-z0-9_]+\.(npy|onnx)")
@@ -129,13 +131,15 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         )
 
 
-def write(path: str | os.PathLike[str], settings: dict[str, Any], files: Files) -> None:
+def write(
+    path: str | os.PathLike[str], settings: dict[str, Any], files: Files, version: int
+) -> None:
     """Publishes a new export whole or not at all, and then deletes the earlier ones."""
     require_writable(path)
     folder = Path(path)
     subfolder = folder / f"export-{os.urandom(8).hex()}"
     subfolder.mkdir(parents=True)
-    header = {"format": FORMAT, "version": VERSION, "subfolder": subfolder.name}
+    header = {"format": FORMAT, "version": version, "subfolder": subfolder.name}
     try:
         (subfolder / _PENDING).touch()
         _store(subfolder / _LISTING, _as_json({**header, "files": list(files)}))

@@ -3,8 +3,9 @@
 import argparse
 import contextlib
 import sys
+from pathlib import Path
 
-from tfrs_logq import datasets, next_item
+from tfrs_logq import _arguments, _optional, datasets, next_item
 from tfrs_logq.cli import log_flags
 
 _SETTINGS = {
@@ -20,6 +21,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, metavar="FOLDER", help="an earlier run's folder is replaced")
     add("--features", metavar="FILE", help="a table of item ids and numbers, new items included")
     add("--warm-start", metavar="FOLDER", help="starts from the model of an earlier run")
+    add("--plot", metavar="FILE", help="draws the backtest, as a .png, .svg or .pdf file")
     for name, text in _SETTINGS.items():
         default = getattr(next_item.Settings, name)
         add(f"--{name}", type=int, default=default, metavar="N", help=text)
@@ -28,6 +30,10 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     settings = next_item.Settings(**{name: getattr(options, name) for name in _SETTINGS})
+    if options.plot is not None:
+        # Before the training that a mistake here would outlast.
+        _optional.require("matplotlib.figure")
+        _arguments.one_of("--plot", Path(options.plot).suffix.lower(), (".png", ".svg", ".pdf"))
     log, features = log_flags.load(options.log, options), None
     if options.features is not None:
         log, features = datasets.with_features(log, options.features)
@@ -44,16 +50,7 @@ def run(options: argparse.Namespace) -> None:
     print(f"{len(log.pairs):,} rows, {log.num_users:,} users, {log.num_items:,} items.")
     if trained.ids is not None:
         print("Warm start: {:,} items kept, {:,} new, {:,} dropped.".format(*trained.ids))
-    print(*_report(trained), f"Wrote {options.output}.", sep="\n")
-
-
-def _report(trained: next_item.Trained) -> list[str]:
-    if trained.scores is None or trained.most_popular is None:
-        return ["Too few unseen rows could be held out, so it trained for a fixed time."]
-    lines = [f"On the last item of {trained.num_held_out:,} users:"]
-    for name, scores in ("this model", trained.scores), ("most popular", trained.most_popular):
-        ndcg, coverage = scores["ndcg@10"], scores["coverage@10"]
-        lines.append(f"  {name:<12}  NDCG@10 {ndcg:.4f}  coverage@10 {coverage:.3f}")
-    if trained.scores["ndcg@10"] <= trained.most_popular["ndcg@10"]:
-        lines.append("The model is no better than most popular. It needs more rows or epochs.")
-    return lines
+    print(trained.report or "Too few users could be held out, so it trained for a fixed time.")
+    print(f"Wrote {options.output}.")
+    if options.plot is not None and trained.report is not None:
+        trained.report.plot(options.plot)

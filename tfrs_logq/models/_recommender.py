@@ -108,6 +108,8 @@ class Recommender(BaseModel):
                 that pads it. It is needed if another input is as long as the history.
             example: For "onnx", a batch of real inputs, on which the converted tower must equal
                 the live one. It is needed if an input holds anything but ids.
+            blend: For "onnx", a `counting.Blend` whose counts are added to the scores. The tower
+                must take only a history, over the very items of the catalogue.
         """
         if _arguments.one_of("format", format, ("tf_saved_model", "onnx")) == "onnx":
             parts = filepath, self._queries, self._search, self._record

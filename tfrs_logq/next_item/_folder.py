@@ -1,29 +1,66 @@
 """The folder that `fit` writes: an ONNX export, and the Keras model for tomorrow.
 
-The model's file also lists the (user, item) pairs that it has learnt, as 64-bit hashes. Inside
-that file, the list can't get out of step with the weights. Its name and hash are a saved format.
+The model's file also records what it has learnt, in two members whose names and contents are a
+saved format. Inside that file, the record can't get out of step with the weights.
 """
 
+import json
 import os
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import datasets
+from tfrs_logq import _files, counting, datasets
 from tfrs_logq._served import folder as export
 from tfrs_logq._served.ids import hashes
 
-MODEL, _LEARNT = "model.keras", "tfrs_logq_learnt_pairs_1.npy"
+MODEL, _PAIRS, _RUN = "model.keras", "tfrs_logq_learnt_pairs_1.npy", "tfrs_logq_run_1.json"
 
 
-def pair_hashes(log: datasets.Interactions) -> NDArray[np.uint64]:
-    """One for each row. They go by the ids, since the numbers change from day to day."""
+class Record(NamedTuple):
+    """What a model has learnt, in its own run and in those that it started from."""
+
+    pairs: NDArray[np.uint64] | None  # as hashes; None if that is unknown
+    latest_time: float | None = None
+    weights: dict[str, counting.Weights] = {}  # noqa: RUF012
+
+    def is_unlearnt(self, baskets: datasets.Baskets, pairs: NDArray) -> NDArray:
+        """For each line."""
+        if baskets.times is not None and self.latest_time is not None:
+            return baskets.per_line(baskets.times > self.latest_time)
+        if self.pairs is None or not len(self.pairs):
+            return np.full(len(pairs), self.pairs is not None)
+        return self.pairs.take(self.pairs.searchsorted(pairs), mode="clip") != pairs
+
+    def after(
+        self, baskets: datasets.Baskets, pairs: NDArray, weights: dict[str, counting.Weights]
+    ) -> "Record":
+        if self.pairs is None:
+            return Record(None, None, weights)
+        latest = None
+        if baskets.times is not None:
+            latest = baskets.times.max(initial=self.latest_time or baskets.times[0]).item()
+        return Record(distinct(np.r_[self.pairs, pairs]), latest, weights)
+
+
+NOTHING_LEARNT = Record(np.zeros(0, np.uint64))
+
+
+def pair_hashes(log: datasets.Interactions, baskets: datasets.Baskets) -> NDArray[np.uint64]:
+    """One for each line. They go by the ids, since the numbers change from day to day."""
     users, items = (hashes(map(str, ids)) for ids in (log.user_ids, log.item_ids))
-    return (users[log.pairs[:, 0]] * np.uint64(0x9E3779B97F4A7C15)) ^ items[log.pairs[:, 1]]
+    users = baskets.per_line(users[baskets.users])
+    return (users * np.uint64(0x9E3779B97F4A7C15)) ^ items[baskets.items]
+
+
+def distinct(values: NDArray) -> NDArray:
+    """`np.unique` hashes, which on millions of integers is many times slower than this."""
+    ordered = np.sort(values)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
@@ -35,13 +72,13 @@ def model_file(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def learnt_pairs(file: Path) -> NDArray[np.uint64] | None:
-    """None for a file that Keras has saved since, perhaps after training on other rows."""
+def read_record(file: Path) -> Record:
+    """A file that Keras has saved since, perhaps after training on other rows, has none."""
     with zipfile.ZipFile(file) as archive:
-        if _LEARNT not in archive.namelist():
-            return None
-        with archive.open(_LEARNT) as member:
-            return np.load(member, allow_pickle=False)
+        run = json.loads(archive.read(_RUN)) if _RUN in archive.namelist() else {}
+        pairs = np.load(archive.open(_PAIRS)) if _PAIRS in archive.namelist() else None
+    weights = {kind: counting.Weights(**own) for kind, own in run.get("weights", {}).items()}
+    return Record(pairs, run.get("latest_time"), weights)
 
 
 def require_writable(folder: Path) -> None:
@@ -58,17 +95,20 @@ def require_writable(folder: Path) -> None:
         raise OSError(f"Nothing can be written to {folder}: {error.strerror}.") from error
 
 
-def write(folder: Path, model: Any, counts: NDArray, learnt: NDArray[np.uint64] | None) -> None:
+def write(
+    folder: Path, model: Any, baskets: datasets.Baskets, blend: counting.Blend, record: Record
+) -> None:
     """Nothing old is replaced until both new parts are whole."""
-    from tfrs_logq._files import replacing
-
-    with replacing(folder / MODEL) as draft:
+    with _files.replacing(folder / MODEL) as draft:
         model.save(draft)
-        if learnt is not None:
-            with (
-                zipfile.ZipFile(draft, "a") as file,
-                file.open(_LEARNT, "w", force_zip64=True) as f,
-            ):
-                np.save(f, learnt)
-        # The model's own counts lack each user's first row, which is what a stranger will choose.
-        model.recommender(range(len(counts)), counts=counts).export(folder, format="onnx")
+        with zipfile.ZipFile(draft, "a") as archive:
+            weights = {kind: own._asdict() for kind, own in record.weights.items()}
+            archive.writestr(
+                _RUN, json.dumps({"latest_time": record.latest_time, "weights": weights})
+            )
+            if record.pairs is not None:
+                with archive.open(_PAIRS, "w", force_zip64=True) as member:
+                    np.save(member, record.pairs)
+        counts = np.bincount(baskets.items, minlength=baskets.num_items)
+        recommender = model.recommender(range(len(counts)), counts=counts)
+        recommender.export(folder, format="onnx", blend=blend)

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tfrs_logq import datasets, layers, models, optimizers
+from tfrs_logq import datasets, frequency, layers, models, optimizers
 from tfrs_logq._keras import converters
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.next_item._settings import Settings
@@ -18,17 +18,19 @@ _LEAST_DECAY_STEPS = 20
 
 
 def build(
-    log: datasets.Interactions, features: NDArray | None, settings: Settings, **options: Any
+    log: datasets.Interactions, features: NDArray | None, settings: Settings
 ) -> models.TwoTower:
-    """It is compiled. `options` replace the recipe's arguments to `TwoTower`."""
+    """It is compiled."""
     own: Any = settings.for_log(log)
     items = layers.IdEmbedding(
         log.item_ids, own.width, features=features, normalize=True, name="items"
     )
     encoder = models.SequenceEncoder(items, own.length, blocks=own.blocks, dropout=own.dropout)
-    sampling: dict[str, Any] = {"negatives": "mixed", "num_uniform": _NUM_UNIFORM} | options
-    model = models.TwoTower(encoder, items, temperature=own.temperature, seed=own.seed, **sampling)
-    steps = own.decay_epochs * len(log.pairs) / batch_positions(log)
+    # The trainer counts each epoch's targets into it.
+    counts = frequency.ItemFrequency(name="item_counts")
+    sampling = {"negatives": "mixed", "num_uniform": _NUM_UNIFORM, "seed": own.seed}
+    model = models.TwoTower(encoder, items, counts, temperature=own.temperature, **sampling)
+    steps = own.decay_epochs * len(log.pairs) / batch_positions(len(log.pairs))
     decay = 1 / (own.learning_rate * max(steps, _LEAST_DECAY_STEPS))
     optimizer = optimizers.LazyAdam(own.learning_rate, own.momentum, _BETA_2, weight_decay=decay)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "mean_scale"])

@@ -1,13 +1,12 @@
 """A list for each user of a log."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tfrs_logq import datasets, serving
-from tfrs_logq.datasets._interactions import check_numbers
-from tfrs_logq.datasets._order import note_item_order, require_known_order, time_order
 
 _USERS_AT_ONCE = 1024
 
@@ -15,17 +14,18 @@ _USERS_AT_ONCE = 1024
 def recommend_to_all(
     recommender: serving.Recommender, log: datasets.Interactions, k: int = 10, **options: Any
 ) -> Iterator[tuple[str, serving.Recommendations]]:
-    """Yields the id of each user of `log`, with the list for that user's whole history.
+    """Yields the id of each user of `log`, with the list for all of that user's baskets.
 
     The log may have users and items that training never saw. `options` are those of `recommend`.
     """
-    users, items = check_numbers("log", log)
-    require_known_order(log, "A user's history")
-    # Not `datasets.histories`, which would pad every user to the length of the most active one.
-    items = items[time_order(note_item_order(log), per_user=True)]
-    bounds = np.r_[0, np.bincount(users, minlength=log.num_users).cumsum()]
+    baskets = datasets.baskets(log)
+    firsts = baskets.users.searchsorted(np.arange(log.num_users + 1))
+
+    def history(user: int) -> list[list[str]]:
+        bounds = itertools.pairwise(baskets.starts[firsts[user] : firsts[user + 1] + 1].tolist())
+        return [log.item_ids[baskets.items[start:end]].tolist() for start, end in bounds]
+
     for start in range(0, log.num_users, _USERS_AT_ONCE):
-        numbers = range(start, min(start + _USERS_AT_ONCE, log.num_users))
-        histories = [log.item_ids[items[bounds[u] : bounds[u + 1]]].tolist() for u in numbers]
-        answers = recommender.recommend_batch(histories, k, **options)
-        yield from zip(log.user_ids[start : numbers.stop].tolist(), answers, strict=True)
+        users = range(start, min(start + _USERS_AT_ONCE, log.num_users))
+        answers = recommender.recommend_batch(list(map(history, users)), k, **options)
+        yield from zip(log.user_ids[start : users.stop].tolist(), answers, strict=True)

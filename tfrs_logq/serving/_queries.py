@@ -1,5 +1,6 @@
 """Turns one query in the user's own ids into the arrays that the tower was trained on."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq import _arguments
+from tfrs_logq._baskets import in_fixed_order
 from tfrs_logq._served.folder import Files
 from tfrs_logq._served.ids import UNKNOWN, Index, is_list, listed, shown
 from tfrs_logq._served.inputs import ITEMS, Input
@@ -15,6 +17,7 @@ from tfrs_logq._served.inputs import ITEMS, Input
 class Query(NamedTuple):
     arrays: list[NDArray] | None  # each input as a batch of one, or None for a stranger
     seen: list[int]  # rows of the catalogue
+    ages: NDArray | None  # how many baskets came after each known id of a list that had baskets
 
 
 class Reader:
@@ -45,13 +48,15 @@ class Reader:
         # For each list: how many ids came, and the positions of those that the tower reads.
         kept: dict[int, tuple[int, list[int]]] = {}
         seen: list[int] = []
-        is_known = True
+        is_known, ages = True, None
         for number, one in enumerate(self._inputs):
             if one.follows is not None:
                 continue
             value = self._part(x, one)
             if one.is_list:
                 ids = listed(one.name, value)
+                if not set(map(type, ids)) <= {str, int} and any(map(is_list, ids)):
+                    ids, ages = self._unpacked(number, ids)
                 rows = self._indexes[one.index].rows(one.name, ids)
                 positions = [position for position, row in enumerate(rows) if row != UNKNOWN]
                 known = rows if len(positions) == len(rows) else [rows[i] for i in positions]
@@ -77,7 +82,21 @@ class Reader:
             kept[number][1] for number in self._identifying_lists
         ):
             is_known = False
-        return Query(arrays if is_known else None, seen)
+        return Query(arrays if is_known else None, seen, ages)
+
+    def _unpacked(self, number: int, entries: list[Any]) -> tuple[list[Any], NDArray]:
+        """The ids of a list of baskets. The unknown ones come first, and have no age."""
+        one = self._inputs[number]
+        if any(other.follows == number for other in self._inputs):
+            raise ValueError(f"`{one.name}` must be flat, as another input goes by its positions.")
+        baskets = [listed(one.name, x, is_ordered=False) if is_list(x) else [x] for x in entries]
+        ids = list(itertools.chain(*baskets))
+        rows = np.array(self._indexes[one.index].rows(one.name, ids), np.int64)
+        numbers = np.repeat(np.arange(len(baskets)), list(map(len, baskets)))
+        known, numbers = in_fixed_order(rows[rows != UNKNOWN], numbers[rows != UNKNOWN])
+        id_of = dict(zip(rows.tolist(), ids, strict=True))
+        unknown = list(itertools.compress(ids, rows == UNKNOWN))
+        return unknown + [id_of[row] for row in known.tolist()], numbers.max(initial=0) - numbers
 
     def _part(self, x: Any, one: Input) -> Any:
         for depth, key in enumerate(one.path):

@@ -2,12 +2,13 @@
 
 import math
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq import _arguments
+from tfrs_logq import _arguments, counting
 from tfrs_logq._search import exact
 from tfrs_logq._served import folder as served
 from tfrs_logq._served.ids import is_list, listed, shown
@@ -24,7 +25,7 @@ class Recommendations(NamedTuple):
 
     ids: list[Any]
     scores: list[float]
-    is_fallback: bool  # These are the most popular items, scored by their share of training rows.
+    is_fallback: bool  # These are the most popular items, each scored by its share of the counts.
 
 
 class _Request(NamedTuple):
@@ -33,7 +34,9 @@ class _Request(NamedTuple):
     k: int
     excluded: list[int]
     among: NDArray | None  # the ascending rows of `only`
-    catalogue: exact.Catalogue  # of those rows
+    vectors: NDArray  # of those rows
+    bias: NDArray | None  # likewise
+    exclude_seen: bool
 
 
 def load(path: str | os.PathLike[str]) -> "Recommender":
@@ -56,6 +59,15 @@ class Recommender:
         self._norms, self._unit_bias = files["item_norms.npy"], files["item_bias.npy"]
         self._counts, self._total = files["item_counts.npy"], settings["total_count"]
         self._popularity, self._has_copies = settings["popularity"], settings["has_copies"]
+        # Under `exclude_seen`: the weights of the counts, and the bias that they give.
+        self._blends: dict[bool, tuple[counting.Weights, NDArray]] = {}
+        if "weights" in settings:
+            self._log_counts = counting.Counts(
+                *(files[f"counts_{name}.npy"] for name in counting.Counts._fields)
+            )
+            for exclude_seen, kind in (True, "new_items"), (False, "with_repeats"):
+                weights = counting.Weights(**settings["weights"][kind])
+                self._blends[exclude_seen] = weights, counting.bias(self._log_counts, weights)
 
     def recommend(
         self,
@@ -71,7 +83,8 @@ class Recommender:
 
         Args:
             x: A user's id, a list of item ids with the oldest first, or a dict with such entries
-                and other features, as the query tower takes them.
+                and other features, as the query tower takes them. An entry of a list may itself be
+                a list: a basket, whose order means nothing.
             k: The length of the list.
             exclude: Ids of items that are never given. Unknown ids do nothing.
             only: Ids of the items that may be given. By default all may be.
@@ -81,14 +94,7 @@ class Recommender:
                 default it is that of the exported recommender.
         """
         request = self._request(k, exclude, only, exclude_seen, popularity)
-        query = self._reader.read(x)
-        barred = request.excluded + query.seen if exclude_seen else request.excluded
-        if query.arrays is None:
-            return self._most_popular(request, barred)
-        vector, (vectors, bias, _) = self._embedded([query])[0], request.catalogue
-        # A matrix product is quicker, but may round identical vectors differently.
-        scores = np.vecdot(vectors, vector) if self._has_copies else vectors @ vector
-        return self._best(scores if bias is None else scores + bias, request, barred)
+        return self._answers(request, [self._reader.read(x)], [[]])[0]
 
     def recommend_batch(
         self,
@@ -115,13 +121,8 @@ class Recommender:
         for start in range(0, len(xs), _BATCH_SIZE):
             part = slice(start, start + _BATCH_SIZE)
             queries = [self._reader.read(x) for x in xs[part]]
-            barred = [
-                request.excluded
-                + self._items.known_rows("exclude", ids)
-                + (query.seen if exclude_seen else [])
-                for query, ids in zip(queries, own[part], strict=True)
-            ]
-            answers += self._answers(request, queries, barred)
+            excluded = [self._items.known_rows("exclude", ids) for ids in own[part]]
+            answers += self._answers(request, queries, excluded)
         return answers
 
     def similar(self, item_id: Any, k: int = 10, *, only: Any = None) -> Recommendations:
@@ -131,7 +132,7 @@ class Recommender:
         if not rows or not self._norms[rows[0]]:
             return self._most_popular(request, rows)
         norms, direction = _at(self._norms, request.among), self._vectors[rows[0]]
-        products = np.vecdot(request.catalogue.vectors, direction / self._norms[rows[0]])
+        products = np.vecdot(request.vectors, direction / self._norms[rows[0]])
         return self._best(products / np.where(norms, norms, 1), request, rows)
 
     def _request(
@@ -151,53 +152,70 @@ class Recommender:
         among = None
         if only is not None:
             among = np.unique(np.array(self._items.known_rows("only", only), np.intp))
-        bias = float(popularity) * _at(self._unit_bias, among) if popularity else None
-        catalogue = exact.Catalogue(_at(self._vectors, among), bias, None)
-        return _Request(min(k, len(catalogue.vectors)), excluded, among, catalogue)
+        bias = _at(self._blends[exclude_seen][1], among) if self._blends else None
+        if popularity:
+            dial = float(popularity) * _at(self._unit_bias, among)
+            bias = dial if bias is None else bias + dial
+        vectors = _at(self._vectors, among)
+        return _Request(min(k, len(vectors)), excluded, among, vectors, bias, exclude_seen)
 
-    def _embedded(self, queries: list[Query]) -> NDArray:
-        vectors = self._tower([query.arrays for query in queries if query.arrays is not None])
+    def _products(self, request: _Request, queries: list[list[NDArray]]) -> Iterator[NDArray]:
+        """The tower's scores for each query. It runs only once the first are asked for."""
+        vectors = self._tower(queries)
         # The sum of squares also overflows before a score could.
         if not math.isfinite(np.vdot(vectors, vectors)):
             raise ValueError("The query tower gives NaN or overflows for `x`. Check its features.")
-        return vectors.astype(self._vectors.dtype, copy=False)
+        vectors = vectors.astype(self._vectors.dtype, copy=False)
+        if self._has_copies:
+            yield from (np.vecdot(request.vectors, vector) for vector in vectors)
+        else:
+            yield from exact.products(vectors, request.vectors)
 
     def _answers(
-        self, request: _Request, queries: list[Query], barred: list[list[int]]
+        self, request: _Request, queries: list[Query], excluded: list[list[int]]
     ) -> list[Recommendations]:
-        known = [number for number, query in enumerate(queries) if query.arrays is not None]
-        answers = {}
-        if known:
-            places = [_places(barred[number], request.among) for number in known]
-            owners = np.repeat(range(len(known)), [len(own) for own in places])
-            pairs = np.column_stack([owners, np.concatenate(places)])
-            lists, _ = exact.search(self._embedded(queries), request.catalogue, pairs, request.k)
-            for number, scores, found in zip(known, *lists, strict=True):
-                is_filled = found != exact.EMPTY
-                answers[number] = self._listed(scores[is_filled], found[is_filled], request.among)
-        return [
-            answers.get(i) or self._most_popular(request, rows) for i, rows in enumerate(barred)
-        ]
+        products = self._products(request, [x.arrays for x in queries if x.arrays is not None])
+        answers = []
+        for query, own in zip(queries, excluded, strict=True):
+            barred = request.excluded + own + (query.seen if request.exclude_seen else [])
+            if query.arrays is None:
+                answers.append(self._most_popular(request, barred))
+                continue
+            scores = next(products)
+            if request.bias is not None:
+                scores += request.bias
+            if self._blends:
+                self._add_counts(scores, request, query)
+            answers.append(self._best(scores, request, barred))
+        return answers
+
+    def _add_counts(self, scores: NDArray, request: _Request, query: Query) -> None:
+        ages = np.arange(len(query.seen))[::-1] if query.ages is None else query.ages
+        weights, _ = self._blends[request.exclude_seen]
+        history = counting.History(np.array(query.seen), ages)
+        rows, amounts = counting.additions(self._log_counts, weights, history)
+        places, is_searched = _places(rows, request.among)
+        np.add.at(scores, places, amounts[is_searched])
 
     def _most_popular(self, request: _Request, barred: list[int]) -> Recommendations:
         shares = _at(self._counts, request.among) / self._total
         return self._best(shares, request, barred)._replace(is_fallback=True)
 
     def _best(self, scores: NDArray, request: _Request, barred: list[int]) -> Recommendations:
-        scores[_places(barred, request.among)] = -np.inf
+        scores[_places(np.array(barred, np.intp), request.among)[0]] = -np.inf
         found = exact.best_rows(scores, request.k)
-        return self._listed(scores[found], found, request.among)
-
-    def _listed(self, scores: NDArray, found: NDArray, among: NDArray | None) -> Recommendations:
-        rows = found if among is None else among[found]
-        return Recommendations(self._items.ids(rows), scores.tolist(), False)
+        rows = found if request.among is None else request.among[found]
+        return Recommendations(self._items.ids(rows), scores[found].tolist(), False)
 
 
 def _at(values: NDArray, among: NDArray | None) -> NDArray:
     return values if among is None else values[among]
 
 
-def _places(barred: list[int], among: NDArray | None) -> NDArray:
-    """Where these rows of the catalogue stand among those that are searched."""
-    rows = np.array(barred, np.intp)
-    return rows if among is None else np.isin(among, rows).nonzero()[0]
+def _places(rows: NDArray, among: NDArray | None) -> tuple[NDArray, NDArray | slice]:
+    """Where these rows of the catalogue stand among those that are searched, and which do."""
+    if among is None:
+        return rows, slice(None)
+    places = among.searchsorted(rows)
+    is_searched = among.searchsorted(rows, "right") > places
+    return places[is_searched], is_searched

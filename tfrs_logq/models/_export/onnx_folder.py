@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrs_logq import _arguments, counting
 from tfrs_logq._keras import converters, specs
 from tfrs_logq._search.copies import first_copies
 from tfrs_logq._search.dial import popularity_bias
@@ -30,6 +31,7 @@ def write(
     history: Any = ...,
     per_position: Mapping[Any, float] | None = None,
     example: Any = None,
+    blend: counting.Blend | None = None,
 ) -> None:
     """`queries` is the recommender's `QueryEncoder`, and `search` its `TopK`."""
     if record is None:
@@ -55,6 +57,8 @@ def write(
             files |= _input_files(tower_inputs.inputs[number], ids, item_ids)
         if seen is not None:
             files |= _seen_files(seen, tower_inputs, catalogue, files)
+        if blend is not None:
+            _require_blendable(blend, tower_inputs.inputs, len(catalogue))
         graph, tables = tower.convert(queries, tower_inputs, example)
     files |= {f"table_{number}.npy": table for number, table in enumerate(tables)}
     files |= {
@@ -74,7 +78,29 @@ def write(
         "popularity": record.popularity,
         "total_count": record.total or float(record.counts.sum()),
     }
-    served.write(path, settings, files)
+    if blend is None:
+        # An older server can still read this.
+        return served.write(path, settings, files, version=1)
+    files |= {f"counts_{name}.npy": array for name, array in blend.counts._asdict().items()}
+    settings["weights"] = {kind: getattr(blend, kind)._asdict() for kind in blend._fields[1:]}
+    # Strangers get the recent best-sellers.
+    files["item_counts.npy"] = recent = blend.counts.recent.astype(np.float64)
+    return served.write(path, settings | {"total_count": recent.sum()}, files, version=2)
+
+
+def _require_blendable(blend: counting.Blend, inputs: list[Input], num_items: int) -> None:
+    _arguments.instance("blend", blend, counting.Blend, "a `counting.Blend`")
+    if [(one.is_history, one.index) for one in inputs] != [(True, ITEMS)]:
+        raise ValueError(
+            "`blend` needs a query tower whose only input is a history, and a catalogue of all the "
+            f"rows of its table in order, got the inputs {[one.name for one in inputs]}."
+        )
+    towers = blend.new_items.tower, blend.with_repeats.tower
+    if len(blend.counts.users) != num_items or towers != (1, 1):
+        raise ValueError(
+            f"`blend` must count the catalogue's {num_items:,} items and weigh the tower by 1, got "
+            f"{len(blend.counts.users):,} items and the weights {towers}."
+        )
 
 
 def _spec_of(declared: Any) -> specs.Spec:

@@ -1,0 +1,80 @@
+"""Counts a log."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfrs_logq.datasets import Baskets
+
+HALF_LIFE = 0.02  # as a share of the log's lines
+REACH = 10  # An item follows another for this many baskets.
+NUM_FOLLOWERS = 100
+# Pairs grow as the square of a basket's size, so a larger basket counts with only this many items.
+MOST_LINES = 100
+_PAIRS_AT_ONCE = 2**22
+
+
+class Counts(NamedTuple):
+    """The field names are those of a served folder's files.
+
+    Attributes:
+        users: [N] How many users had each item.
+        recent: [N] The same, where a user counts for less the longer ago they last had it.
+        followers: [N, K] The items that most often come soon after each item.
+        strengths: [N, K] log(1 + how often) for each of those, and 0 where there are fewer than K.
+    """
+
+    users: NDArray
+    recent: NDArray
+    followers: NDArray
+    strengths: NDArray
+
+
+def count(baskets: Baskets) -> Counts:
+    """Counts the result of `datasets.baskets`. With no times, `recent` equals `users`."""
+    freshness = np.ones(len(baskets.users))
+    if baskets.times is not None:
+        # Age goes by the lines that came later, so that one wrong date cannot stretch the scale.
+        times = np.sort(baskets.per_line(baskets.times))
+        later = 1 - np.searchsorted(times, baskets.times, "right") / len(times)
+        freshness = 0.5 ** (later / HALF_LIFE)
+    # Each user counts once for an item, so that a bot makes no best-seller.
+    pairs = baskets.per_line(baskets.users) * baskets.num_items + baskets.items
+    order = np.argsort(pairs, kind="stable")
+    latest = order[np.diff(pairs[order], append=-1) != 0]
+    users, recent = (
+        np.bincount(baskets.items[latest], weights, baskets.num_items).astype(np.float32)
+        for weights in (None, baskets.per_line(freshness)[latest])
+    )
+    return Counts(users, recent, *_followers(baskets))
+
+
+def _followers(baskets: Baskets) -> tuple[NDArray, NDArray]:
+    """A pair of items d baskets apart counts 1 / sqrt(d * one basket's size * the other's)."""
+    from scipy.sparse import csr_array
+
+    count, sizes = len(baskets.users), np.minimum(baskets.sizes, MOST_LINES)
+    places = np.arange(len(baskets.items)) - baskets.per_line(baskets.starts[:-1])
+    lines = np.repeat(sizes**-0.5, sizes), baskets.items[places < MOST_LINES]
+    contents = csr_array((*lines, np.r_[0, sizes.cumsum()]), (count, baskets.num_items))
+    holders, distances = contents.T.tocsr(), np.arange(1, REACH + 1)
+
+    shape = baskets.num_items, min(NUM_FOLLOWERS, baskets.num_items)
+    followers, strengths = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+    num_pairs = REACH * sizes.mean() * holders.indptr[:-1]
+    cuts = np.flatnonzero(np.diff(num_pairs // _PAIRS_AT_ONCE, prepend=-1))
+    for start, stop in itertools.pairwise([*cuts, baskets.num_items]):
+        part = holders[start:stop]
+        later = part.indices[:, None] + distances
+        is_same_user = baskets.users.take(later, mode="clip") == baskets.users[part.indices, None]
+        weights = part.data[:, None] * distances**-0.5 * (is_same_user & (later < count))
+        entries = weights.ravel(), np.minimum(later, count - 1).ravel(), REACH * part.indptr
+        totals = csr_array(entries, part.shape) @ contents
+        for item, (first, last) in enumerate(itertools.pairwise(totals.indptr), start):
+            values = totals.data[first:last]
+            best = np.argsort(-values)[: shape[1]]
+            followers[item, : len(best)] = totals.indices[first:last][best]
+            strengths[item, : len(best)] = np.log1p(values[best])
+    return followers, strengths
