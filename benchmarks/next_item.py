@@ -54,8 +54,7 @@ def counts_alone(train: datasets.Interactions, kind: str, seed: int) -> counting
         counting.count(baskets.where(backtest.is_trained)),
         ((nothing, *case) for case in _backtest.by_kind(backtest.choosing, True)[kind]),
         exclude_seen=kind == "new_items",
-        start=counting.SAFE_WEIGHTS._replace(tower=0),
-    )
+    )._replace(tower=0)
 
 
 def run(

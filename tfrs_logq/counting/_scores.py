@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from tfrs_logq.counting._counts import Counts
 
+# Added to each count of users, so that an item with few has no trend to speak of.
+PRIOR_USERS = 3
 # What a basket's followers, and its own items, keep of their weight for each later basket.
 FOLLOWS_FADE, OWN_FADE = 0.6, 0.8
 # Older baskets and lines add next to nothing, and would slow a request down.
@@ -25,8 +27,8 @@ class Weights(NamedTuple):
 
     Attributes:
         tower: The cosine of the history's vector and the item's.
-        popular: log(1 + `Counts.users`).
-        trend: log(0.1 + `Counts.recent`).
+        popular: The logarithm of the item's number of users.
+        trend: The logarithm of how much more popular it is of late. It is 0 with no times.
         follows: How strongly the item follows those of the history's latest baskets.
         seen: 1 if the history has the item.
         own: log(1 + how many of its baskets have it).
@@ -52,7 +54,9 @@ class Blend(NamedTuple):
 
 def bias(counts: Counts, weights: Weights) -> NDArray:
     """[N]: the part of the scores that is the same for every history."""
-    return weights.popular * np.log1p(counts.users) + weights.trend * np.log(0.1 + counts.recent)
+    popular = np.log(PRIOR_USERS + counts.users)
+    lately = np.log(PRIOR_USERS + counts.recent * (counts.users.sum() / counts.recent.sum()))
+    return weights.popular * popular + weights.trend * (lately - popular)
 
 
 def signals(counts: Counts, history: History, own: bool) -> dict[str, tuple[NDArray, NDArray]]:

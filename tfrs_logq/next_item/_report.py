@@ -19,9 +19,9 @@ MODEL, TOWER, POPULAR, FAVOURITES = (
 )
 BASELINES = {
     POPULAR: Weights(popular=1),
-    "recent best-sellers": Weights(trend=1),
+    "recent best-sellers": Weights(popular=1, trend=1),
     # Ties, and the places that remain, go to recent best-sellers.
-    FAVOURITES: Weights(own=1e4, trend=1),
+    FAVOURITES: Weights(own=1e4, popular=1, trend=1),
 }
 _TITLES = {"new_items": "New items", "with_repeats": "With repeats"}
 

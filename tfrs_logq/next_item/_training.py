@@ -75,7 +75,7 @@ class Trainer:
         )
         if not math.isfinite(loss := history.history["loss"][0]):
             raise ValueError(f"The loss became {loss}. Try a lower `learning_rate`.")
-        # The export reads from this on which side a history is padded.
+        # A dataset of batches does not show the export on which side a history is padded.
         model.adapt(x, y)
 
     def _assign(self, values: list[NDArray]) -> None:
