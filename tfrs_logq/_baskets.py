@@ -16,8 +16,9 @@ def in_fixed_order(items: NDArray, baskets: NDArray) -> tuple[NDArray, NDArray]:
     lines = np.sort(baskets.astype(np.int64) * size + items)
     baskets, items = np.divmod(lines[np.diff(lines, prepend=-1) > 0], size)
     baskets = np.cumsum(np.diff(baskets, prepend=-1) > 0) - 1
-    contents = np.bincount(baskets, items).astype(np.uint64)
-    ranks = _scrambled(_scrambled(contents)[baskets] + items.astype(np.uint64)) >> 32
+    keys = _scrambled(items.astype(np.uint64))
+    contents = np.bincount(baskets, keys >> 40).astype(np.uint64)
+    ranks = _scrambled(keys + contents[baskets]) >> 32
     return items[np.argsort(baskets << 32 | ranks.astype(np.int64), kind="stable")], baskets
 
 

@@ -16,7 +16,7 @@ from tests import frameworks
 from tests.frameworks import keras
 from tests.next_item.logs import NUM_ITEMS, log_of, sku, walks
 from tests.serving.test_folder import PINNED
-from tfrs_logq import __version__, cli, next_item, serving
+from tfrs_logq import __version__, cli, datasets, next_item, serving
 from tfrs_logq.next_item import _folder, _model, _training
 
 pytestmark = pytest.mark.both_keras
@@ -54,6 +54,7 @@ def contents(folder):
         ("fit tiny.csv --output shop", "too small to learn from"),
         ("fit log.csv --output shop --item-column sku", "sku"),
         ("fit log.csv --output shop --epochs 0", "`epochs` must be an integer of at least 1"),
+        ("fit log.csv --output shop --plot report.doc", "`--plot` must be one of"),
         ("fit log.csv --output shop --features tiny.csv", "tiny.csv"),
         ("fit log.csv --output shop --warm-start shop", "shop does not exist"),
         ("fit log.csv --output log.csv", "is a file"),
@@ -119,39 +120,27 @@ def test_the_package_runs_as_the_command():
     assert run_process("-m", "tfrs_logq", "--version").stdout == f"{__version__}\n"
 
 
-def test_training_ends_with_the_best_average_after_its_patience():
+def test_training_ends_with_the_best_average_after_its_patience(monkeypatch):
     layer = keras.layers.Dense(1, use_bias=False)
     model = keras.Sequential([keras.Input([1]), layer])
-    scored, scores = [], iter([0.1, 0.3, 0.2, 0.3])
+    scored, scores, starts = [], iter([0.1, 0.3, 0.2, 0.3]), []
+    ends = iter([10, 20, 30, 40, 28])
+
+    def run_epoch(*_):
+        starts.append(layer.get_weights()[0].item())
+        layer.set_weights([np.float32([[next(ends)]])])
 
     def score():
         scored.append(layer.get_weights()[0].item())
         return next(scores)
 
-    averaging = _training._Averaging(score, patience=2)
-    model.compile("sgd", "mse")
-    averaging.set_model(model)
-    averaging.on_train_begin()
-    stops = []
-    for epoch, weight in enumerate([10.0, 20.0, 30.0, 40.0]):
-        layer.set_weights([np.float32([[weight]])])
-        averaging.on_epoch_end(epoch, {"loss": 1.0})
-        assert layer.get_weights()[0].item() == weight
-        stops.append(model.stop_training)
-    averaging.on_train_end()
-    assert scored == pytest.approx([10, 18, 26, 34]) and stops == [False, False, False, True]
-    assert layer.get_weights()[0].item() == pytest.approx(18)
-    with pytest.raises(ValueError, match="The loss became nan"):
-        averaging.on_epoch_end(4, {"loss": np.nan})
-
-    # A second training goes on from that average.
-    model.optimizer.iterations.assign(4)
-    averaging = _training._Averaging(None, patience=2)
-    averaging.set_model(model)
-    averaging.on_train_begin()
-    layer.set_weights([np.float32([[28]])])
-    averaging.on_epoch_end(0, {"loss": 1.0})
-    averaging.on_train_end()
+    trainer = _training.Trainer(model, None, next_item.Settings(patience=2), 0)
+    monkeypatch.setattr(trainer, "_run_epoch", run_epoch)
+    trainer.train(None, 9, score)
+    assert scored == pytest.approx([10, 18, 26, 34])
+    # A second training goes on from the best average.
+    trainer.train(None, 1)
+    assert starts[1:] == pytest.approx([10, 20, 30, 18])
     assert layer.get_weights()[0].item() == pytest.approx(22)
 
 
@@ -169,14 +158,22 @@ def test_two_days_of_a_shop(command, monkeypatch):
     day = pd.concat([walks(range(60)), last.set_axis(["user", "item", "time"], axis=1)])
     day.to_csv("log.csv")
     fit = "fit log.csv --output shop --features items.csv --epochs 5"
-    status, out, err = command(fit)
-    assert status == 0 and "On the last item of 68 users" in out and "val_ndcg@10" in err
-    ours, popular = (float(line.split("NDCG@10")[1].split()[0]) for line in out.splitlines()[2:4])
-    assert ours > 0.8 and popular < 0.4 and "Epoch" not in out
+    status, out, err = command(f"{fit} --plot backtest.svg")
+    assert status == 0 and "New items, 34 users" in out and "val_ndcg@10" in err
+    ours, popular = (
+        float(out.split(name)[1].split()[0]) for name in ("this model", "most popular")
+    )
+    assert ours > 0.8 and popular < 0.4 and "Epoch" not in out and "With repeats" not in out
+    assert (
+        "The model is ahead of" in out and "recent best-sellers" in Path("backtest.svg").read_text()
+    )
 
     answer = json.loads(command("recommend shop -k 3 007 unknown 008 009")[1])
     assert answer == serving.load("shop").recommend(["007", "008", "009"], 3)._asdict()
-    assert set(answer["ids"][:2]) == {"010", "new"} and not answer["is_fallback"]
+    assert answer["ids"][0] == "010" and not answer["is_fallback"]
+    # No count speaks for "new", but the tower puts it ahead of every item that has none here.
+    only = ["new", "end", *map(sku, range(15, 30))]
+    assert serving.load("shop").recommend(["007", "008", "009"], 1, only=only).ids == ["new"]
     assert "end" in json.loads(command("recommend shop 000 015 -k 2")[1])["ids"]
     assert "007" in json.loads(command("recommend shop 007 -k 99 --include-seen")[1])["ids"]
     lines = [
@@ -184,9 +181,8 @@ def test_two_days_of_a_shop(command, monkeypatch):
     ]
     assert [(x["user"], x["ids"]) for x in lines] == [(f"u{u}", [sku(u + 6)]) for u in range(3)]
 
-    # 000 is the first item of ten of its twenty users, and still among the two most popular.
-    stranger = json.loads(command("recommend shop unknown -k 2")[1])
-    assert stranger == {"ids": ["000", "015"], "scores": [20 / 384] * 2, "is_fallback": True}
+    stranger = json.loads(command("recommend shop unknown -k 99")[1])
+    assert stranger["is_fallback"] and stranger["ids"][-1] == "new"
     swapped = "recommend shop --data tiny.csv --user-column item --item-column user"
     assert command(swapped)[2].startswith("8 of 8 users have no known item")
 
@@ -197,19 +193,17 @@ def test_two_days_of_a_shop(command, monkeypatch):
         status == 1
         and "had 3 columns of features (--features), and this has 0" in err.splitlines()[-1]
     )
-    model = keras.models.load_model("shop/model.keras")
-    assert model.frequency._counts_of("ids", np.flatnonzero(model.item_tower.ids == "end")) == 8
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr("tfrs_logq.models._export.tower.convert", interrupt)
-        _folder.write(Path("shop"), model, np.ones(NUM_ITEMS + 2), None)
+        assert command(f"{fit} --epochs 1")[0] == 130
     assert contents("shop") == before
 
     # One more user is too little to validate on, though 69 last items could be held out.
     pd.concat([day, walks([70])]).to_csv("log.csv")
     status, out, _ = command(f"{fit} --warm-start shop --epochs 1")
-    assert status == 0 and "32 items kept, 0 new, 0 dropped" in out and "NDCG" not in out
+    assert status == 0 and "32 items kept, 0 new, 0 dropped" in out and "Too few users" in out
     assert serving.load("shop").recommend(["003", "004"], 1).ids == ["005"]
-    assert len(_folder.learnt_pairs(Path("shop/model.keras"))) == 61 * 6 + 24
+    assert len(_folder.read_record(Path("shop/model.keras")).pairs) == 61 * 6 + 24
 
 
 @pytest.mark.keras3
@@ -217,7 +211,8 @@ def test_the_model_of_version_0_2_0_opens_whole():
     frameworks.skip_if_older_than_the_fixtures()
     file = Path(__file__).parents[1] / "workflows" / "fixtures" / "next_item_0.2.0.keras"
     yesterday, today = log_of(walks(range(60))), log_of(walks(range(60)), walks([99], steps=2))
-    assert set(_folder.learnt_pairs(file)) == set(_folder.pair_hashes(yesterday))
+    pairs = _folder.pair_hashes(yesterday, datasets.baskets(yesterday))
+    assert set(_folder.read_record(file).pairs) == set(pairs)
     model, ids = _model.build_from(file, today, None, next_item.Settings())
     stored = [-0.34618, 0.33271, -0.27524, 0.42288, 0.35491, 0.05254, -0.62122, 0.01549]
     assert model.embed_queries([[3, 4, 5]])[0] == pytest.approx(stored, abs=2e-5)
@@ -234,4 +229,4 @@ def interrupt(*_):
 def test_a_list_for_each_user_comes_from_the_whole_history_in_time_order():
     echo = SimpleNamespace(recommend_batch=lambda histories, k, **options: histories)
     answers = dict(next_item.recommend_to_all(echo, log_of(walks(range(1500), steps=3))))
-    assert answers == {f"u{u}": [sku(u), sku(u + 1), sku(u + 2)] for u in range(1500)}
+    assert answers == {f"u{u}": [[sku(u)], [sku(u + 1)], [sku(u + 2)]] for u in range(1500)}

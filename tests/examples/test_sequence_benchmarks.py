@@ -10,18 +10,18 @@ from tfrs_logq import next_item
 pytestmark = [pytest.mark.keras3, pytest.mark.usefixtures("scripts")]
 
 
-def test_neither_held_out_item_is_trained_on_and_the_test_reads_the_validation_item():
-    log = log_of(walks(range(5)))
-    validation, test = importlib.import_module("next_item").parts(log)
-    for part, step in (validation, 4), (test, 5):
-        assert named(log, part.pairs) == {(f"u{u}", sku(u + step)) for u in range(5)}
-        before = {(f"u{u}", sku(u + earlier)) for u in range(5) for earlier in range(step)}
-        assert named(log, part.train.pairs) == before
+def test_the_test_is_the_first_basket_of_the_last_days_and_none_of_them_is_trained_on():
+    benchmark = importlib.import_module("next_item")
+    log = log_of(walks(range(5)).assign(time=lambda rows: 86400 * rows["time"]))
+    train, test = benchmark.split(log, days=1.5)
+    assert named(log, train.pairs) == {(f"u{u}", sku(u + n)) for u in range(5) for n in range(4)}
+    (items, ages), target = benchmark.cases_of(train, test)[2]
+    assert (items.tolist(), ages.tolist(), target.tolist()) == ([2, 3, 4, 5], [3, 2, 1, 0], [6])
 
 
 @pytest.mark.slow
 def test_a_run_learns():
-    run = importlib.import_module("next_item").run
+    benchmark = importlib.import_module("next_item")
     settings = next_item.Settings(epochs=2, width=16, learning_rate=0.02)
-    result = run(log_of(walks(range(60))), None, settings, uncorrected=True)
-    assert result["test"] > 0.8 > result["most popular"]
+    result = benchmark.run(*benchmark.split(log_of(walks(range(60))), None), None, settings)
+    assert result["new_items: served"] > 0.8 > result["new_items: most popular"]

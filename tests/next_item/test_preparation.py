@@ -1,41 +1,15 @@
 """What happens to a log and its features before anything is trained."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.next_item.logs import NUM_ITEMS, log_of, named, sku, walks
-from tfrs_logq import next_item
+from tests.next_item.logs import NUM_ITEMS, log_of, walks
+from tfrs_logq import datasets, next_item
 from tfrs_logq.next_item._features import whitened
 from tfrs_logq.next_item._folder import pair_hashes
-from tfrs_logq.next_item._validation import Validation, hold_out
 
 pytestmark = pytest.mark.keras2
-NOTHING = np.zeros(0, np.uint64)
-
-
-def test_each_users_last_new_item_is_held_out_and_none_of_its_rows_is_trained_on():
-    again = pd.DataFrame({"user": "u0", "item": [sku(5), sku(0)], "time": [6, 7]})
-    log = log_of(walks(range(60)), again)
-    train, pairs = hold_out(log, NOTHING, 0)
-    assert len(pairs) == 60 and named(log, pairs) == {(f"u{u}", sku(u + 5)) for u in range(60)}
-    assert len(train.pairs) == 300 and not named(log, pairs) & named(log, train.pairs)
-
-
-def test_a_warm_run_holds_out_only_what_yesterday_never_saw_however_it_is_numbered():
-    learnt = pair_hashes(log_of(walks(range(20, 120))))
-    today = log_of(walks(range(20, 60), steps=7), walks(range(60, 120)), walks(range(10)))
-    train, pairs = hold_out(today, learnt, 0)
-    expected = {(f"u{u}", sku(u + 6)) for u in range(20, 60)}
-    assert named(today, pairs) == expected | {(f"u{u}", sku(u + 5)) for u in range(10)}
-    assert len(train.pairs) == len(today.pairs) - 50
-    assert hold_out(log_of(walks(range(20, 169))), learnt, 0) is None
-    assert hold_out(today, None, 0) is None
-
-
-def test_nothing_is_held_out_if_that_leaves_no_next_item_to_learn():
-    assert hold_out(log_of(walks(range(200), steps=2)), NOTHING, 0) is None
 
 
 def test_the_hash_of_a_pair_is_a_saved_format():
@@ -45,14 +19,8 @@ def test_the_hash_of_a_pair_is_a_saved_format():
         int.from_bytes(blake2b(x, digest_size=8).digest(), "little") for x in (b"u0", b"000")
     )
     expected = (user * 0x9E3779B97F4A7C15) % 2**64 ^ item
-    assert pair_hashes(log_of(walks([0], steps=1))).tolist() == [expected]
-
-
-def test_the_scores_leave_seen_items_out():
-    log = log_of(pd.DataFrame({"user": [*"aabbc"], "item": [*"wxwyz"]}))
-    validation = Validation(log, np.array([[2, 1], [0, 3]]))
-    # c gets w, x, y, and a gets y, z.
-    assert validation.most_popular() == pytest.approx({"ndcg@10": 1 / np.log2(3), "coverage@10": 1})
+    log = log_of(walks([0], steps=1))
+    assert pair_hashes(log, datasets.baskets(log)).tolist() == [expected]
 
 
 @pytest.mark.parametrize(

@@ -33,5 +33,5 @@ def test_the_model_is_the_exports_and_a_warm_run_knows_its_rows(tmp_path, monkey
     keras.utils.set_random_seed(0)
     assert cli.main(line.split()) == 0
     report = capsys.readouterr().out
-    assert "30 items kept, 0 new, 0 dropped" in report and "of 55 users" in report
+    assert "30 items kept, 0 new, 0 dropped" in report and "New items, 27 users" in report
     assert serving.load("shop").recommend(["003", "004"], 1).ids == ["005"]

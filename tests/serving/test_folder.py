@@ -75,8 +75,8 @@ def test_a_damaged_manifest(folder):
 
 
 def test_a_newer_folder_and_no_folder(folder):
-    edit(folder, version=2, files=None)
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    edit(folder, version=3, files=None)
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         serving.load(folder)
     for path in folder / "nothing", folder.parent, folder / "recommender.json":
         with pytest.raises(FileNotFoundError, match='format="onnx"'):

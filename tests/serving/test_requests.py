@@ -117,7 +117,7 @@ def test_a_stranger_is_not_given_what_is_known_to_be_seen(rich):
         (None, {}, "`x` must be a list"),
         ({"a", "b"}, {}, "oldest first"),
         ({"history": ["a"]}, {}, "`x` must be a list"),
-        ([["a"]], {}, r"An id in `x` must be a text or an exact integer, got \['a'\]"),
+        ([[["a"]]], {}, r"An id in `x` must be a text or an exact integer, got \['a'\]"),
         *(([bad], {}, "An id in `x`") for bad in (None, True, 1.5, np.nan, 2.0**53)),
         (np.float32([2**24]), {}, "An id in `x`"),
         *((["a"], {"k": bad}, "`k` must be an integer") for bad in (0, 1.0, "3", None, True)),

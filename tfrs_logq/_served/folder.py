@@ -131,14 +131,14 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         )
 
 
-def write(
-    path: str | os.PathLike[str], settings: dict[str, Any], files: Files, version: int
-) -> None:
+def write(path: str | os.PathLike[str], settings: dict[str, Any], files: Files) -> None:
     """Publishes a new export whole or not at all, and then deletes the earlier ones."""
     require_writable(path)
     folder = Path(path)
     subfolder = folder / f"export-{os.urandom(8).hex()}"
     subfolder.mkdir(parents=True)
+    # An export with no counts keeps the version that older servers can read.
+    version = VERSION if "weights" in settings else 1
     header = {"format": FORMAT, "version": version, "subfolder": subfolder.name}
     try:
         (subfolder / _PENDING).touch()

@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.frameworks import keras
 from tests.models.export.towers import fitted, ids_input, pooled
+from tfrs_logq.counting import Blend, Counts, Weights
 from tfrs_logq.layers import IdEmbedding
 
 VECTORS = np.float32([[1, 0], [0.5, 0.5], [0, 1], [-1, 0]])
@@ -16,11 +17,18 @@ def table(ids, vectors):
     return layer
 
 
-def export_history(path):
+def export_history(path, **options):
     """The query is the mean of the latest two items."""
     items = table(list("abcd"), VECTORS)
     model = fitted(pooled(items), items, np.int32([[0, 1], [2, 4]] * 5), TARGETS, temperature=0.5)
-    model.recommender(range(4)).export(path, format="onnx")
+    model.recommender(range(4)).export(path, format="onnx", **options)
+
+
+def export_blend(path):
+    """The same tower, in format version 2. Item d follows item a, and sells best of late."""
+    followers, strengths = np.int32([[3], [0], [0], [0]]), np.float32([[5], [0], [0], [0]])
+    counts = Counts(np.float32([4, 3, 2, 2]), np.float32([0.5, 0.5, 1, 2]), followers, strengths)
+    export_history(path, blend=Blend(counts, Weights(1, follows=2), Weights(1, own=-3)))
 
 
 def export_features(path):

@@ -8,6 +8,7 @@ import pytest
 
 from tests import frameworks
 from tests.frameworks import keras
+from tests.models.export import pinned
 from tests.models.export.towers import (
     HISTORIES,
     PAD,
@@ -21,7 +22,8 @@ from tests.models.export.towers import (
     pooled,
     table,
 )
-from tfrs_logq import frequency, models, serving
+from tfrs_logq import counting, frequency, models, serving
+from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models._export import tower as export_tower
 
 pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
@@ -168,3 +170,15 @@ def test_histories_that_fit_did_not_read(refused, tmp_path):
     recommender.export(tmp_path / "shop", format="onnx")
     answers = serving.load(tmp_path / "shop").recommend_batch(list(map(names, before)))
     assert_same_lists(answers, recommender, before, before)
+
+
+def test_counts_need_a_tower_on_a_history_over_the_whole_catalogue(tmp_path):
+    counts = counting.Counts(np.ones(3), np.ones(3), np.zeros((3, 1), int), np.zeros((3, 1)))
+    blend = counting.Blend(counts, counting.SAFE_WEIGHTS, counting.SAFE_WEIGHTS)
+    with pytest.raises(ValueError, match="must count the catalogue's 4 items"):
+        pinned.export_history(tmp_path, blend=blend)
+    users, items = IdEmbedding(["ann", "bo"], 2), IdEmbedding([*"abc"], 2)
+    recommender = fitted(users, items, np.int32([0, 1]), np.int32([0, 1])).recommender(range(3))
+    with pytest.raises(ValueError, match="whose only input is a history"):
+        recommender.export(tmp_path, format="onnx", blend=blend)
+    assert not list(tmp_path.iterdir())

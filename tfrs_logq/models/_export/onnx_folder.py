@@ -78,14 +78,13 @@ def write(
         "popularity": record.popularity,
         "total_count": record.total or float(record.counts.sum()),
     }
-    if blend is None:
-        # An older server can still read this.
-        return served.write(path, settings, files, version=1)
-    files |= {f"counts_{name}.npy": array for name, array in blend.counts._asdict().items()}
-    settings["weights"] = {kind: getattr(blend, kind)._asdict() for kind in blend._fields[1:]}
-    # Strangers get the recent best-sellers.
-    files["item_counts.npy"] = recent = blend.counts.recent.astype(np.float64)
-    return served.write(path, settings | {"total_count": recent.sum()}, files, version=2)
+    if blend is not None:
+        files |= {f"counts_{name}.npy": array for name, array in blend.counts._asdict().items()}
+        settings["weights"] = {kind: getattr(blend, kind)._asdict() for kind in blend._fields[1:]}
+        # Strangers get the recent best-sellers.
+        files["item_counts.npy"] = recent = blend.counts.recent.astype(np.float64)
+        settings["total_count"] = recent.sum()
+    served.write(path, settings, files)
 
 
 def _require_blendable(blend: counting.Blend, inputs: list[Input], num_items: int) -> None:
