@@ -1,12 +1,11 @@
 """Random ranking problems, full of ties, and tiles small enough to split them unevenly."""
 
-import contextlib
 from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
 
-from tfrs_logq._search import exact, shards
+from tfrs_logq._search import exact
 
 
 @st.composite
@@ -44,20 +43,10 @@ def some_eligible(seed, num_candidates):
     return eligible
 
 
-@contextlib.contextmanager
-def tiling(few_queries=0, tile_queries=64, shard_candidates=1000):
-    with (
-        mock.patch.multiple(exact, FEW_QUERIES=few_queries),
-        mock.patch.multiple(
-            shards, TILE_QUERIES=tile_queries, SHARD_CANDIDATES=shard_candidates, PANEL_ENTRIES=1
-        ),
-    ):
-        yield
+def tiling(few_queries=0, scores_at_once=1000):
+    return mock.patch.multiple(exact, FEW_QUERIES=few_queries, _SCORES_AT_ONCE=scores_at_once)
 
 
 tilings = st.builds(
-    tiling,
-    few_queries=st.sampled_from([0, 0, 16]),
-    tile_queries=st.sampled_from([1, 4, 64]),
-    shard_candidates=st.sampled_from([7, 19, 1000]),
+    tiling, few_queries=st.sampled_from([0, 0, 16]), scores_at_once=st.sampled_from([1, 90, 1000])
 )

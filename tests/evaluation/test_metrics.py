@@ -115,7 +115,7 @@ def test_leaves_its_arguments_unchanged():
     arguments = [np.ones((2, 1)), FALLING.copy(), np.array([[1, 4], [0, 3]]), np.array([[1, 3]])]
     before = [argument.copy() for argument in arguments]
     evaluate(*arguments)
-    with tiling(shard_candidates=2):
+    with tiling(scores_at_once=2):
         evaluate(*arguments)
     np.testing.assert_equal(arguments, before)
 

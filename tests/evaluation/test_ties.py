@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.problems import tiling
+from tfrs_logq._search import exact
 from tfrs_logq.evaluation import evaluate, evaluate_by_popularity, top_k
 
 
@@ -29,18 +30,18 @@ def test_identical_candidates_earn_nothing(num_queries, num_candidates, width, d
 @pytest.fixture
 def uneven_rounding(monkeypatch):
     """Stands in for a processor whose product rounds each column in its own way."""
-    random, matmul = np.random.default_rng(0), np.matmul
+    random, products = np.random.default_rng(0), exact.products
 
     def noisy(x):
         return x * random.uniform(1, 1 + 4 * np.finfo(x.dtype).eps, x.shape)
 
-    monkeypatch.setattr(np, "matmul", lambda a, b, out: matmul(a, noisy(b), out=out))
+    monkeypatch.setattr(exact, "products", lambda *given: map(noisy, products(*given)))
 
 
 @pytest.mark.usefixtures("uneven_rounding")
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize(("few_queries", "shard_size"), [(0, 3), (0, 1000), (16, 1000)])
-def test_copies_tie_among_other_candidates(few_queries, shard_size, order):
+@pytest.mark.parametrize(("few_queries", "at_once"), [(0, 3), (0, 1000), (16, 1000)])
+def test_copies_tie_among_other_candidates(few_queries, at_once, order):
     random = np.random.default_rng(0)
     queries, vectors = random.standard_normal((5, 6)), random.standard_normal((40, 6))
     vector_of = random.integers(40, size=90)
@@ -49,7 +50,7 @@ def test_copies_tie_among_other_candidates(few_queries, shard_size, order):
     vectors[:, 1] = 0
     expected = np.argsort(-(queries @ vectors.T)[:, vector_of], kind="stable")
     best = expected[0, 0]
-    with tiling(few_queries, tile_queries=1, shard_candidates=shard_size):
+    with tiling(few_queries, at_once):
         for k in 1, 2, 3, 7, 90:
             np.testing.assert_array_equal(top_k(queries, candidates, k)[1], expected[:, :k])
         mrr = evaluate(queries, candidates, [[0, best]])["mrr@20"]

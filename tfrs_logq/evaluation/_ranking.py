@@ -148,14 +148,16 @@ def _merge(
     num_queries, k = others.scores.shape
     query, candidate = pairs.T
 
-    def merged(entries: NDArray) -> TopLists:
-        lists = TopLists(_pick(scores, entries, -np.inf), _pick(candidate, entries, EMPTY))
-        return others.followed_by(lists)
+    def merged(own: NDArray, values: NDArray, entries: NDArray, filler: float) -> NDArray:
+        return np.hstack([own, _pick(values, entries, filler)])
 
-    served = merged(_lay_out(query, [-scores], num_queries, k)).best(k).candidates
+    entries = _lay_out(query, [-scores], num_queries, k)
+    rows = merged(others.candidates, candidate, entries, EMPTY)
+    order = np.lexsort((rows, -merged(others.scores, scores, entries, -np.inf)))[:, :k]
+    served = np.take_along_axis(rows, order, axis=1)
     entries = _lay_out(query, [-scores, grades], num_queries, k)
     # The relevant ones are in the columns from k on, so a stable sort puts them last among equals.
-    order = np.argsort(-merged(entries).scores, axis=1, kind="stable")[:, :k]
+    order = np.argsort(-merged(others.scores, scores, entries, -np.inf), kind="stable")[:, :k]
     entries = np.pad(entries, [(0, 0), (k, 0)], constant_values=EMPTY)
     ranked = np.take_along_axis(entries, order, axis=1)
     return served, _pick(candidate, ranked, EMPTY), _pick(grades, ranked, 0)
