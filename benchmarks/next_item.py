@@ -9,6 +9,8 @@ import dataclasses
 import json
 import tempfile
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -62,20 +64,23 @@ def run(
     test: datasets.Interactions,
     features: np.ndarray | None,
     settings: next_item.Settings,
+    earlier: Sequence[datasets.Interactions] = (),
 ) -> dict[str, float]:
+    """With `earlier` logs, each run but the first is a warm start from the one before."""
     keras.utils.set_random_seed(settings.seed)
     start = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        trained = next_item.fit(train, folder, features=features, settings=settings, verbose=2)
+        for night, log in enumerate([*earlier, train]):
+            options: Any = {"features": features, "settings": settings, "verbose": 2}
+            trained = next_item.fit(log, folder, warm_start=folder if night else None, **options)
         result, shop = {"seconds": time.process_time() - start}, serving.load(folder)
-    assert trained.report is not None
     print(trained.report, *trained.blend[1:], sep="\n")
     number_of = {item: number for number, item in enumerate(train.item_ids)}
     is_known = (np.bincount(train.pairs[:, 1], minlength=train.num_items) > 0) | (
         features is not None
     )
     only, all_cases = train.item_ids[is_known], cases_of(train, test)
-    for kind in filter(trained.report._asdict().get, ("new_items", "with_repeats")):
+    for kind in ["new_items"] if train.timestamps is None else ["new_items", "with_repeats"]:
         is_new = kind == "new_items"
         by_user = {u: case.of_new_items() if is_new else case for u, case in all_cases.items()}
         users = [user for user, case in by_user.items() if len(case.target)]
@@ -87,8 +92,22 @@ def run(
         served = list(next_item.recommend_to_all(shop, train, exclude_seen=is_new, only=only))
         lists["served"] = [np.array([number_of[x] for x in served[u][1].ids]) for u in users]
         result |= {f"{kind}: {name}": _ranking.ndcg(x, cases).mean() for name, x in lists.items()}
-        result[f"{kind}: its report"] = getattr(trained.report, kind).scores[_report.MODEL].ndcg
+        if part := getattr(trained.report, kind, None):
+            result[f"{kind}: its report"] = part.scores[_report.MODEL].ndcg
     return result
+
+
+def nights(log: datasets.Interactions, count: int, days: float) -> list[datasets.Interactions]:
+    """Windows of one span, each `days` later than the one before. The last ends with the log."""
+    times: Any = log.timestamps
+    step, logs = days * 86400, []
+    for night in range(count + 1):
+        start, end = times.min() + night * step, times.max() - (count - night) * step
+        is_inside = (start <= times) & (times <= end)
+        logs.append(
+            dataclasses.replace(log, pairs=log.pairs[is_inside], timestamps=times[is_inside])
+        )
+    return logs
 
 
 def main() -> None:
@@ -98,6 +117,8 @@ def main() -> None:
     parser.add_argument("--features", help="a table of the items")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--validate", action="store_true", help="score the split before the test")
+    parser.add_argument("--nights", type=int, help="so many warm starts, then a run from scratch")
+    parser.add_argument("--step", type=float, default=2, help="the days from one to the next")
     parser.add_argument("--set", type=json.loads, default={}, help="other settings, as JSON")
     log_flags.add_to(parser)
     args = parser.parse_args()
@@ -110,7 +131,10 @@ def main() -> None:
         train, test = split(train, args.days)
     for seed in args.seeds:
         settings = dataclasses.replace(next_item.Settings(**args.set), seed=seed)
-        results.append(run(train, test, features, settings))
+        if args.nights:
+            *earlier, last = nights(train, args.nights, args.step)
+            print("warm", json.dumps(run(last, test, features, settings, earlier)), flush=True)
+        results.append(run(last if args.nights else train, test, features, settings))
         print(json.dumps(results[-1]), flush=True)
     print(pd.DataFrame(results).agg(["mean", "std"]).T.round(4).to_string())
 

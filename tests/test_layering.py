@@ -22,7 +22,7 @@ TOP_DOWN = [
     {"_checks"},
     {"_core"},
     {"_frameworks"},
-    {"_arguments", "_optional", "_callers", "_version"},
+    {"_arguments", "_optional", "_callers", "_spelling", "_version"},
 ]
 LEVEL = {room: level for level, rooms in enumerate(TOP_DOWN) for room in rooms}
 FRAMEWORKS = {"tensorflow", "jax", "torch", "keras", "tf_keras", "tensorflow_recommenders"}

@@ -7,6 +7,12 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+UNFINISHED = ".unfinished-"
+_SPARE_BYTES = 2**20
 
 
 def is_replaceable(path: object) -> bool:
@@ -16,16 +22,31 @@ def is_replaceable(path: object) -> bool:
     return os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)
 
 
+def size_of(weights: list[Any]) -> int:
+    """About how many bytes they take."""
+    return sum(4 * int(np.prod([size or 1 for size in weight.shape])) for weight in weights)
+
+
+def require_room(folder: str | os.PathLike[str], size: int) -> None:
+    """HDF5 crashes the process if the disk fills up."""
+    if (free := shutil.disk_usage(folder).free) < (needed := size + _SPARE_BYTES):
+        raise OSError(
+            f"The disk of {Path(folder).parent} has {free / 2**20:,.1f} MiB free, and saving needs "
+            f"{needed / 2**20:,.1f} MiB."
+        )
+
+
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives a path to write to. What is there when the block ends takes the place of `path`."""
+def replacing(path: str | os.PathLike[str], size: int = 0) -> Iterator[Path]:
+    """Gives a path for about `size` bytes. When the block ends, it takes the place of `path`."""
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     # A rename works only within one file system, and a folder may be a mount point.
     beside = target if target.is_dir() else target.parent
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=beside) as folder:
+    with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=beside) as folder:
         draft = Path(folder, "new", Path(path).name or "folder")
         draft.parent.mkdir()
+        require_room(folder, size)
         yield draft
         for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with file.open("rb+") as opened:
@@ -33,7 +54,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if draft.is_dir() and target.is_dir():
             _swap_entries(draft, target, Path(folder))
             return
-        if target.exists():
+        # There may be no older file, and some network file systems have no modes.
+        with contextlib.suppress(OSError):
             shutil.copymode(target, draft)
         draft.replace(target)
 

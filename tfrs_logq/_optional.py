@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import os
 from typing import Any
 
 _KERAS_AND_BACK_ENDS = ("keras", "tensorflow", "jax", "torch", "openvino")
@@ -11,6 +12,9 @@ _IN_EXAMPLES_EXTRA = ("matplotlib.figure", "pandas", "pooch", "pyarrow", "rdatas
 
 def require(package: str) -> Any:
     """Imports a package for reading data or for ONNX, and returns it."""
+    if package == "onnxruntime":
+        # It reads this as it is imported, and would otherwise report on its use.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return importlib.import_module(package)
     except ImportError as error:

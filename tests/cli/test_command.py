@@ -17,7 +17,8 @@ from tests.frameworks import keras
 from tests.next_item.logs import NUM_ITEMS, log_of, sku, walks
 from tests.serving.test_folder import PINNED
 from tfrs_logq import __version__, cli, datasets, next_item, serving
-from tfrs_logq.next_item import _folder, _model, _training
+from tfrs_logq._served import folder as served
+from tfrs_logq.next_item import _model, _record, _training
 
 pytestmark = pytest.mark.both_keras
 
@@ -203,17 +204,19 @@ def test_two_days_of_a_shop(command, monkeypatch):
     status, out, _ = command(f"{fit} --warm-start shop --epochs 1")
     assert status == 0 and "32 items kept, 0 new, 0 dropped" in out and "Too few users" in out
     assert serving.load("shop").recommend(["003", "004"], 1).ids == ["005"]
-    assert len(_folder.read_record(Path("shop/model.keras")).pairs) == 61 * 6 + 24
+    assert len(_record.read(Path("shop/model.keras")).pairs) == 61 * 6 + 24
 
 
 @pytest.mark.keras3
-def test_the_model_of_version_0_2_0_opens_whole():
+def test_the_model_of_version_0_2_0_opens_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr(_model, "_WARM_SHARE", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "full"))
     frameworks.skip_if_older_than_the_fixtures()
     file = Path(__file__).parents[1] / "workflows" / "fixtures" / "next_item_0.2.0.keras"
     yesterday, today = log_of(walks(range(60))), log_of(walks(range(60)), walks([99], steps=2))
-    pairs = _folder.pair_hashes(yesterday, datasets.baskets(yesterday))
-    assert set(_folder.read_record(file).pairs) == set(pairs)
-    model, ids = _model.build_from(file, today, None, next_item.Settings())
+    pairs = _record.pair_hashes(yesterday, datasets.baskets(yesterday))
+    assert set(_record.read(file).pairs) == set(pairs)
+    model, ids = _model.build_from(file, today, None, next_item.Settings(), tmp_path)
     stored = [-0.34618, 0.33271, -0.27524, 0.42288, 0.35491, 0.05254, -0.62122, 0.01549]
     assert model.embed_queries([[3, 4, 5]])[0] == pytest.approx(stored, abs=2e-5)
     assert ids == (NUM_ITEMS, 0, 0) and (model.query_tower.blocks, model.query_tower.length) == (
@@ -230,3 +233,42 @@ def test_a_list_for_each_user_comes_from_the_whole_history_in_time_order():
     echo = SimpleNamespace(recommend_batch=lambda histories, k, **options: histories)
     answers = dict(next_item.recommend_to_all(echo, log_of(walks(range(1500), steps=3))))
     assert answers == {f"u{u}": [[sku(u)], [sku(u + 1)], [sku(u + 2)]] for u in range(1500)}
+
+
+@pytest.fixture
+def pinned(command):
+    """The pinned export as `shop`, which remembers how its log was read."""
+    settings, files = served.read(ROOT / "tests" / "serving" / "fixtures" / "blend")
+    read_with = {"item_column": "code", "separator": ":", "keep": {"event": ["buy"]}}
+    served.write("shop", settings | {"metadata": {"read_with": read_with}}, files)
+    Path("day.csv").write_text("user:code:event\n=1+1:a:buy\n=1+1:d:view\nbo:zz:buy\n")
+
+
+@pytest.mark.keras2
+@pytest.mark.usefixtures("pinned")
+def test_a_mailing_list_needs_no_flags_again_and_holds_no_formula(command):
+    Path("stock.txt").write_text("\ufeffsku\r\nb\r\n c\r\n\r\nd,\r\n", "utf-8")
+    Path("gone.txt").write_text("c")
+    line = "recommend shop --data day.csv --only stock.txt --exclude gone.txt --csv"
+    assert command(line)[1].splitlines() == [
+        "user,rank,item,score",
+        "bo,1,d,0.5",
+        "bo,2,b,0.125",
+        "'=1+1,1,d,3",
+        "'=1+1,2,b,0.5",
+    ]
+    assert command(f"{line} --keep event=buy,view")[1].splitlines()[3:] == ["'=1+1,1,b,0"]
+    status, _, err = command("recommend shop --data tiny.csv")
+    assert status == 1 and "remembers" in err
+    assert command("recommend shop --data tiny.csv --forget")[0] == 0
+
+
+@pytest.mark.keras2
+@pytest.mark.usefixtures("pinned")
+@pytest.mark.parametrize(
+    ("content", "message"), [("b,3\n", "one id on each line"), ("b;3\n", "names no item")]
+)
+def test_a_file_of_ids_that_is_a_table_is_refused(command, content, message):
+    Path("stock.txt").write_text(content)
+    status, out, err = command("recommend shop a --only stock.txt")
+    assert status == 1 and not out and message in err

@@ -61,11 +61,13 @@ def test_numbers_match_the_same_ids_as_text():
         (TABLE[:2], "only 1 of the log's 3 items"),
         (TABLE.assign(sku=["7", "12", "7"]), "the item '7' has several rows"),
         (TABLE.assign(sku=["7", None, "12"]), "row 2 has no item id"),
-        (TABLE.assign(title="Up"), "the column 'title' must hold a number"),
-        (TABLE.assign(a=[1, np.nan, 2]), "`a` must be finite"),
+        (TABLE.assign(a=[1, np.inf, 2]), "`a` must be finite"),
+        (TABLE.assign(ID=[1, 2, 3]), r"any of \['sku', 'ID'\].*id_column"),
+        (TABLE.assign(sku=["012", "007", "7"]), "leading zeros.*'012' and '12'"),
+        (pd.DataFrame({"sku": range(20), "a": [*range(19), "1 kg"]}), "row 20 has '1 kg'"),
         (TABLE.assign(item_id=1), r"any of \['sku', 'item_id'\]"),
-        (VECTORS.assign(vector=[[1], [1, 2], [3]]), "'vector' must hold .* equally long list"),
-        (TABLE[["sku"]], "expected rows of an item id and numbers"),
+        (VECTORS.assign(vector=[[1], [1, 2], [3]]), "'vector' must hold equally long list"),
+        (TABLE[["sku"]], "expected rows of an item id and features"),
     ],
 )
 def test_bad_tables_are_explained(table, message):
@@ -81,3 +83,26 @@ def test_a_file_loses_no_value_in_silence(tmp_path, content, message):
     (tmp_path / "items.csv").write_text(content)
     with pytest.raises(ValueError, match=f"items.csv: .*{message}"):
         with_features(LOG, tmp_path / "items.csv")
+
+
+def test_row_numbers_are_not_taken_for_ids(tmp_path):
+    log = Interactions(LOG.pairs, IDS[:1], np.array(["1", "2", "3"], object))
+    table = pd.DataFrame({"pid": [1, 2, 3], "price": [10, 20, 30]})
+    table.to_csv(path := tmp_path / "items.csv")
+    assert with_features(log, path)[1].tolist() == [[10], [20], [30]]
+    table[::-1].to_csv(path)
+    with pytest.raises(ValueError, match=r"could be 'pid', or the unnamed column 0.*id_column"):
+        with_features(log, path)
+    assert with_features(log, path, id_column="pid")[1].tolist() == [[10], [20], [30]]
+
+
+def test_text_and_empty_cells_mean_the_same_in_tomorrows_table(tmp_path):
+    rows = ["sku;title;price;genre", "7;Green tea;0,5;drink", "007;TEA, green;;drink"]
+    (path := tmp_path / "items.csv").write_text("\n".join([*rows, "12;Rye;2,5;"]))
+    log, today = with_features(LOG, path)
+    assert today[:, 0].tolist() == [0.5, 2.5, 1.5] and (today[0, 1:] == today[2, 1:]).all()
+    assert sorted(abs(today[0, 1:]))[-4:] == pytest.approx([0, 0.5**0.5, 0.5**0.5, 1])
+    path.write_text("\n".join([*rows, "new;Black tea;1;drink"]))
+    log, tomorrow = with_features(LOG, path)
+    assert (tomorrow[0] == today[0]).all() and tomorrow[3, 1:] @ today[0, 1:] == pytest.approx(1.5)
+    assert log.joined == {"matched": 2, "missing": 1, "only in the table": 1}

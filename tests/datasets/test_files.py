@@ -145,7 +145,6 @@ def test_json_keeps_long_ids_and_finds_keys_in_any_order(read):
     ("content", "options", "message"),
     [
         ("\n", {}, "no interactions"),
-        (JSON_LINES + '\n{"user_id": 1}', {}, "row 5 has no item id"),
         (JSON_LINES + '{"user_id": 1', {}, "line 4.*not one JSON object"),
         pytest.param(JSON_LINES + "[" * 10**6, {}, "line 4 is nested too deep", id="deeper"),
         pytest.param(
@@ -204,8 +203,8 @@ def test_a_dataframe_gives_the_same_log_and_stays_as_it_was(form):
 def test_a_dataframe_with_numbered_columns_and_mixed_types():
     frame = pd.DataFrame({0: [10, "2", 10.0], 1: [5, 31, 31], 2: TIMES})
     assert_is_the_log(load(frame, time_column=2))
-    with pytest.raises(ValueError, match="row 2 has no user id"):
-        load(frame.replace("2", None))
+    with pytest.warns(UserWarning, match="1 with no user"):
+        assert load(frame.replace("2", None)).user_ids.tolist() == ["10"]
     with pytest.raises(ValueError, match="encoding='latin-1' does not apply to a DataFrame"):
         load(frame, encoding="latin-1")
 
@@ -234,10 +233,6 @@ def test_other_binary_ids_are_read_as_hexadecimal():
 @pytest.mark.parametrize(
     ("users", "message"),
     [
-        (["a", None], "row 2 has no user id"),
-        ([1.0, np.nan], "row 2 has no user id"),
-        (pd.Categorical(["a", None]), "row 2 has no user id"),
-        (pd.Categorical([None, "a"]), "row 1 has no user id"),
         ([1.0, 1.5], "row 2 has the user id 1.5"),
         ([1.0, 2.0**53], "row 2 .* not an exact integer"),
         (np.float32([1, 2**24]), "row 2 .* not an exact integer"),
@@ -246,6 +241,15 @@ def test_other_binary_ids_are_read_as_hexadecimal():
 def test_bad_parquet_ids(read_parquet, users, message):
     with pytest.raises(ValueError, match=message):
         read_parquet(pd.DataFrame({"user": users, "item": [1, 2]}))
+
+
+@pytest.mark.parametrize(
+    "users", [["1", None], [1.0, np.nan], pd.Categorical(["1", None]), pd.Categorical([None, "1"])]
+)
+def test_missing_parquet_ids(read_parquet, users):
+    with pytest.warns(UserWarning, match="1 with no user"):
+        log = read_parquet(pd.DataFrame({"user": users, "item": [1, 2]}))
+    assert (log.user_ids.tolist(), log.num_items) == (["1"], 1)
 
 
 def test_ids_stay_as_typed(read):
@@ -259,7 +263,7 @@ def test_ids_stay_as_typed(read):
 def test_two_spellings_of_an_id_are_one_id(read, plain, other):
     log = read(f"user,item\n{other},x\nabcde,x\n{plain},y\n")
     assert (log.user_ids.tolist(), log.pairs[:, 0].tolist()) == ([plain, "abcde"], [0, 1, 0])
-    assert read(f"user,item\n{other},x\n").user_ids.tolist() == [other]
+    assert read(f"user,item\n{other},x\n").user_ids.tolist() == [plain]
     assert read(f"user,item\n{other},x\n", like=log).user_ids.tolist() == [plain, "abcde"]
 
 
@@ -304,11 +308,7 @@ def test_times_keep_their_precision(read, text, time):
         (LOG, {"item_column": "userId"}, "both point to 'userId'"),
         ("user,user_id,item\n1,2,3\n", {}, "any of .*Choose with user_column"),
         ("user,user,item\n1,2,3\n", {"user_column": "user"}, "Rename one"),
-        ("title\n" + LOG + "\n7,,1,1\n", {}, "row 7 has no item id"),
-        (LOG + "Total\n" + ROWS, {}, "row 5 has no item id"),
-        (LOG + "7\n", {}, "row 5 has no item id"),
-        ("user,item\nann,x\nann\n", {}, "row 3 has no item id"),
-        ("user,item\nann,\nbob,\n", {}, "row 2 has no item id"),
+        ("user,item\nann,\nbob,\n", {}, "more than half .* 2 with no item"),
         (LOG + "7,8,1\n", {}, "row 5 has the time ''"),
         (LOG + "7,8,1,2024-01-01\n", {}, "row 5 .* expected a number"),
         ("note,user,item\nwell, ok,1,2\n", {}, "row 2 does not split"),
@@ -339,7 +339,7 @@ def test_bad_files_are_explained(read, content, options, message):
 
 
 def test_skipped_rows_that_hold_values_are_reported(read):
-    with pytest.warns(UserWarning, match="skipped 2 row.* first is row 5"):
+    with pytest.warns(UserWarning, match="skipped: 2 with no user"):
         assert_is_the_log(read(LOG + ",,8,\n,,,\n,,2.7,\n"))
 
 
@@ -348,7 +348,7 @@ def test_skipped_rows_that_hold_values_are_reported(read):
     ["Total,,17.0,", "Total", "\nSumme,,8,5112460800\nMittel,,2.7,\n\n", ",Total,8,", "(3 rows)"],
 )
 def test_totals_below_the_log_are_skipped_with_one_warning(read, footer):
-    with pytest.warns(UserWarning, match=r"skipped [12] row.* first is row [56]") as caught:
+    with pytest.warns(UserWarning, match=r"skipped: [12] with no") as caught:
         assert_is_the_log(read(LOG + footer))
     assert len(caught) == 1
 

@@ -60,7 +60,7 @@ def test_a_line_that_is_no_user_is_refused(read, content):
         ("1, 2, 3\n", {}, r"line 1 starts with '1,'.*--separator\): ','"),
         ("1 ; 2 ; 3\n", {}, r"--separator\): ';'"),
         ('1 2\n3 "4 5\n', {}, "line 2 does not split.*quoting=False"),
-        ("1,2\n,3,4\n", {"separator": ","}, "row 2 has no user id"),
+        ("1,2\n,3,4\n", {"separator": ","}, "more than half .* 2 with no user"),
         (LINES, {"item_column": "a"}, "item_column='a' does not apply to line_per_user"),
         (LINES, {"lists": True}, "lists=True does not apply"),
         (LINES, {"min_rating": 3}, "min_rating=3 does not apply"),
@@ -161,8 +161,6 @@ def test_ids_in_lists_stay_exact():
     [
         ([1, 2], [5], r"row 2 has 2 item\(s\) and 1 time\(s\).*time_column"),
         ("1 2", "5 6 7", r"row 2 has 2 item\(s\) and 3 time"),
-        ([1, None], [5, 6], "row 2 has no item id"),
-        ("[1, None]", [5, 6], "row 2 has no item id"),
         ([1, 2.5], [5, 6], "row 2 has the item id 2.5"),
         ([1, 2], [5, None], "row 2 has the time ''"),
         ([[1, 2], [3, 4]], [5, 6], r"row 2 has the item id \[1, 2\]"),
@@ -184,3 +182,10 @@ def test_without_the_option_the_error_names_lists():
 def test_only_empty_lists_are_no_log():
     with pytest.raises(ValueError, match="found no interactions"):
         load(frame(lambda values: []), lists=True)
+
+
+@pytest.mark.parametrize("items", [[1, None], "[1, None]"])
+def test_a_gap_in_a_list_is_skipped(items):
+    table = pd.DataFrame({"user": [1, 2], "item": [[9], items], "time": [[4], [5, 6]]})
+    with pytest.warns(UserWarning, match="1 with no item"):
+        assert load(table, lists=True).timestamps.tolist() == [4, 5]

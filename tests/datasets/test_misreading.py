@@ -34,7 +34,7 @@ def test_the_rows_of_a_busiest_placeholder_are_skipped(read, header, name):
     real = "".join(f"{row % 9},{row % 4}\n" for row in range(18))
     content = f"{header}\n{name},1\n{real}{name},2\n"
     assert len(read(content).pairs) == 20  # It is no busier than a real id.
-    message = f"The {header[:4]} .* has 3 row.*were skipped"
+    message = f"skipped: 3 with no {header[:4]}"
     log, clean = one_warning(message, read, f"{content}{name},only\n"), read(f"{header}\n{real}")
     for field in "pairs", "user_ids", "item_ids":
         assert getattr(log, field).tolist() == getattr(clean, field).tolist()

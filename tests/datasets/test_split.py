@@ -192,7 +192,7 @@ def test_rows_are_split_at_random_or_by_time():
         len(test.pairs) == 30 and test.timestamps.min() < 100 and distinct(test) & distinct(train)
     )
     log = replace(LOG, pairs=LOG.pairs[::-1], timestamps=-(LOG.timestamps // 100))
-    assert split(log, unit="row", by="time")[1].pairs.tolist() == log.pairs[40:100].tolist()
+    assert split(log, unit="row", by="time")[1].pairs.tolist() == log.pairs[:60].tolist()
 
 
 @pytest.mark.parametrize(

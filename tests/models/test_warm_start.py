@@ -191,3 +191,12 @@ def test_an_encoder_may_be_shorter_than_yesterdays():
     source.adapt(x, x)
     warm_start(model, source)
     assert_allclose(model.embed_queries(x[:, :2]), source.embed_queries(x[:, :2]), atol=1e-6)
+
+
+def test_an_id_keeps_its_row_under_another_spelling():
+    yesterday, today = (
+        keras.Sequential([keras.Input((), dtype="int32"), IdEmbedding(ids, 2, name="items")])
+        for ids in (["7.0", "e\u0301"], ["\xe9", "7"])
+    )
+    assert warm_start(today, yesterday)["items"] == (2, 0, 0)
+    assert (today.get_weights()[0] == yesterday.get_weights()[0][::-1]).all()

@@ -6,20 +6,20 @@ import pytest
 
 from tests.next_item.logs import log_of, sku, walks
 from tfrs_logq import datasets, next_item
-from tfrs_logq.next_item import _backtest, _folder, _windows
+from tfrs_logq.next_item import _backtest, _record, _windows
 
 pytestmark = pytest.mark.keras2
 
 
-def hold_out(log, earlier=_folder.NOTHING_LEARNT):
+def hold_out(log, earlier=_record.NOTHING_LEARNT):
     baskets = datasets.baskets(log)
-    is_unlearnt = earlier.is_unlearnt(baskets, _folder.pair_hashes(log, baskets))
+    is_unlearnt = earlier.is_unlearnt(log, baskets)
     return baskets, _backtest.hold_out(baskets, is_unlearnt, False, 0)
 
 
 def learnt(log):
     baskets = datasets.baskets(log)
-    return _folder.NOTHING_LEARNT.after(baskets, _folder.pair_hashes(log, baskets), {})
+    return _record.NOTHING_LEARNT.after(baskets, _record.pair_hashes(log, baskets), {})
 
 
 def asked(log, backtest):
@@ -71,7 +71,14 @@ def test_with_no_time_on_record_it_is_asked_only_for_new_pairs_however_they_are_
     expected = [walk(user, 7) for user in range(20, 60)] + [walk(user, 6) for user in range(10)]
     assert asked(today, hold_out(today, earlier)[1]) == sorted(expected)
     assert hold_out(log_of(walks(range(20, 169))), earlier)[1] is None
-    assert hold_out(today, _folder.Record(None))[1] is None
+    assert hold_out(today, _record.Record(None))[1] is None
+
+
+def test_pairs_that_a_release_hashed_with_a_decimal_point_count_as_learnt():
+    rows = walks(range(60)).assign(user=lambda rows: rows["user"].str[1:])
+    log = log_of(rows)
+    pairs = _record.pair_hashes(log, datasets.baskets(log), lambda user: user + ".0")
+    assert hold_out(log, _record.Record(np.sort(pairs)))[1] is None
 
 
 def test_each_lines_target_is_any_item_of_the_next_basket_and_never_a_held_out_one():

@@ -34,7 +34,7 @@ def test_the_report_scores_the_served_lists_and_counts_repeats(tmp_path, monkeyp
     items[:, :, :2] = items[:, :1, :2]
     bot = pd.DataFrame({"user": 999, "item": np.arange(300) % 3 + 150, "time": np.arange(300) / 75})
 
-    def compare_and_serve(model, blend, kind, cases, is_known):
+    def compare_and_serve(model, blend, kind, cases, is_known, earlier):
         ids, scores = model.item_tower.ids, []
         recommender = model.recommender(range(len(ids)), counts=blend.counts.users)
         recommender.export(tmp_path / kind, format="onnx", blend=blend)
@@ -44,7 +44,7 @@ def test_the_report_scores_the_served_lists_and_counts_repeats(tmp_path, monkeyp
             listed = shop.recommend(history, exclude_seen=kind == "new_items", only=ids[is_known])
             gains = 1 / np.log2(np.arange(10) + 2)
             scores.append(np.isin(listed.ids, ids[target]) @ gains / gains[: len(target)].sum())
-        part = compare(model, blend, kind, cases, is_known)
+        part = compare(model, blend, kind, cases, is_known, earlier)
         assert part.scores["this model"].ndcg == pytest.approx(np.mean(scores))
         checked.append(kind)
         return part
@@ -72,6 +72,20 @@ def test_a_warm_run_with_few_users_keeps_yesterdays_weights(tmp_path):
     yesterday = fit(walks(range(60)), tmp_path)
     today = fit(walks(range(60), steps=7), warm_start=tmp_path)
     assert today.num_held_out == 30 and today.blend.new_items == yesterday.blend.new_items
+
+
+def test_a_warm_run_that_is_clearly_worse_is_refused(tmp_path):
+    fit(walks(range(90)), tmp_path)
+    before = (tmp_path / "recommender.json").read_text()
+    # A broken export: the old rows have their times shuffled, and the new ones are right.
+    old, times = walks(range(90)), np.random.default_rng(0).random((90, 6)).argsort().ravel()
+    junk = old.assign(item=np.random.default_rng(0).permutation(old["item"]), time=times - 9)
+    today = pd.concat([junk, walks(range(90), steps=7).query("time >= 5")])
+    with pytest.raises(ValueError, match=r"and the earlier one 1\.0000.*stays as it is.*--force"):
+        fit(today, tmp_path, warm_start=tmp_path)
+    assert (tmp_path / "recommender.json").read_text() == before
+    fit(today, tmp_path, warm_start=tmp_path, force=True)
+    assert (tmp_path / "previous" / "recommender.json").read_text() == before
 
 
 @pytest.mark.backends("jax")

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from tests.next_item.logs import NUM_ITEMS, log_of, walks
 from tfrs_logq import datasets, next_item
 from tfrs_logq.next_item._features import whitened
-from tfrs_logq.next_item._folder import pair_hashes
+from tfrs_logq.next_item._record import pair_hashes
 
 pytestmark = pytest.mark.keras2
 

@@ -1,6 +1,8 @@
 """Requests to the pinned export of version 2, which `tests/models/export/pinned.py` describes."""
 
 import math
+import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -46,3 +48,30 @@ def test_a_folder_of_version_1_takes_baskets_unless_an_input_goes_by_position():
     with pytest.raises(ValueError, match="must be flat"):
         x = {"user": "ann", "history": [[10, 20]], "dwell": [1.0], "taste": [0, 0]}
         serving.load(FIXTURES / "features").recommend(x)
+
+
+def test_among_is_only_prepared_once_and_both_can_be_pickled(shop):
+    part, expected = shop.among(["d", "zz", "c", "a"]), shop.recommend(["a"], only=["c", "d"])
+    assert part.num_items == 3 and part.recommend(["a"]) == expected
+    assert shop.recommend(["a"], only=part) == expected
+    assert part.recommend(["a"], only=["b", "c"]).ids == ["c"]
+    assert part.similar("b").ids == ["a", "c", "d"] and part.recommend([], 1).ids == ["d"]
+    for one in shop, part:
+        assert pickle.loads(pickle.dumps(one)).recommend(["a"]) == one.recommend(["a"])
+    with pytest.raises(ValueError, match="this recommender's `among`"):
+        serving.load(FIXTURES / "history").recommend(["a"], only=part)
+
+
+def test_a_data_frame_is_no_list_of_ids(shop):
+    frame = type("Frame", (list,), {"columns": ["item"]})(["item"])
+    for name in "exclude", "only":
+        with pytest.raises(ValueError, match=f"`{name}` must be a list of ids"):
+            shop.recommend(["a"], **{name: frame})
+
+
+def test_a_small_export_outlasts_a_copy_over_its_files(tmp_path):
+    shutil.copytree(FIXTURES / "blend", tmp_path, dirs_exist_ok=True)
+    shop = serving.load(tmp_path)
+    for file in tmp_path.glob("export-*/*"):
+        file.write_bytes(b"")
+    assert shop.recommend(["a"], 1).ids == ["d"]

@@ -106,7 +106,7 @@ def test_no_pickle_is_written_or_read(folder):
     np.save(path, np.array([{}]))
     with path.open("rb") as file:
         edit(folder, files={path.name: served._stamp(file)})
-    with pytest.raises(ValueError, match="Python objects"):
+    with pytest.raises(ValueError, match="allow_pickle=False"):
         serving.load(folder)
 
 
@@ -118,11 +118,11 @@ def test_a_server_keeps_its_export_while_the_next_replaces_it(folder):
 
 
 def test_a_load_that_is_overtaken_opens_the_new_export(folder, monkeypatch):
-    def overtaken(path, stamp):
+    def overtaken(path, *others):
         if path.name == "item_vectors.npy":
             monkeypatch.undo()
             export(folder, 3)
-        return opened(path, stamp)
+        return opened(path, *others)
 
     opened = served._opened
     monkeypatch.setattr(served, "_opened", overtaken)
@@ -225,7 +225,8 @@ def test_any_id_goes_in_and_comes_out(ids, few, monkeypatch):
     assert index.rows("x", []) == []
 
 
-def test_a_large_catalogue_is_mapped_and_not_read(folder):
+def test_a_large_catalogue_is_mapped_and_not_read(folder, monkeypatch):
+    monkeypatch.setattr(served, "_MAPPED_FROM_BYTES", 2**20)
     count, (settings, files) = 300_000, served.read(PINNED)
     ids = np.array([*"abcd", *map(str, range(4, count))], object)
     files |= served_ids.index_files("items", ids, gives_ids=True)
@@ -253,3 +254,11 @@ def test_it_runs_with_nothing_else_installed(has_runtime):
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "['b', 'c']\n" if has_runtime else "pip install onnxruntime" in run.stderr
+
+
+@pytest.mark.parametrize("stored", [["1060.0", "e\u0301"], ["1060", "\xe9"]])
+def test_an_id_is_found_under_either_spelling_and_given_back_as_it_was_stored(stored):
+    files = served_ids.index_files("items", np.array(stored, object), gives_ids=True)
+    index = served_ids.Index("items", files)
+    assert index.rows("x", [1060, "1060", "1060.0", "\xe9", "e\u0301", "7"]) == [0, 0, 0, 1, 1, -1]
+    assert index.ids(np.arange(2)) == stored

@@ -27,6 +27,8 @@ _SUBFOLDER = re.compile(r"export-[0-9a-f]{16}")
 _FILE = re.compile(r"[a-z0-9_]+\.(npy|onnx)")
 # The checksum reads this much at each end of a file, so that a large export opens at once.
 _CHECKED_BYTES = 2**21
+# A smaller export is read, so that it outlasts a copy over its files, which ends a mapped one.
+_MAPPED_FROM_BYTES = 2**27
 # An export that has been writing for this long is taken to have been killed.
 _ABANDONED_SECONDS = 6 * 3600
 
@@ -35,20 +37,32 @@ Files = dict[str, Any]
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Files]:
-    """The settings and the files of the current export. The arrays are mapped, not read."""
+    """The settings and the files of the current export. A large one is mapped, not read."""
     folder = Path(path)
-    manifest = _checked_manifest(folder)
+    manifest = checked_manifest(folder)
     while True:
         try:
             subfolder, files = folder / manifest["subfolder"], manifest["files"]
+            is_large = sum(size for size, _ in files.values()) >= _MAPPED_FROM_BYTES
             return manifest["settings"], {
-                name: _opened(subfolder / name, stamp) for name, stamp in files.items()
+                name: _opened(subfolder / name, stamp, is_large) for name, stamp in files.items()
             }
         except FileNotFoundError as error:
             # A newer export may have replaced this one since its manifest was read.
-            stale, manifest = manifest, _checked_manifest(folder)
+            stale, manifest = manifest, checked_manifest(folder)
             if manifest == stale:
                 raise _damaged(folder, f"{error.filename} is missing") from error
+
+
+def settings_of(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has no whole manifest."""
+    with contextlib.suppress(OSError, ValueError):
+        return checked_manifest(folder)["settings"]
+    return {}
+
+
+def is_subfolder(name: object) -> bool:
+    return _matches(_SUBFOLDER, name)
 
 
 def _damaged(folder: Path, reason: str) -> ValueError:
@@ -64,7 +78,7 @@ def _own_json(file: Path) -> dict[str, Any] | None:
     return content if isinstance(content, dict) and content.get("format") == FORMAT else None
 
 
-def _checked_manifest(folder: Path) -> dict[str, Any]:
+def checked_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         raise FileNotFoundError(
             f"There is no {folder / MANIFEST}. `path` must be a folder that was written by "
@@ -79,7 +93,7 @@ def _checked_manifest(folder: Path) -> dict[str, Any]:
             f"reads up to version {VERSION}. Upgrade tfrs-logq on this machine."
         )
     subfolder, files = manifest.get("subfolder"), manifest.get("files")
-    if not (_matches(_SUBFOLDER, subfolder) and isinstance(files, dict) and _are_file_names(files)):
+    if not (is_subfolder(subfolder) and isinstance(files, dict) and _are_file_names(files)):
         raise _damaged(folder, f"{MANIFEST} names a path that is no part of an export")
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise _damaged(folder, f"{MANIFEST} was changed after it was written")
@@ -107,14 +121,14 @@ def _stamp(file: BinaryIO) -> list[int]:
     return [size, zlib.crc32(file.read(), checksum)]
 
 
-def _opened(path: Path, stamp: list[int]) -> Any:
+def _opened(path: Path, stamp: list[int], is_mapped: bool) -> Any:
     with path.open("rb") as file:
         if _stamp(file) != stamp:
             raise _damaged(path.parent.parent, f"{path} is cut short or changed")
     if path.suffix == ".onnx":
         return path.read_bytes()
     # A plain view, since every operation on a `memmap` costs more.
-    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    return np.asarray(np.load(path, mmap_mode="r" if is_mapped else None, allow_pickle=False))
 
 
 def require_writable(path: str | os.PathLike[str]) -> None:
@@ -156,6 +170,10 @@ def write(path: str | os.PathLike[str], settings: dict[str, Any], files: Files) 
             _delete(subfolder, list(files))
         raise
     _sync(folder)
+    delete_unused(folder)
+
+
+def delete_unused(folder: Path) -> None:
     for other in list(folder.iterdir()):
         # What cannot be deleted now, such as a mapped file on Windows, is left to the next export.
         with contextlib.suppress(OSError):
@@ -187,7 +205,7 @@ def _sync(folder: Path) -> None:
 
 
 def _delete_if_unused(subfolder: Path) -> None:
-    if not _matches(_SUBFOLDER, subfolder.name) or subfolder.is_symlink():
+    if not is_subfolder(subfolder.name) or subfolder.is_symlink():
         return
     listing = _own_json(subfolder / _LISTING) or {}
     if listing.get("subfolder") != subfolder.name or not _are_file_names(listing.get("files")):

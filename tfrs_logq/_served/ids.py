@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq._served.folder import Files
+from tfrs_logq._spelling import other_spelling, spelled
 
 UNKNOWN = -1
 _NOTHING: Any = np.zeros(0)
@@ -65,6 +66,16 @@ class Index:
         """The row of each id, or `UNKNOWN`. `name` is the argument that the ids came in."""
         if not set(map(type, ids)) <= {str if self._is_text else int}:
             ids = [_plain(name, one, self._is_text) for one in ids]
+        rows = self._rows_as_spelled(ids)
+        if self._is_text and UNKNOWN in rows:
+            for respelled in spelled, other_spelling:
+                unknown = [place for place, row in enumerate(rows) if row == UNKNOWN]
+                found = self._rows_as_spelled([respelled(ids[place]) for place in unknown])
+                for place, row in zip(unknown, found, strict=True):
+                    rows[place] = row
+        return rows
+
+    def _rows_as_spelled(self, ids: list[Any]) -> list[int]:
         if self._row_of:
             return list(map(self._row_of.get, ids, repeat(UNKNOWN)))
         if self._is_text:
@@ -103,7 +114,7 @@ def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
     if isinstance(value, str):
         if as_text:
             return value
-        return int(value) if _INTEGER.fullmatch(value) else None
+        return int(value) if _INTEGER.fullmatch(value := spelled(value)) else None
     if isinstance(value, float | np.floating):
         # Beyond its digits, a float may be the rounding of another id.
         is_id = float(value).is_integer() and abs(value) < 2 ** (np.finfo(type(value)).nmant + 1)
@@ -117,7 +128,12 @@ def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
 
 
 def is_list(value: Any) -> bool:
-    if isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0:
+    # A DataFrame would give the names of its columns.
+    if (
+        isinstance(value, str | bytes | Mapping)
+        or hasattr(value, "columns")
+        or getattr(value, "ndim", 1) == 0
+    ):
         return False
     return isinstance(value, Iterable)
 

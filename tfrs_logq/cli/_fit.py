@@ -19,7 +19,9 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("log", help="a CSV, JSON lines or Parquet file of users and items, or ml-small")
     add("--output", required=True, metavar="FOLDER", help="an earlier run's folder is replaced")
-    add("--features", metavar="FILE", help="a table of item ids and numbers, new items included")
+    add("--features", metavar="FILE", help="a product table, which may have new items too")
+    add("--features-id-column", metavar="NAME", help="its ids, if that name is not a usual one")
+    add("--force", action="store_true", help="replaces the folder even with a far worse run")
     add("--warm-start", metavar="FOLDER", help="starts from the model of an earlier run")
     add("--plot", metavar="FILE", help="draws the backtest, as a .png, .svg or .pdf file")
     for name, text in _SETTINGS.items():
@@ -34,9 +36,11 @@ def run(options: argparse.Namespace) -> None:
         # Before the training that a mistake here would outlast.
         _optional.require("matplotlib.figure")
         _arguments.one_of("--plot", Path(options.plot).suffix.lower(), (".png", ".svg", ".pdf"))
-    log, features = log_flags.load(options.log, options), None
+    log, features = log_flags.load(options.log, options, options.warm_start), None
     if options.features is not None:
-        log, features = datasets.with_features(log, options.features)
+        log, features = datasets.with_features(
+            log, options.features, id_column=options.features_id_column
+        )
     # Keras would draw its progress bar among the results.
     with contextlib.redirect_stdout(sys.stderr):
         trained = next_item.fit(
@@ -46,8 +50,12 @@ def run(options: argparse.Namespace) -> None:
             warm_start=options.warm_start,
             settings=settings,
             verbose=1 if sys.stderr.isatty() else 2,
+            force=options.force,
         )
     print(f"{len(log.pairs):,} rows, {log.num_users:,} users, {log.num_items:,} items.")
+    for title, counts in ("Rows skipped", log.skipped), ("Items and their features", log.joined):
+        if counts:
+            print(f"{title}:", ", ".join(f"{n:,} {what}" for what, n in counts.items()) + ".")
     if trained.ids is not None:
         print("Warm start: {:,} items kept, {:,} new, {:,} dropped.".format(*trained.ids))
     print(trained.report or "Too few users could be held out, so it trained for a fixed time.")

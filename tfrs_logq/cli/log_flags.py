@@ -1,9 +1,12 @@
 """The options of `datasets.load` as flags, for the command and for the example scripts."""
 
 import argparse
+import csv
 import inspect
+from pathlib import Path
 
 from tfrs_logq import datasets
+from tfrs_logq._served import folder as served
 
 _DEFAULTS = {
     name: parameter.default
@@ -31,14 +34,39 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     lists = "each item cell is a list; text is split at spaces, or at SEPARATOR"
     add("--lists", nargs="?", const=True, metavar="SEPARATOR", help=lists)
     add("--min-rating", type=float, help="only rows rated at least this are positives")
+    keep = 'only rows with one of these values, or * for any; repeatable; "" keeps all events'
+    add("--keep", action="append", metavar="COLUMN=VALUE,...", help=keep)
+    add("--forget", action="store_true", help="ignores how the folder's own log was read")
     add("--min-user-rows", type=int, metavar="N", help="drops users with fewer rows")
     add("--min-item-rows", type=int, metavar="N", help="drops items with fewer rows")
 
 
-def load(source: str, options: argparse.Namespace) -> datasets.Interactions:
-    if options.rating_column and options.min_rating is None:
+def load(source: str, options: argparse.Namespace, run: str | None = None) -> datasets.Interactions:
+    """`run` is a folder that `fit` wrote. The flags override how that run's log was read."""
+    flags = vars(options)
+    given = {name: flags[name] for name, default in _DEFAULTS.items() if flags[name] != default}
+    if "quoting" in given:
+        given["quoting"] = given["quoting"] != "none"
+    if "keep" in given:
+        given["keep"] = _selection(given["keep"])
+    settings = {} if run is None or options.forget else served.settings_of(Path(run))
+    remembered = settings.get("metadata", {}).get("read_with", {})
+    if "rating_column" in given and "min_rating" not in remembered | given:
         raise ValueError("--rating-column changes nothing without --min-rating.")
-    keywords = {name: getattr(options, name) for name in _DEFAULTS}
-    if options.quoting is not None:
-        keywords["quoting"] = options.quoting != "none"
-    return datasets.load(source, **keywords)
+    try:
+        return datasets.load(source, **remembered | given)
+    except ValueError as error:
+        if not remembered.keys() - given.keys():
+            raise
+        raise ValueError(
+            f"{error} {run} remembers {remembered}, unless you pass --forget."
+        ) from error
+
+
+def _selection(flags: list[str]) -> dict[str, list[str]]:
+    keep: dict[str, list[str]] = {}
+    for column, sign, values in (flag.partition("=") for flag in flags if flag):
+        if not sign:
+            raise ValueError(f"--keep must be COLUMN=VALUE, as in event=purchase, got {column!r}.")
+        keep.setdefault(column, []).extend(next(csv.reader([values])) or [""])
+    return keep

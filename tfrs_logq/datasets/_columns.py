@@ -18,12 +18,16 @@ _USUAL_NAMES = {
     "time": {"timestamp", "time", "ts", "date", "datetime", "eventtime", "createdat"},
     "rating": {"rating", "stars", "overall", "score", "weight"}
     | {noun + "rating" for noun in _ITEM_NOUNS},
+    "quantity": {"quantity", "qty"},
+    "event": {"event", "eventtype", "eventname"},
 }
 # These columns often appear beside the item's own id, so they are used only if there is none.
 _SECOND_CHOICES = {"item": {"parentasin", "isbn"}}
 _RECBOLE_TYPE = re.compile(r":(token|float)\s*$", re.IGNORECASE)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_DATE_WORDS = {"date", "dates", "datetime", "timestamp", "timestamps", "at", "ts"}
+_TIME_WORDS = {"datetime", "timestamp", "timestamps", "at", "ts"}
+_DATE_WORDS = {"date", "dates", *_TIME_WORDS}
+_COUNTERS = {"ordernumber", "ordernum", "orderno", "sequencenumber", "seq"}
 _DATE = re.compile(
     r"\d{4}([-/.])\d\d?\1\d\d?(?![\d-])|\d\d?([-/.])\d\d?\2\d{4}\b|\d\d?/\d\d?/\d\d\b"
     r"|\d\d?[- ][A-Z][a-z]{2,8}[- ]\d{4}\b|[A-Z][a-z]{2,8} \d\d?, \d{4}\b"
@@ -44,7 +48,7 @@ def matches(header: Sequence[str], role: str, options: LoadOptions) -> list[int]
     if name in header:
         return [position for position, cell in enumerate(header) if cell == name]
     wanted = _USUAL_NAMES[role] if name is None else {_plain(name)} - {""}
-    if name is None and options.lists and role != "user":
+    if name is None and options.lists and role in ROLES[1:]:
         wanted = wanted | {usual + ending for usual in wanted for ending in ("s", "list")}
     second_choices = _SECOND_CHOICES.get(role, set()) if name is None else set()
     untyped = [_RECBOLE_TYPE.sub("", cell) for cell in header]
@@ -65,34 +69,52 @@ def by_position(options: LoadOptions) -> LoadOptions:
 def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") -> dict[str, int]:
     """Maps roles to positions in the header. `advice` ends the error for a missing id column."""
     positions: dict[str, int] = {}
-    for role in ROLES:
+    missing = []
+    for role in options.roles:
         name, found = options.column(role), matches(header, role, options)
-        is_id = role in ("user", "item")
-        if not is_id and name is None:
+        is_optional = role not in ("user", "item")
+        if is_optional and name is None:
             found = [position for position in found if position not in positions.values()]
-        if (not is_id and name == "") or (role == "time" and name is None and not found):
+        may_lack = is_optional and (name == "" or (name is None and role != "rating"))
+        if not found and not may_lack:
+            missing.append(role)
+        if not found or (is_optional and name == ""):
             continue
-        if not found:
-            shown = [cell[:60] for cell in header[:40]]
-            listed = f"{shown} and more" if len(header) > len(shown) else str(shown)
-            problem = f"found no {role} column among {listed}. Name it with {option(role)}."
-            if name is not None:
-                problem = f"{option(role)} is {name!r}; expected one of {listed}."
-            if role == "item" and matches(header, role, replace(options, lists=True)):
-                problem += " If its cells are lists, set lists=True (--lists)."
-            raise ValueError(problem + (advice if is_id else ""))
         if len(found) > 1:
             candidates = [header[position] for position in found]
-            fix = f"Choose with {option(role)}" if len(set(candidates)) > 1 else "Rename one"
+            can_choose = role in ROLES and len(set(candidates)) > 1
+            fix = f"Choose with {option(role)}" if can_choose else "Rename one"
             raise ValueError(f"the {role} column could be any of {candidates}. {fix}.")
         for other_role, position in positions.items():
-            if position == found[0]:
+            if position == found[0] and role in ROLES:
                 raise ValueError(
                     f"{option(other_role)} and {option(role)} both point to "
                     f"{header[position]!r}; expected different columns."
                 )
         positions[role] = found[0]
+    if missing:
+        lacks_id = not {"user", "item"} <= positions.keys()
+        raise ValueError(_not_found(missing, header, positions, options) + advice * lacks_id)
     return positions
+
+
+def _not_found(
+    roles: list[str], header: Sequence[str], positions: dict[str, int], options: LoadOptions
+) -> str:
+    """Names every option that the next try needs."""
+    shown = [cell[:60] for cell in header[:40]]
+    listed = f"{shown} and more" if len(header) > len(shown) else str(shown)
+    problems = [
+        f"found no {role} column among {listed}. Name it with {option(role)}."
+        if (name := options.column(role)) is None
+        else f"{option(role)} is {name!r}; expected one of {listed}."
+        for role in roles
+    ]
+    if "item" in roles and matches(header, "item", replace(options, lists=True)):
+        problems.append("If its cells are lists, set lists=True (--lists).")
+    if "time" not in roles and (date := find_unread_date(header, positions, options, lambda _: ())):
+        problems.append(f"If {date!r} holds the times, name it with {option('time')}.")
+    return " ".join(problems).replace(". found no", ". Found no")
 
 
 def find_unread_date(
@@ -101,9 +123,10 @@ def find_unread_date(
     options: LoadOptions,
     first_values: Callable[[int], Iterable[object]],
 ) -> str | None:
-    """In a log that has no time column, the first other column that seems to hold times."""
+    """In a log that has no time column, the other column that is likeliest to hold the order."""
     if "time" in positions or options.time_column == "":
         return None
+    found = []
     for position, name in enumerate(header):
         if position in positions.values():
             continue
@@ -111,13 +134,11 @@ def find_unread_date(
         value = next(filter(None, (str(value).strip() for value in first_values(position))), "")
         # A long number could be an id, unless its column has no name or a name about time.
         may_be_unix = not words or "time" in name.lower() or words & {"when", "created", "epoch"}
-        if (
-            words & _DATE_WORDS
-            or _DATE.match(value)
-            or (may_be_unix and _UNIX_TIME.fullmatch(value))
-        ):
-            return name
-    return None
+        is_date = words & _DATE_WORDS or _DATE.match(value)
+        if is_date or (may_be_unix and _UNIX_TIME.fullmatch(value)) or _plain(name) in _COUNTERS:
+            # A time of day tells more than a date alone.
+            found.append((not (words & _TIME_WORDS or ":" in value), position, name))
+    return min(found)[2] if found else None
 
 
 def pick_columns(frame: pd.DataFrame, options: LoadOptions) -> LogTable:

@@ -1,7 +1,5 @@
 """Reads CSV logs and GroupLens's files with pandas, keeping every value as text."""
 
-import math
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -38,7 +36,7 @@ _WIDTH_ADVICE = (
 
 
 def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
-    """Reads the values below the header, without blank rows, totals and repeated headers."""
+    """Reads the values below the header, without blank rows and repeated headers."""
     header = find_header(name, text, options)
     positions = find_columns(
         header.columns,
@@ -64,37 +62,13 @@ def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
             f"Counting from the first row of values, pandas reports: {error}"
         ) from error
 
-    has_other_values = table.pop("has_other_values")
-    is_blank = (table == "").all(axis=1)
-    # Among lists, a row with no items is an empty list.
-    is_footer = _is_footer(table) & ~is_blank & (not options.lists)
-    if (is_skipped := is_footer | (is_blank & has_other_values)).any():
-        warnings.warn(
-            f"{name}: skipped {is_skipped.sum():,} row(s) with values but no user or item id; "
-            f"the first is row {is_skipped.idxmax()}.",
-            stacklevel=2,
-        )
+    is_blank = ~table.pop("has_other_values") & (table == "").all(axis=1)
     # Joining exports with `cat` repeats the header, byte-order mark included.
     is_header = pd.Series(header.line > 0, index=table.index)
     for role in ("user", "item"):
         cell = header.columns[positions[role]].strip()
         is_header &= table[role].isin([cell, f"\ufeff{cell}", f'\ufeff"{cell}"'])
-    return LogTable(table[~(is_blank | is_footer | is_header)], date)
-
-
-def _is_footer(table: pd.DataFrame) -> pd.Series:
-    """Marks rows such as "Total,,17.0," that stand below the last row with both ids."""
-    is_whole = (table["user"] != "") & (table["item"] != "")
-    last_whole = table.index[is_whole].max() if is_whole.any() else math.inf
-    is_footer = pd.Series(table.index > last_whole, index=table.index)
-    if not is_footer.any():
-        return is_footer
-    # A footer has a label such as "Total". A row with a number or a known id there is damaged data.
-    for role in ("user", "item"):
-        labels = table[role][is_footer]
-        is_id = labels.str.isdigit() | labels.isin(table[role][is_whole].unique())
-        is_footer[labels.index[is_id]] = False
-    return is_footer
+    return LogTable(table[~(is_blank | is_header)], date)
 
 
 def _fits_c_parser(header: Header) -> bool:
@@ -113,7 +87,7 @@ def _read_chunks(
     last_field = (len(header.columns) - 1) * stride
     # One spare field shows rows that are too long, which pandas may otherwise cut silently.
     fields = range(last_field + 2)
-    wanted = {position * stride: role for role, position in positions.items()}
+    wanted = [position * stride for position in positions.values()]
     others = [field for field in fields if field not in wanted]
     must_be_empty = [field for field in fields if field % stride or field > last_field]
     is_c = _fits_c_parser(header)
@@ -141,5 +115,7 @@ def _read_chunks(
                 f"row {is_too_long.idxmax()} does not split at {header.separator!r} into the "
                 f"{len(header.columns)} columns {header.columns}. {_WIDTH_ADVICE}"
             )
-        values = pd.DataFrame({role: chunk[field].str.strip() for field, role in wanted.items()})
+        values = pd.DataFrame(
+            {role: chunk[at * stride].str.strip() for role, at in positions.items()}
+        )
         yield values.assign(has_other_values=is_filled.any(axis=1))

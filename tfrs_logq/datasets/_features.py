@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 
 def with_features(
-    log: Interactions, table: "str | os.PathLike[str] | pd.DataFrame"
+    log: Interactions,
+    table: "str | os.PathLike[str] | pd.DataFrame",
+    *,
+    id_column: str | int | None = None,
 ) -> tuple[Interactions, NDArray[np.float32]]:
-    """Matches a table of item ids and numbers to the log, by id.
+    """Matches a product table to the log, by id.
 
     Items that are only in the table are appended to the log's items. That changes `num_items`, so
     call this before anything is padded. Items that the table lacks get zeros, and if that is most
@@ -28,13 +31,16 @@ def with_features(
     Args:
         log: The log.
         table: A pandas DataFrame, or the path of a CSV, JSON lines or Parquet file, with one row
-            for each item. The ids are in a column with a usual name for items or the name
-            "id", or else in the first. Each other column holds a number or a list of numbers.
+            for each item. A column holds numbers, lists of numbers, or text, which becomes hashed
+            words. An empty number becomes the mean of its column.
+        id_column: The name or position of the ids. By default they are in the column with a usual
+            name for items or the name "id", or else in the first.
 
     Returns:
         The log with all of the items, and their features as float32 `[num_items, F]`.
     """
     _arguments.instance("log", log, Interactions, "an Interactions")
+    _arguments.instance("id_column", id_column, str | int | None, "a name or a position")
     require("pandas")
     import pandas as pd
 
@@ -42,15 +48,19 @@ def with_features(
 
     if isinstance(table, str | os.PathLike):
         with _files.citing(path := Path(table).expanduser()):
-            ids, values = _feature_table.ids_and_values(_feature_table.read(path))
+            frame = _feature_table.read(path, id_column)
+            ids, values = _feature_table.ids_and_values(frame, id_column)
     else:
         _arguments.instance("table", table, pd.DataFrame, "a path or a pandas DataFrame")
-        ids, values = _feature_table.ids_and_values(table)
+        ids, values = _feature_table.ids_and_values(table, id_column)
     numbers, item_ids = _ids.extend_ids(log.item_ids, ids)
+    lacking = np.delete(item_ids[: log.num_items], numbers[numbers < log.num_items])
+    _require_unlike(lacking, item_ids[log.num_items :])
     if 2 * (num_matched := np.count_nonzero(numbers < log.num_items)) < log.num_items:
         raise ValueError(
             f"`table` has only {num_matched:,} of the log's {log.num_items:,} items; expected at "
-            f"least half. Its ids look like {ids[0]!r}, and the log's like {item_ids[0]!r}."
+            f"least half. Its ids look like {ids[0]!r}, and the log's like {item_ids[0]!r}. "
+            "If they are in another column, name it with id_column (--features-id-column)."
         )
     features = np.zeros((len(item_ids), values.shape[1]), dtype=np.float32)
     features[numbers] = values
@@ -59,4 +69,15 @@ def with_features(
         None if texts is None else np.concatenate([texts, blank])
         for texts in (log.titles, log.genres)
     )
-    return replace(log, item_ids=item_ids, titles=titles, genres=genres), features
+    joined = {"matched": int(num_matched), "missing": len(lacking), "only in the table": len(blank)}
+    return replace(log, item_ids=item_ids, titles=titles, genres=genres, joined=joined), features
+
+
+def _require_unlike(of_log: NDArray, of_table: NDArray) -> None:
+    """Unmatched ids that are all but equal are one item, which would be recommended as two."""
+    known = {item.lstrip("0").casefold(): item for item in of_log}
+    if alike := [(x, known[key]) for x in of_table if (key := x.lstrip("0").casefold()) in known]:
+        raise ValueError(
+            f"{len(alike):,} ids of `table` differ from the log's only in leading zeros or in "
+            f"case, such as {alike[0][0]!r} and {alike[0][1]!r}. Export both columns as text."
+        )

@@ -25,7 +25,7 @@ from tfrs_logq.datasets._columns import (
     pick_columns,
 )
 from tfrs_logq.datasets._csv import read_csv
-from tfrs_logq.datasets._options import LAYOUT_OPTIONS, ROLES, TEXT_OPTIONS, LoadOptions
+from tfrs_logq.datasets._options import LAYOUT_OPTIONS, TEXT_OPTIONS, LoadOptions
 from tfrs_logq.datasets._user_lines import read_user_lines
 
 PARQUET = (".parquet", ".parq", ".pq")
@@ -119,7 +119,7 @@ def json_records(text: TextIO) -> Iterator[tuple[int, dict[str, object]]]:
 
 
 def _read_json_lines(text: TextIO, options: LoadOptions) -> LogTable:
-    has_role = cache(lambda key: any(matches([key], role, options) for role in ROLES))
+    has_role = cache(lambda key: any(matches([key], role, options) for role in options.roles))
     records: dict[int, dict[str, object]] = {}
     for number, record in json_records(text):
         # The first records show which keys there are. Later ones drop what would fill the memory.
@@ -139,10 +139,11 @@ def _read_parquet(path: Path, options: LoadOptions) -> LogTable:
     header = stored.schema.names
     positions = find_columns(header, options)
     # Arrow's types keep integers exact beside a null.
-    rows = stored.to_table([header[at] for at in positions.values()]).to_pandas(
+    frame = stored.to_table(list({header[at] for at in positions.values()})).to_pandas(
         types_mapper=pd.ArrowDtype, ignore_metadata=True
     )
-    rows.columns, rows.index = list(positions), rows.index + 1
+    rows = pd.DataFrame({role: frame[header[at]] for role, at in positions.items()})
+    rows.index += 1
     date = find_unread_date(
         header, positions, options, lambda at: stored.head(FIRST_ROWS, [header[at]])[0].drop_null()
     )

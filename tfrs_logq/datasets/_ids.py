@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tfrs_logq._spelling import spelled
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._options import option
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE
@@ -22,41 +23,32 @@ _DAMAGED_IDS = {
 
 
 def number_ids(values: pd.Series, role: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each value's number, and each number's id as `str`.
+    """Returns each value's number, or -1 for an empty one, and each number's id as `str`.
 
     Ids are sorted by length, then text. That puts plain integers in numeric order, and depends
     neither on the order of the log nor on the type a file stores them as.
     """
     text = _as_text(values, role)
-    if (is_missing := text.fillna("") == "").any():
-        raise ValueError(
-            f"row {is_missing.idxmax()} has no {role} id; expected one in every row. "
-            "Fill it in or remove the row."
-        )
-    codes, distinct = pd.factorize(text)
+    codes, distinct = pd.factorize(text.mask(text == ""))
     for pattern, problem in _DAMAGED_IDS.items():
         if len(damaged := distinct[distinct.str.contains(pattern)]):
-            row = (text == damaged[0]).idxmax()
+            row = (text == damaged[0]).fillna(False).idxmax()
             raise ValueError(f"row {row} has the {role} id {damaged[0][:60]!r}, {problem}")
-    order = pd.DataFrame({"length": distinct.str.len(), "id": distinct})
-    order = order.sort_values(["length", "id"]).index.to_numpy()
-    # Spellings of one id, such as "12" and "12.0", share a number. The shortest spelling is kept.
-    spellings = _one_spelling(distinct[order])
-    number_of_code = np.empty(len(order), dtype=np.int64)
-    number_of_code[order] = pd.factorize(spellings)[0]
+    spellings = list(map(spelled, distinct))
     # A fixed-width array would pad every id to the longest.
-    return number_of_code[codes], distinct[order][~spellings.duplicated()].to_numpy(dtype=object)
+    ids = np.array(sorted(sorted(set(spellings)), key=len), object)
+    return np.r_[pd.Index(ids).get_indexer(spellings), -1][codes], ids
 
 
 def extend_ids(known: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Appends the new ones among `ids` to `known`. Returns the number of each, and the result."""
     # A log that was built by hand may have integers for ids.
     known = np.array(list(map(str, known)), dtype=object)
-    spellings = _one_spelling(pd.Index(known, dtype="string"))
+    spellings = pd.Index(list(map(spelled, known)), dtype=object)
     if spellings.has_duplicates:
         twice = spellings[spellings.duplicated()][0]
         raise ValueError(f"the other log has the id {twice!r} twice; expected each id once.")
-    numbers = spellings.get_indexer(_one_spelling(pd.Index(ids, dtype="string"))).astype(np.int64)
+    numbers = spellings.get_indexer(ids).astype(np.int64)
     is_new = numbers < 0
     numbers[is_new] = len(known) + np.arange(is_new.sum())
     return numbers, np.concatenate([known, ids[is_new]])
@@ -85,11 +77,6 @@ def number_like(log: Interactions, other: Interactions) -> Interactions:
         titles=per_item(other.titles, log.titles),
         genres=per_item(other.genres, log.genres),
     )
-
-
-def _one_spelling(ids: pd.Index) -> pd.Index:
-    """Makes "12" and "12.0" equal, and the two ways in which Unicode writes an accent."""
-    return ids.str.normalize("NFC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def _as_text(values: pd.Series, role: str) -> pd.Series:

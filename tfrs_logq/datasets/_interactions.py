@@ -1,6 +1,7 @@
 """The in-memory form of an interaction log."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,10 @@ class Interactions:
         titles: The title of each item, for the named MovieLens sets.
         genres: The genres of each item, joined by `|`, for the named MovieLens sets.
         ratings: float64 `[N]` of ratings or weights, or None if none were read.
+        skipped: For each reason, how many rows `load` left out.
+        joined: How many items `with_features` found in both, in the log alone and in its table
+            alone.
+        read_with: The options that told `load` how to read it, which `next_item.fit` remembers.
     """
 
     pairs: NDArray[np.int64]
@@ -30,6 +35,9 @@ class Interactions:
     titles: np.ndarray | None = None
     genres: np.ndarray | None = None
     ratings: np.ndarray | None = None
+    skipped: dict[str, int] = field(default_factory=dict, kw_only=True)
+    joined: dict[str, int] = field(default_factory=dict, kw_only=True)
+    read_with: dict[str, Any] = field(default_factory=dict, kw_only=True)
     # What is known about the order of the rows. The parts of a log inherit it.
     _unread_date_column: str | None = field(default=None, repr=False, kw_only=True)
     _is_sorted_by_item: bool = field(default=False, repr=False, kw_only=True)

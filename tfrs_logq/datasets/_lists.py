@@ -32,7 +32,7 @@ def explode(table: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
             continue
         lists = [_as_list(cell, separator, value) for cell in table[role]]
         lengths = np.array(list(map(len, lists)), dtype=np.int64)
-        if (lengths <= 1).all() and not any(map(_is_written_as_list, table[role])):
+        if (lengths <= 1).all() and not any(map(is_written_as_list, table[role])):
             continue
         if (differs := lengths != sizes).any():
             at = differs.argmax()
@@ -46,7 +46,7 @@ def explode(table: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
     return rows.assign(**columns)
 
 
-def _is_written_as_list(cell: object) -> bool:
+def is_written_as_list(cell: object) -> bool:
     if isinstance(cell, str):
         return cell.lstrip().startswith("[") and cell.rstrip().endswith("]")
     return isinstance(cell, list | tuple | np.ndarray)
@@ -57,20 +57,20 @@ def _as_list(cell: object, separator: str | None, value: re.Pattern[str]) -> lis
         return list(cell)
     if not isinstance(cell, str):
         return [] if pd.isna(cell) else [cell]
-    if separator in (None, ",") and _is_written_as_list(cell):
-        return _parse_brackets(cell.strip())
+    if separator in (None, ",") and is_written_as_list(cell):
+        return parse_brackets(cell.strip())
     if separator is None:
         return value.findall(cell)
     return [part for part in cell.split(separator) if part.strip()]
 
 
-def _parse_brackets(text: str) -> list[object]:
+def parse_brackets(text: str) -> list[object]:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     values = _PRINTED_VALUE.findall(text[1:-1])
     if ("", "", "...") in values:
         raise ValueError(f"the list {text[:60]!r} was cut short with '...' when it was written.")
-    # A missing value is refused later, with its row.
+    # A missing value is skipped later, and counted.
     return [None if parts[2] in ("None", "nan") else "".join(parts) for parts in values]
 
 

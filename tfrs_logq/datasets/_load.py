@@ -1,6 +1,7 @@
 """The entry point: checks the arguments and picks a reader."""
 
 import os
+from dataclasses import replace
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ def load(
     source: "str | os.PathLike[str] | pd.DataFrame" = "ml-small", **options: Any
 ) -> Interactions:
     r"""Loads a MovieLens set by name, or a log of your own.
+
+    It skips and counts the rows that have no user, no item or a negative quantity.
 
     Args:
         source: "ml-small" (no download), "ml-100k", "ml-1m", a pandas DataFrame, or the path of
@@ -48,6 +51,8 @@ def load(
             at spaces or at `separator`.
         lists: Whether each item cell is a list: a real one, text in brackets, or text split at
             spaces. Give a string to split text at that instead. Times and ratings may be lists too.
+        keep: Selects rows by their values, as in `{"event": ["purchase"]}`. A log whose column of
+            events has several values needs it, and `{}` keeps all rows. "*" is any real value.
     """
     checked = LoadOptions.from_keywords(options)
     # The readers are imported late, so that the rest of `datasets` works without pandas.
@@ -73,7 +78,7 @@ def load(
     if checked.like is not None:
         log = _ids.number_like(log, checked.like)
     _misreading.check_items(log, checked)
-    return log
+    return replace(log, read_with=checked.for_next_time())
 
 
 # `help` and `inspect` then list each option with its default, in place of `**options`.

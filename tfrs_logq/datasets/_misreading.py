@@ -9,8 +9,8 @@ import pandas as pd
 from tfrs_logq.datasets._interactions import Interactions
 from tfrs_logq.datasets._options import LoadOptions
 
-_PLACEHOLDERS = ["na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nan", r"\n", "nil"]
-_PLACEHOLDERS += ["undefined", "unknown", "(not set)", "anonymous", "guest", "#ref!", "#value!"]
+PLACEHOLDERS = ["na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nan", r"\n", "nil"]
+PLACEHOLDERS += ["undefined", "unknown", "(not set)", "anonymous", "guest", "#ref!", "#value!"]
 # A smaller log says too little about its ids.
 _MIN_ROWS, _MIN_IDS = 20, 10
 _OWN_ITEM_SHARE = 0.9
@@ -18,21 +18,20 @@ _SAMPLE_SIZE = 1000
 _LISTS_ADVICE = "set lists=True (--lists), or lists to their separator"
 
 
-def has_real_id(role: str, numbers: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """False for the rows of a placeholder such as "null" that is busier than every real id."""
-    counts = np.bincount(numbers)
-    is_placeholder = pd.Index(ids).str.lower().isin(_PLACEHOLDERS)
+def lacks_id(role: str, numbers: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """True for an empty id, and for a placeholder such as "null" that is busier than every id."""
+    counts = np.bincount(numbers[numbers >= 0])
+    is_placeholder = pd.Index(ids, dtype="string").str.lower().isin(PLACEHOLDERS)
     is_placeholder &= counts > counts[~is_placeholder].max(initial=0)
-    if not is_placeholder.any():
-        return np.ones(len(numbers), dtype=bool)
-    is_skipped = len(ids) >= _MIN_IDS
-    warnings.warn(
-        f"The {role} {' or '.join(map(repr, ids[is_placeholder]))} has "
-        f"{counts[is_placeholder].sum():,} row(s), more than any other, and may mean no {role}. "
-        + ("Those rows were skipped." if is_skipped else "If it does, drop those rows."),
-        stacklevel=2,
-    )
-    return ~is_placeholder[numbers] if is_skipped else np.ones(len(numbers), dtype=bool)
+    if is_placeholder.any() and len(ids) < _MIN_IDS:
+        warnings.warn(
+            f"The {role} {' or '.join(map(repr, ids[is_placeholder]))} has "
+            f"{counts[is_placeholder].sum():,} row(s), more than any other, and may mean no "
+            f"{role}. If it does, drop those rows.",
+            stacklevel=2,
+        )
+        return numbers < 0
+    return np.r_[is_placeholder, True][numbers]
 
 
 def check_items(log: Interactions, options: LoadOptions) -> None:

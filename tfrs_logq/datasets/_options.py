@@ -3,7 +3,7 @@
 import codecs
 import csv
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal
@@ -13,8 +13,10 @@ from tfrs_logq.datasets._interactions import Interactions
 
 WHITESPACE = r"\s+"
 ROLES = ("user", "item", "time", "rating")
+# The role of a column that `keep` selects by is this, and then its name.
+KEEP = "keep "
 _COLUMN_NAMES = [f"{role}_column" for role in ROLES]
-COLUMN_OPTIONS = (*_COLUMN_NAMES, "time_format", "lists")
+COLUMN_OPTIONS = (*_COLUMN_NAMES, "time_format", "lists", "keep")
 LAYOUT_OPTIONS = ("separator", "quoting", "header", "line_per_user")
 TEXT_OPTIONS = ("encoding", *LAYOUT_OPTIONS)
 
@@ -39,6 +41,7 @@ class LoadOptions:
     like: Interactions | None = None
     line_per_user: bool = False
     lists: bool | str = False
+    keep: Mapping[str, Sequence[object]] | None = None
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "LoadOptions":
@@ -62,6 +65,10 @@ class LoadOptions:
         _arguments.flag("line_per_user", self.line_per_user)
         _arguments.integer("min_user_rows", self.min_user_rows)
         _arguments.integer("min_item_rows", self.min_item_rows)
+        _arguments.instance("keep", self.keep, Mapping | None, "a dict from columns to values")
+        for column, values in (self.keep or {}).items():
+            _arguments.instance(f"keep[{column!r}]", values, list | tuple | set, "a list of values")
+        self.keep = self.keep and {str(x): sorted(map(str, self.keep[x])) for x in self.keep}
         if self.min_rating is not None:
             _arguments.finite_number("min_rating", self.min_rating)
             if self.rating_column == "":
@@ -88,9 +95,27 @@ class LoadOptions:
         is_plain = self.quoting is False or self.quoting == csv.QUOTE_NONE
         return csv.QUOTE_NONE if is_plain else csv.QUOTE_MINIMAL
 
+    @property
+    def roles(self) -> list[str]:
+        """Those of all the columns that may be read."""
+        events = [] if self.keep == {} else ["event"]
+        return [*ROLES, "quantity", *(KEEP + column for column in self.keep or ()), *events]
+
+    def for_next_time(self) -> dict[str, Any]:
+        """The given options that say how to read the log, as JSON takes them."""
+        left_out = ("cache_dir", "like", "min_user_rows", "min_item_rows")
+        given = {name: value for name, value in vars(self).items() if name not in left_out}
+        return {
+            name: value.item() if hasattr(value, "item") else value
+            for name, value in given.items()
+            if value != getattr(LoadOptions, name)
+        }
+
     def column(self, role: str) -> str | None:
         """The column's name for this role. None means any usual name, and "" means no column."""
-        name = getattr(self, f"{role}_column")
+        if role.startswith(KEEP):
+            return role.removeprefix(KEEP)
+        name = getattr(self, f"{role}_column", None)
         if name is None:
             # Ratings are read only on request, so that an unused column of "n/a" is no error.
             return "" if role == "rating" and self.min_rating is None else None
@@ -105,4 +130,4 @@ class LoadOptions:
 
 def option(role: str) -> str:
     """Spells a column option for both callers of `load` and users of a script."""
-    return f"{role}_column (--{role}-column)"
+    return "keep (--keep)" if role.startswith(KEEP) else f"{role}_column (--{role}-column)"

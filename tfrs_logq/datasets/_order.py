@@ -72,8 +72,9 @@ def note_item_order(log: Interactions) -> Interactions:
 def time_order(log: Interactions, *, per_user: bool) -> np.ndarray:
     """Row numbers by time, or by user and then time.
 
-    Rows with equal times keep the order of the log. If `note_item_order` has marked the log they
-    are shuffled instead, because their order would give the next item away.
+    Rows with equal times keep the order of the log, or reverse it if the newest rows come first.
+    If `note_item_order` has marked the log they are shuffled instead, because their order would
+    give the next item away.
     """
     users, items = np.asarray(log.pairs, dtype=np.int64).T
     keys = [] if log.timestamps is None else [log.timestamps]
@@ -82,4 +83,16 @@ def time_order(log: Interactions, *, per_user: bool) -> np.ndarray:
         of_user = np.random.default_rng(0).integers(2**63, size=log.num_users) | 1
         of_item = np.random.default_rng(1).integers(2**63, size=log.num_items)
         keys.insert(0, (of_user[users] * of_item[items]) >> 32)
-    return sort_by([*keys, users] if per_user else keys)
+    ties = np.arange(len(users))[::-1] if _is_newest_first(log.timestamps, users) else None
+    return sort_by([*keys, users] if per_user else keys, ties)
+
+
+def _is_newest_first(times: np.ndarray | None, users: np.ndarray) -> bool:
+    """Whether times fall and never rise, in the whole log or within each user's run of rows."""
+    if times is None:
+        return False
+    rises, falls, is_same_user = times[1:] > times[:-1], times[1:] < times[:-1], np.diff(users) == 0
+    is_grouped = np.count_nonzero(~is_same_user) < np.count_nonzero(np.bincount(users))
+    if is_grouped and (is_same_user & (rises | falls)).any():
+        rises, falls = rises & is_same_user, falls & is_same_user
+    return bool(falls.any() and not rises.any())

@@ -53,12 +53,16 @@ class BaseModel(training.StepMixin, keras.Model):
     def predict_on_batch(self, x: Any) -> Nest:
         return _batches.on_host(self._predicted(x))
 
+    def _size(self) -> int:
+        optimizer = getattr(self, "optimizer", None)
+        return _files.size_of([*self.weights, *(() if optimizer is None else optimizer.variables)])
+
     def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
         """As in Keras. If it fails, an older file at `filepath` stays whole."""
         with vocabularies.saved_exactly(self):
             if not (overwrite and _files.is_replaceable(filepath)):
                 return super().save(filepath, overwrite, *args, **kwargs)
-            with _files.replacing(filepath) as draft:
+            with _files.replacing(filepath, self._size()) as draft:
                 if not IS_KERAS_3 or draft.suffix != ".keras" or args or kwargs:
                     return super().save(str(draft), True, *args, **kwargs)
                 # Keras 3 would put the whole archive together in memory.
@@ -74,5 +78,5 @@ class BaseModel(training.StepMixin, keras.Model):
         )
         if not (overwrite and is_one_file and _files.is_replaceable(filepath)):
             return super().save_weights(filepath, overwrite, *args, **kwargs)
-        with _files.replacing(filepath) as draft:
+        with _files.replacing(filepath, self._size()) as draft:
             return super().save_weights(str(draft), **kwargs)

@@ -110,6 +110,7 @@ class Recommender(BaseModel):
                 the live one. It is needed if an input holds anything but ids.
             blend: For "onnx", a `counting.Blend` whose counts are added to the scores. The tower
                 must take only a history, over the very items of the catalogue.
+            metadata: For "onnx", a dict that JSON takes. The loaded folder has it as `metadata`.
         """
         if _arguments.one_of("format", format, ("tf_saved_model", "onnx")) == "onnx":
             parts = filepath, self._queries, self._search, self._record

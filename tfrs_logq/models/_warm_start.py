@@ -13,6 +13,7 @@ from tfrs_logq import _arguments
 from tfrs_logq._keras import copying, feeds, internals, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import training
+from tfrs_logq._spelling import spelled
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.models import _counts, _matching
 from tfrs_logq.models._matching import Pair
@@ -166,7 +167,14 @@ def _common_rows(today: np.ndarray, yesterday: np.ndarray) -> _Moves:
     if today.dtype == yesterday.dtype != object:
         return _Moves(*np.intersect1d(today, yesterday, True, True)[1:])
     row_of = {key: row for row, key in enumerate(yesterday.tolist())}
-    rows = np.fromiter((row_of.get(key, -1) for key in today.tolist()), np.int64, len(today))
+    # An id as it was spelled wins, since a table may have both "12" and "12.0".
+    row_of = {spelled(key): row for key, row in row_of.items() if isinstance(key, str)} | row_of
+    rows = np.array(
+        [
+            row_of.get(x, row_of.get(spelled(x), -1) if isinstance(x, str) else -1)
+            for x in today.tolist()
+        ]
+    )
     return _Moves(np.flatnonzero(rows >= 0), rows[rows >= 0])
 
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _arguments, _optional, counting, datasets
-from tfrs_logq.next_item import _backtest, _features, _folder, _ranking, _report
-from tfrs_logq.next_item._backtest import Backtest, Case
+from tfrs_logq import _arguments, _optional, counting, datasets, serving
+from tfrs_logq.next_item import _backtest, _features, _folder, _record, _report, _trial
 from tfrs_logq.next_item._report import Report
 from tfrs_logq.next_item._settings import Settings
 
@@ -50,6 +49,7 @@ def fit(
     warm_start: str | os.PathLike[str] | None = None,
     settings: Settings | None = None,
     verbose: int = 1,
+    force: bool = False,
 ) -> Trained:
     """Trains a `models.SequenceEncoder` on each user's next basket, and weighs it against counts.
 
@@ -59,108 +59,73 @@ def fit(
     Args:
         log: The log.
         output: A folder for `serving.load`, which also gets the Keras model, as `model.keras`. If
-            the run fails, an older folder stays whole.
+            the run fails, an older folder stays whole. Otherwise that is kept, as `previous`.
         features: [num_items, F] numbers of any scale, as from `datasets.with_features`.
         warm_start: The folder of an earlier run, whose weights this one starts from. Only rows
             that the earlier model has not learnt are held out. It may be `output` too.
         settings: The model's size, and how it is trained.
         verbose: As in Keras: 0 for silence, 1 for a progress bar, 2 for a line for each epoch.
+        force: Replaces `output` even if the log has less than half the rows of the run that wrote
+            it, or if a warm run is clearly worse than the one that it started from.
     """
     baskets = datasets.baskets(log)
     _require_enough(log, baskets)
     settings = Settings() if settings is None else settings
     _arguments.instance("settings", settings, Settings, "a `next_item.Settings`")
     features = None if features is None else _features.whitened(features, log.num_items)
-    source = None if warm_start is None else _folder.model_file(warm_start)
-    earlier = _folder.NOTHING_LEARNT if source is None else _folder.read_record(source)
-    pairs = _folder.pair_hashes(log, baskets)
-    is_unlearnt = earlier.is_unlearnt(baskets, pairs)
+    source = None if warm_start is None else _record.model_file(warm_start)
+    earlier = _record.NOTHING_LEARNT if source is None else _record.read(source)
+    is_unlearnt = earlier.is_unlearnt(log, baskets)
     backtest = _backtest.hold_out(baskets, is_unlearnt, features is not None, settings.seed)
-    if output is not None:
-        _folder.require_writable(Path(output))
+    folder, force = None if output is None else Path(output), _arguments.flag("force", force)
+    if folder is not None:
+        _folder.require_replaceable(folder, len(log.pairs), force)
+        _folder.require_writable(folder)
 
     _optional.require_keras("Training")
     from tfrs_logq.next_item import _model, _training
 
-    if output is not None:
-        _model.require_converters()
     if source is None:
         model, ids = _model.build(log, features, settings), None
     else:
-        model, ids = _model.build_from(source, log, features, settings)
+        scratch = folder and _folder.nearest(folder)
+        model, ids = _model.build_from(source, log, features, settings, scratch)
+    if folder is not None:
+        _model.require_converters()
+        _folder.require_savable(folder, model)
     trainer = _training.Trainer(model, baskets, settings, verbose)
-    has_repeats = len(_folder.distinct(pairs)) < len(pairs)
-    weights, report = dict(earlier.weights), None
+    pairs = _record.pair_hashes(log, baskets)
+    has_repeats = len(_record.distinct(pairs)) < len(pairs)
+    weights, report = earlier.weights, None
     if backtest is not None:
         # If all that is known of an earlier run is its pairs, no repeat can be a target.
         goes_by_time = baskets.times is not None and earlier.latest_time is not None
         scores_repeats = has_repeats and (source is None or goes_by_time)
-        weights, report = _run_backtest(trainer, model, baskets, backtest, scores_repeats, weights)
+        shop = None if source is None else _served_beside(source)
+        weights, report = _trial.run(trainer, baskets, backtest, scores_repeats, weights, shop)
+    if folder is not None and report is not None and not force and (why := report.decline):
+        raise _folder.refusal(folder, why)
     if verbose:
         print("Training on all rows.", flush=True)
     epochs = _FINAL_EPOCHS if source or backtest else _FIXED_EPOCHS
     trainer.train(np.ones(len(baskets.users), bool), min(epochs, settings.epochs))
-    blend = _blend(counting.count(baskets), weights, has_repeats)
-    if output is not None:
-        record = earlier.after(baskets, pairs, weights)
-        _folder.write(Path(output), model, baskets, blend, record)
+    blend = _trial.blend(counting.count(baskets), weights, has_repeats)
+    if folder is not None:
+        with _folder.publishing(folder) as draft:
+            counts = np.bincount(baskets.items, minlength=log.num_items)
+            metadata = {"rows": len(log.pairs), "read_with": log.read_with}
+            recommender = model.recommender(range(log.num_items), counts=counts)
+            recommender.export(draft, format="onnx", blend=blend, metadata=metadata)
+            model.save(draft / _folder.MODEL)
+            _record.add_to(draft / _folder.MODEL, earlier.after(baskets, pairs, weights))
     new = report and report.new_items
     scores, popular = (_summary(new, name) for name in (_report.MODEL, _report.POPULAR))
     return Trained(model, scores, popular, new.num_users if new else 0, ids, report, blend)
 
 
-def _run_backtest(
-    trainer: Any,
-    model: Any,
-    baskets: datasets.Baskets,
-    backtest: Backtest,
-    scores_repeats: bool,
-    earlier_weights: dict[str, counting.Weights],
-) -> tuple[dict[str, counting.Weights], Report | None]:
-    choosing = _backtest.by_kind(backtest.choosing, scores_repeats)
-    # The counts find the repeats, so the tower is judged by the new items, if most users have one.
-    kind = "new_items"
-    if 2 * len(choosing.get(kind, ())) < len(backtest.choosing):
-        kind = "with_repeats"
-    cases = choosing.get(kind, backtest.choosing)
-    trainer.train(
-        backtest.is_trained,
-        trainer.settings.epochs,
-        lambda: _tower_score(model, cases, backtest.is_known, kind == "new_items"),
-    )
-    counts, weights = counting.count(baskets.where(backtest.is_trained)), dict(earlier_weights)
-    is_large = len(backtest.choosing) + len(backtest.reported) >= _backtest.ENOUGH_USERS
-    for kind, cases in choosing.items():
-        if is_large or kind not in weights:
-            cosines = _ranking.cosines(model, cases, backtest.is_known)
-            triples = ((own, *case) for own, case in zip(cosines, cases, strict=True))
-            weights[kind] = counting.choose_weights(
-                counts, triples, exclude_seen=kind == "new_items"
-            )
-    blend = _blend(counts, weights, scores_repeats)
-    parts = {
-        kind: _report.compare(model, blend, kind, cases, backtest.is_known)
-        for kind, cases in _backtest.by_kind(backtest.reported, scores_repeats).items()
-    }
-    return weights, Report(backtest.cut, **parts) if parts else None
-
-
-def _tower_score(model: Any, cases: list[Case], is_known: np.ndarray, exclude_seen: bool) -> float:
-    lists = []
-    for scores, case in zip(_ranking.cosines(model, cases, is_known), cases, strict=True):
-        if exclude_seen:
-            scores[case.history.items] = -np.inf
-        lists.append(_ranking.best_rows(scores, _ranking.K))
-    return float(_ranking.ndcg(lists, cases).mean())
-
-
-def _blend(
-    counts: counting.Counts, weights: dict[str, counting.Weights], has_repeats: bool
-) -> counting.Blend:
-    safe = counting.SAFE_WEIGHTS
-    new_items = weights.get("new_items", safe._replace(seen=0, own=0, own_recent=0))
-    with_repeats = weights.get("with_repeats", safe) if has_repeats else new_items
-    return counting.Blend(counts, new_items, with_repeats)
+def _served_beside(file: Path) -> serving.Recommender | None:
+    is_of_a_run = file.name == _folder.MODEL and (file.parent / _folder.MANIFEST).exists()
+    return serving.load(file.parent) if is_of_a_run else None
 
 
 def _summary(part: Any, method: str) -> dict[str, float] | None:

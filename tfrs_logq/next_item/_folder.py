@@ -1,114 +1,128 @@
-"""The folder that `fit` writes: an ONNX export, and the Keras model for tomorrow.
+"""The folder that `fit` writes: an ONNX export, the Keras model for tomorrow, and the run before.
 
-The model's file also records what it has learnt, in two members whose names and contents are a
-saved format. Inside that file, the record can't get out of step with the weights.
+recommender.json, export-*/    The export, as in `_served.folder`.
+model.keras                    The model of that same run.
+previous/                      A whole folder of this kind, from the run before.
 """
 
-import json
+import contextlib
 import os
+import shutil
 import tempfile
-import zipfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from tfrs_logq import _files
+from tfrs_logq._served import folder as served
+from tfrs_logq._served.folder import MANIFEST
 
-from tfrs_logq import _files, counting, datasets
-from tfrs_logq._served import folder as export
-from tfrs_logq._served.ids import hashes
-
-MODEL, _PAIRS, _RUN = "model.keras", "tfrs_logq_learnt_pairs_1.npy", "tfrs_logq_run_1.json"
-
-
-class Record(NamedTuple):
-    """What a model has learnt, in its own run and in those that it started from."""
-
-    pairs: NDArray[np.uint64] | None  # as hashes; None if that is unknown
-    latest_time: float | None = None
-    weights: dict[str, counting.Weights] = {}  # noqa: RUF012
-
-    def is_unlearnt(self, baskets: datasets.Baskets, pairs: NDArray) -> NDArray:
-        """For each line."""
-        if baskets.times is not None and self.latest_time is not None:
-            return baskets.per_line(baskets.times > self.latest_time)
-        if self.pairs is None or not len(self.pairs):
-            return np.full(len(pairs), self.pairs is not None)
-        return self.pairs.take(self.pairs.searchsorted(pairs), mode="clip") != pairs
-
-    def after(
-        self, baskets: datasets.Baskets, pairs: NDArray, weights: dict[str, counting.Weights]
-    ) -> "Record":
-        if self.pairs is None:
-            return Record(None, None, weights)
-        latest = None
-        if baskets.times is not None:
-            latest = baskets.times.max(initial=self.latest_time or baskets.times[0]).item()
-        return Record(distinct(np.r_[self.pairs, pairs]), latest, weights)
+MODEL, PREVIOUS = "model.keras", "previous"
+# Publishing takes a few renames, so a lock that is this old belongs to a run that was killed.
+_STALE_SECONDS = 60
 
 
-NOTHING_LEARNT = Record(np.zeros(0, np.uint64))
+def require_replaceable(folder: Path, num_rows: int, force: bool) -> None:
+    """Raises if a run on this many rows must not go into `folder`."""
+    served.require_writable(folder)
+    names = [path.name for path in (folder / PREVIOUS).glob("*")]
+    is_foreign = {
+        MODEL: not (folder / MANIFEST).exists(),
+        PREVIOUS: MANIFEST not in names
+        or any(name not in (MANIFEST, MODEL) and not served.is_subfolder(name) for name in names),
+    }
+    for name in filter(is_foreign.get, is_foreign):
+        if (folder / name).exists():
+            raise FileExistsError(
+                f"{folder / name} is not from an earlier run, so it is not replaced. Move it, or "
+                "choose another folder."
+            )
+    settings = served.settings_of(folder)
+    # A folder of version 1 counted each row for the fallback.
+    before = settings.get("total_count", 0) if (folder / MODEL).exists() else 0
+    before = settings.get("metadata", {}).get("rows", before)
+    if 2 * num_rows < before and not force:
+        raise refusal(folder, f"The log has {num_rows:,} rows, and the last run had {before:,.0f}")
 
 
-def pair_hashes(log: datasets.Interactions, baskets: datasets.Baskets) -> NDArray[np.uint64]:
-    """One for each line. They go by the ids, since the numbers change from day to day."""
-    users, items = (hashes(map(str, ids)) for ids in (log.user_ids, log.item_ids))
-    users = baskets.per_line(users[baskets.users])
-    return (users * np.uint64(0x9E3779B97F4A7C15)) ^ items[baskets.items]
+def refusal(folder: Path, reason: str) -> ValueError:
+    return ValueError(
+        f"{reason}, so {folder} stays as it is. To replace it, pass --force (force=True)."
+    )
 
 
-def distinct(values: NDArray) -> NDArray:
-    """`np.unique` hashes, which on millions of integers is many times slower than this."""
-    ordered = np.sort(values)
-    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
-
-
-def model_file(path: str | os.PathLike[str]) -> Path:
-    """For a folder that `fit` wrote, or a `.keras` file."""
-    file = Path(path, MODEL) if Path(path).is_dir() else Path(path)
-    if not zipfile.is_zipfile(file):
-        problem = "is no whole `.keras` file" if file.exists() else "does not exist"
-        raise ValueError(f"A warm start needs the folder of an earlier run, but {file} {problem}.")
-    return file
-
-
-def read_record(file: Path) -> Record:
-    """A file that Keras has saved since, perhaps after training on other rows, has none."""
-    with zipfile.ZipFile(file) as archive:
-        run = json.loads(archive.read(_RUN)) if _RUN in archive.namelist() else {}
-        pairs = np.load(archive.open(_PAIRS)) if _PAIRS in archive.namelist() else None
-    weights = {kind: counting.Weights(**own) for kind, own in run.get("weights", {}).items()}
-    return Record(pairs, run.get("latest_time"), weights)
+def nearest(folder: Path) -> Path:
+    """The folder itself, or the closest one above it that exists."""
+    return next(filter(Path.exists, (folder, *folder.absolute().parents)))
 
 
 def require_writable(folder: Path) -> None:
-    export.require_writable(folder)
-    if (folder / MODEL).exists() and not (folder / export.MANIFEST).exists():
-        raise FileExistsError(
-            f"{folder / MODEL} is not from an earlier run, so it is not replaced. Move it, or "
-            "choose another folder."
-        )
-    nearest = next(filter(Path.exists, (folder, *folder.absolute().parents)))
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        tempfile.TemporaryFile(dir=nearest(folder)).close()
     except OSError as error:
         raise OSError(f"Nothing can be written to {folder}: {error.strerror}.") from error
 
 
-def write(
-    folder: Path, model: Any, baskets: datasets.Baskets, blend: counting.Blend, record: Record
-) -> None:
-    """Nothing old is replaced until both new parts are whole."""
-    with _files.replacing(folder / MODEL) as draft:
-        model.save(draft)
-        with zipfile.ZipFile(draft, "a") as archive:
-            weights = {kind: own._asdict() for kind, own in record.weights.items()}
-            archive.writestr(
-                _RUN, json.dumps({"latest_time": record.latest_time, "weights": weights})
-            )
-            if record.pairs is not None:
-                with archive.open(_PAIRS, "w", force_zip64=True) as member:
-                    np.save(member, record.pairs)
-        counts = np.bincount(baskets.items, minlength=baskets.num_items)
-        recommender = model.recommender(range(len(counts)), counts=counts)
-        recommender.export(folder, format="onnx", blend=blend)
+def require_savable(folder: Path, model: Any) -> None:
+    """Before the training that a full disk, or one that HDF5 cannot lock, would waste."""
+    with tempfile.TemporaryDirectory(prefix=_files.UNFINISHED, dir=nearest(folder)) as trial:
+        # While a run is written, its tables stand in the model, the tower and the item vectors.
+        _files.require_room(trial, 4 * _files.size_of(model.weights))
+        model.save_weights(Path(trial, "trial.weights.h5"))
+
+
+@contextlib.contextmanager
+def publishing(folder: Path) -> Iterator[Path]:
+    """Gives a folder to write a run to. When the block ends, that run takes the old one's place."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_files.UNFINISHED, dir=folder) as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        yield new
+        with _locked(folder):
+            _publish(new, folder, old)
+
+
+def _publish(new: Path, folder: Path, old: Path) -> None:
+    """The old model leaves before the export changes, so that not even a kill can mix two runs."""
+    old.mkdir()
+    if has_run := (folder / MANIFEST).exists():
+        shutil.copyfile(folder / MANIFEST, old / MANIFEST)
+    (subfolder,) = filter(served.is_subfolder, os.listdir(new))
+    try:
+        (new / subfolder).replace(folder / subfolder)
+        if (folder / MODEL).exists():
+            (folder / MODEL).replace(old / MODEL)
+        (new / MANIFEST).replace(folder / MANIFEST)
+        (new / MODEL).replace(folder / MODEL)
+    finally:
+        is_published = not (new / MANIFEST).exists()
+        if (model := (new if is_published else old) / MODEL).exists():
+            model.replace(folder / MODEL)
+        if has_run and is_published:
+            _keep(old, folder)
+        served.delete_unused(folder)
+
+
+def _keep(old: Path, folder: Path) -> None:
+    """The new run is in place by now, so a damaged old one is no reason to fail."""
+    with contextlib.suppress(OSError, ValueError):
+        subfolder = served.checked_manifest(old)["subfolder"]
+        (folder / subfolder).replace(old / subfolder)
+        shutil.rmtree(folder / PREVIOUS, ignore_errors=True)
+        old.replace(folder / PREVIOUS)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """A folder as the lock, since some network file systems refuse `flock`."""
+    lock, deadline = folder / ".publishing", time.monotonic() + _STALE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(FileExistsError):
+            lock.mkdir()
+            break
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        shutil.rmtree(lock, ignore_errors=True)

@@ -3,16 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tfrs_logq import datasets, frequency, layers, models, optimizers
 from tfrs_logq._keras import converters
 from tfrs_logq._keras.platform import keras
+from tfrs_logq.next_item import _record
 from tfrs_logq.next_item._settings import Settings
 from tfrs_logq.next_item._training import batch_positions
 
 _NUM_UNIFORM = 512
 _BETA_2 = 0.98
+_WARM_SHARE = 0.5
 # `LazyAdam` takes at most a twentieth of a weight in a step.
 _LEAST_DECAY_STEPS = 20
 
@@ -39,19 +42,32 @@ def build(
 
 
 def build_from(
-    file: Path, log: datasets.Interactions, features: NDArray | None, settings: Settings
+    file: Path,
+    log: datasets.Interactions,
+    features: NDArray | None,
+    settings: Settings,
+    scratch: Path | None = None,
 ) -> tuple[models.TwoTower, Any]:
-    """The warm model, and the numbers of kept, new and dropped items."""
+    """The warm model, and the numbers of kept, new and dropped items.
+
+    It starts between yesterday's weights and fresh ones, since a model that only ever goes on
+    falls behind, night after night. `scratch` is a folder with room for a copy of `file`.
+    """
     try:
-        earlier = keras.models.load_model(file, compile=False)
+        with _record.left_out(file, scratch) as copy:
+            earlier = keras.models.load_model(copy, compile=False)
         encoder, had = earlier.query_tower, earlier.item_tower.get_config()["num_features"]
         if had != (has := 0 if features is None else features.shape[1]):
             raise ValueError(f"It had {had} columns of features (--features), and this has {has}.")
         sizes = {"length": encoder.length, "width": encoder.items.width, "blocks": encoder.blocks}
         model = build(log, features, settings.filled(sizes))
-        return model, models.warm_start(model, earlier)["items"]
+        fresh = [np.array(weight.numpy()) for weight in model.trainable_weights]
+        ids = models.warm_start(model, earlier)["items"]
     except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
         raise ValueError(f"This run cannot start from {file}. {error}") from error
+    for weight, start in zip(model.trainable_weights, fresh, strict=True):
+        weight.assign(_WARM_SHARE * weight.numpy() + (1 - _WARM_SHARE) * start)
+    return model, ids
 
 
 def require_converters() -> None:

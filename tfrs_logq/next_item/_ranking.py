@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tfrs_logq import counting
 from tfrs_logq._search.exact import best_rows, products
+from tfrs_logq._spelling import spelled
 from tfrs_logq.next_item._backtest import Case
 
 K = 10
@@ -56,6 +57,18 @@ def lists(
             scores[np.r_[barred, history.items] if exclude_seen else barred] = -np.inf
             found[name].append(best_rows(scores, K))
     return found
+
+
+def served_lists(shop: Any, ids: NDArray, cases: list[Case], exclude_seen: bool) -> list[NDArray]:
+    """Those of another folder, in today's numbers. An item that is gone gets the number N."""
+    number_of = {spelled(str(item)): number for number, item in enumerate(ids)}
+    histories = [
+        np.split(ids[items], np.flatnonzero(np.diff(ages)) + 1) for (items, ages), _ in cases
+    ]
+    return [
+        np.array([number_of.get(spelled(str(item)), len(ids)) for item in answer.ids], int)
+        for answer in shop.recommend_batch(histories, K, exclude_seen=exclude_seen)
+    ]
 
 
 def ndcg(found: list[NDArray], cases: list[Case]) -> NDArray:

@@ -17,12 +17,15 @@ MODEL, TOWER, POPULAR, FAVOURITES = (
     "most popular",
     "own favourites",
 )
+EARLIER = "the earlier run"
 BASELINES = {
     POPULAR: Weights(popular=1),
     "recent best-sellers": Weights(popular=1, trend=1),
     # Ties, and the places that remain, go to recent best-sellers.
     FAVOURITES: Weights(own=1e4, popular=1, trend=1),
 }
+# With many users, even the chance difference between two trainings would be certain.
+_TOLERATED_LOSS = 0.05
 _TITLES = {"new_items": "New items", "with_repeats": "With repeats"}
 
 
@@ -43,12 +46,14 @@ class Comparison(NamedTuple):
         scores: For each method, by its name.
         rival: The best method that only counts.
         lead: The model's NDCG@10 less the rival's, as `(mean, low, high)` of a paired interval.
+        change: The same against the run that a warm one started from, or None.
     """
 
     num_users: int
     scores: dict[str, Score]
     rival: str
     lead: tuple[float, float, float]
+    change: tuple[float, float, float] | None
 
     @property
     def verdict(self) -> str:
@@ -75,6 +80,15 @@ class Report(NamedTuple):
         parts = ((title, getattr(self, kind)) for kind, title in _TITLES.items())
         return {f"{title}, {part.num_users:,} users": part for title, part in parts if part}
 
+    @property
+    def decline(self) -> str | None:
+        """Says how a warm run is clearly worse than the one that it started from, if it is."""
+        for title, part in self._parts().items():
+            if part.change and part.change[2] < -_TOLERATED_LOSS * part.scores[EARLIER].ndcg:
+                now, before = (part.scores[name].ndcg for name in (MODEL, EARLIER))
+                return f"This run scores {now:.4f}, and the earlier one {before:.4f} ({title})"
+        return None
+
     def __str__(self) -> str:
         asked = "last basket" if self.cut is None else "next basket after a cut by date"
         lines = [f"Backtest on each user's {asked}."]
@@ -100,14 +114,16 @@ class Report(NamedTuple):
 
 
 def compare(
-    model: Any, blend: counting.Blend, kind: str, cases: list[Case], is_known: NDArray
+    model: Any, blend: counting.Blend, kind: str, cases: list[Case], is_known: NDArray, earlier: Any
 ) -> Comparison:
-    """`kind` names the weights in `blend`."""
+    """`kind` names the weights in `blend`, and `earlier` is a served folder or None."""
     methods = {MODEL: getattr(blend, kind), TOWER: Weights(tower=1), **BASELINES}
     if exclude_seen := kind == "new_items":
         del methods[FAVOURITES]
     cosines = _ranking.cosines(model, cases, is_known)
     lists = _ranking.lists(cosines, cases, blend.counts, methods, exclude_seen)
+    if earlier is not None:
+        lists[EARLIER] = _ranking.served_lists(earlier, model.item_tower.ids, cases, exclude_seen)
     each = {name: _ranking.ndcg(found, cases) for name, found in lists.items()}
     intervals = evaluation.compare(each, dict.fromkeys(each, np.zeros(len(cases))))
     scores = {}
@@ -116,5 +132,6 @@ def compare(
         coverage = np.count_nonzero(np.bincount(np.concatenate(found))) / is_known.sum()
         scores[name] = Score(mean, max(low, 0), min(high, 1), float(coverage))
     rival = max((name for name in scores if name in BASELINES), key=lambda name: scores[name].ndcg)
-    lead = evaluation.compare({"ndcg": each[MODEL]}, {"ndcg": each[rival]})["ndcg"]
-    return Comparison(len(cases), scores, rival, lead)
+    others = {name: each[name] for name in (rival, EARLIER) if name in each}
+    leads = evaluation.compare(dict.fromkeys(others, each[MODEL]), others)
+    return Comparison(len(cases), scores, rival, leads[rival], leads.get(EARLIER))

@@ -32,7 +32,7 @@ class Trainer:
     def __init__(
         self, model: Any, baskets: datasets.Baskets, settings: Settings, verbose: int
     ) -> None:
-        self._model, self._baskets, self.settings = model, baskets, settings
+        self.model, self._baskets, self.settings = model, baskets, settings
         self._verbose, self._random = verbose, np.random.default_rng(settings.seed)
         self._average: list[NDArray] = []
 
@@ -43,7 +43,7 @@ class Trainer:
         best, best_score, best_epoch, is_fresh = self._average, -math.inf, 0, not self._average
         for epoch in range(epochs):
             self._run_epoch(is_trained, epoch, epochs)
-            latest = [np.array(weight.numpy()) for weight in self._model.trainable_weights]
+            latest = [np.array(weight.numpy()) for weight in self.model.trainable_weights]
             kept = min(_KEPT, epoch / (epoch + 4)) if is_fresh else _KEPT
             pairs = zip(self._average or latest, latest, strict=True)
             self._average = [kept * old + (1 - kept) * new for old, new in pairs]
@@ -63,7 +63,7 @@ class Trainer:
         self._assign(best)
 
     def _run_epoch(self, is_trained: NDArray, epoch: int, epochs: int) -> None:
-        model, baskets, padding = self._model, self._baskets, self._baskets.num_items
+        model, baskets, padding = self.model, self._baskets, self._baskets.num_items
         x, y = _windows.draw(baskets, model.query_tower.length, is_trained, self._random)
         # Every item of the log counts once more, so that the table keeps its size for JAX.
         model.frequency.adapt(np.r_[np.flatnonzero(np.bincount(baskets.items)), y[y != padding]])
@@ -79,5 +79,5 @@ class Trainer:
         model.adapt(x, y)
 
     def _assign(self, values: list[NDArray]) -> None:
-        for weight, value in zip(self._model.trainable_weights, values, strict=True):
+        for weight, value in zip(self.model.trainable_weights, values, strict=True):
             weight.assign(value)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +34,7 @@ class _Request(NamedTuple):
 
     k: int
     excluded: list[int]
-    among: NDArray | None  # the ascending rows of `only`
-    vectors: NDArray  # of those rows
-    bias: NDArray | None  # likewise
+    bias: NDArray | None
     exclude_seen: bool
 
 
@@ -44,18 +43,23 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
 
     The result keeps answering from this export after a newer one has replaced it.
     """
-    return Recommender(*served.read(path))
+    return Recommender(Path(path))
 
 
 class Recommender:
     """What `load` returns. Requests change nothing in it, so any number of threads can share it."""
 
-    def __init__(self, settings: dict[str, Any], files: served.Files) -> None:
+    def __init__(self, path: Path) -> None:
+        settings, files = served.read(path)
+        self._path, self.metadata = path.absolute(), settings.get("metadata", {})
         inputs = [Input(**fields) for fields in settings["inputs"]]
         tables = [files[f"table_{number}.npy"] for number in range(settings["num_tables"])]
         self._reader = Reader(inputs, files)
         self._tower = Tower(files["query_tower.onnx"], len(inputs), tables)
-        self._items, self._vectors = self._reader.items, files["item_vectors.npy"]
+        self._items, self._all_vectors = self._reader.items, files["item_vectors.npy"]
+        # The ascending rows that are searched, or None for all. The next arrays hold only those.
+        self._among: NDArray | None = None
+        self._vectors = self._all_vectors
         self._norms, self._unit_bias = files["item_norms.npy"], files["item_bias.npy"]
         self._counts, self._total = files["item_counts.npy"], settings["total_count"]
         self._popularity, self._has_copies = settings["popularity"], settings["has_copies"]
@@ -68,6 +72,35 @@ class Recommender:
             for exclude_seen, kind in (True, "new_items"), (False, "with_repeats"):
                 weights = counting.Weights(**settings["weights"][kind])
                 self._blends[exclude_seen] = weights, counting.bias(self._log_counts, weights)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the folder again, with whatever export it has by then."""
+        if self._among is None:
+            return load, (self._path,)
+        return Recommender.among, (load(self._path), self._items.ids(self._among))
+
+    @property
+    def num_items(self) -> int:
+        """How many items it can give."""
+        return len(self._vectors)
+
+    def among(self, ids: Any) -> "Recommender":
+        """The same recommender for these items alone, which saves preparing `only` in each request.
+
+        It holds a copy of their vectors. It can also be passed as `only`.
+        """
+        if isinstance(ids, Recommender):
+            if ids._items is not self._items or self._among is not None:
+                raise ValueError("`only` must be ids, or the result of this recommender's `among`.")
+            return ids
+        rows = np.flatnonzero(np.bincount(np.array(self._items.known_rows("only", ids), np.intp)))
+        places, is_searched = self._places(rows)
+        part = object.__new__(Recommender)
+        vars(part).update(vars(self), _among=rows[is_searched])
+        for name in "_vectors", "_norms", "_unit_bias", "_counts":
+            setattr(part, name, getattr(self, name)[places])
+        part._blends = {key: (own, bias[places]) for key, (own, bias) in self._blends.items()}
+        return part
 
     def recommend(
         self,
@@ -93,8 +126,9 @@ class Recommender:
             popularity: Above 0 it leans toward the hits, and below 0 toward the long tail. By
                 default it is that of the exported recommender.
         """
-        request = self._request(k, exclude, only, exclude_seen, popularity)
-        return self._answers(request, [self._reader.read(x)], [[]])[0]
+        shop = self if only is None else self.among(only)
+        request = shop._request(k, exclude, exclude_seen, popularity)
+        return shop._answers(request, [self._reader.read(x)], [[]])[0]
 
     def recommend_batch(
         self,
@@ -107,7 +141,7 @@ class Recommender:
         popularity: float | None = None,
     ) -> list[Recommendations]:
         """`recommend` for each of `xs`. `exclude` is one list of ids, or one for each query."""
-        if not is_list(xs) or isinstance(xs, set | frozenset) or hasattr(xs, "columns"):
+        if not is_list(xs) or isinstance(xs, set | frozenset):
             raise ValueError(f"`xs` must be a list with one entry for each query, got {shown(xs)}.")
         xs = list(xs)
         own: list[Any] = [[]] * len(xs)
@@ -116,27 +150,30 @@ class Recommender:
             exclude, own = [], exclude
             if len(own) != len(xs):
                 raise ValueError(f"`exclude` has {len(own)} lists for {len(xs)} queries.")
-        request = self._request(k, exclude, only, exclude_seen, popularity)
+        shop = self if only is None else self.among(only)
+        request = shop._request(k, exclude, exclude_seen, popularity)
         answers: list[Recommendations] = []
         for start in range(0, len(xs), _BATCH_SIZE):
             part = slice(start, start + _BATCH_SIZE)
             queries = [self._reader.read(x) for x in xs[part]]
             excluded = [self._items.known_rows("exclude", ids) for ids in own[part]]
-            answers += self._answers(request, queries, excluded)
+            answers += shop._answers(request, queries, excluded)
         return answers
 
     def similar(self, item_id: Any, k: int = 10, *, only: Any = None) -> Recommendations:
         """The k other items with the highest cosine. An unknown item gets the most popular ones."""
-        request = self._request(k, None, only, False, 0)
-        rows = self._items.known_rows("item_id", [item_id])
-        if not rows or not self._norms[rows[0]]:
-            return self._most_popular(request, rows)
-        norms, direction = _at(self._norms, request.among), self._vectors[rows[0]]
-        products = np.vecdot(request.vectors, direction / self._norms[rows[0]])
-        return self._best(products / np.where(norms, norms, 1), request, rows)
+        shop = self if only is None else self.among(only)
+        request, rows = (
+            shop._request(k, None, False, 0),
+            self._items.known_rows("item_id", [item_id]),
+        )
+        if not rows or not (norm := np.linalg.norm(vector := self._all_vectors[rows[0]])):
+            return shop._most_popular(request, rows)
+        products = np.vecdot(shop._vectors, vector / norm)
+        return shop._best(products / np.where(shop._norms, shop._norms, 1), request, rows)
 
     def _request(
-        self, k: int, exclude: Any, only: Any, exclude_seen: bool, popularity: float | None
+        self, k: int, exclude: Any, exclude_seen: bool, popularity: float | None
     ) -> _Request:
         k, exclude_seen = _arguments.integer("k", k), _arguments.flag("exclude_seen", exclude_seen)
         if exclude_seen and exclude is None and not self._reader.knows_seen:
@@ -149,17 +186,13 @@ class Recommender:
         elif abs(_arguments.finite_number("popularity", popularity)) > 1e30:
             raise ValueError(f"`popularity` must be between -1e30 and 1e30, got {popularity!r}.")
         excluded = [] if exclude is None else self._items.known_rows("exclude", exclude)
-        among = None
-        if only is not None:
-            among = np.unique(np.array(self._items.known_rows("only", only), np.intp))
-        bias = _at(self._blends[exclude_seen][1], among) if self._blends else None
+        bias = self._blends[exclude_seen][1] if self._blends else None
         if popularity:
-            dial = float(popularity) * _at(self._unit_bias, among)
+            dial = float(popularity) * self._unit_bias
             bias = dial if bias is None else bias + dial
-        vectors = _at(self._vectors, among)
-        return _Request(min(k, len(vectors)), excluded, among, vectors, bias, exclude_seen)
+        return _Request(min(k, self.num_items), excluded, bias, exclude_seen)
 
-    def _products(self, request: _Request, queries: list[list[NDArray]]) -> Iterator[NDArray]:
+    def _products(self, queries: list[list[NDArray]]) -> Iterator[NDArray]:
         """The tower's scores for each query. It runs only once the first are asked for."""
         vectors = self._tower(queries)
         # The sum of squares also overflows before a score could.
@@ -167,14 +200,14 @@ class Recommender:
             raise ValueError("The query tower gives NaN or overflows for `x`. Check its features.")
         vectors = vectors.astype(self._vectors.dtype, copy=False)
         if self._has_copies:
-            yield from (np.vecdot(request.vectors, vector) for vector in vectors)
+            yield from (np.vecdot(self._vectors, vector) for vector in vectors)
         else:
-            yield from exact.products(vectors, request.vectors)
+            yield from exact.products(vectors, self._vectors)
 
     def _answers(
         self, request: _Request, queries: list[Query], excluded: list[list[int]]
     ) -> list[Recommendations]:
-        products = self._products(request, [x.arrays for x in queries if x.arrays is not None])
+        products = self._products([x.arrays for x in queries if x.arrays is not None])
         answers = []
         for query, own in zip(queries, excluded, strict=True):
             barred = request.excluded + own + (query.seen if request.exclude_seen else [])
@@ -194,28 +227,23 @@ class Recommender:
         weights, _ = self._blends[request.exclude_seen]
         history = counting.History(np.array(query.seen), ages)
         rows, amounts = counting.additions(self._log_counts, weights, history)
-        places, is_searched = _places(rows, request.among)
+        places, is_searched = self._places(rows)
         np.add.at(scores, places, amounts[is_searched])
 
     def _most_popular(self, request: _Request, barred: list[int]) -> Recommendations:
-        shares = _at(self._counts, request.among) / self._total
+        shares = self._counts / self._total
         return self._best(shares, request, barred)._replace(is_fallback=True)
 
     def _best(self, scores: NDArray, request: _Request, barred: list[int]) -> Recommendations:
-        scores[_places(np.array(barred, np.intp), request.among)[0]] = -np.inf
+        scores[self._places(np.array(barred, np.intp))[0]] = -np.inf
         found = exact.best_rows(scores, request.k)
-        rows = found if request.among is None else request.among[found]
+        rows = found if self._among is None else self._among[found]
         return Recommendations(self._items.ids(rows), scores[found].tolist(), False)
 
-
-def _at(values: NDArray, among: NDArray | None) -> NDArray:
-    return values if among is None else values[among]
-
-
-def _places(rows: NDArray, among: NDArray | None) -> tuple[NDArray, NDArray | slice]:
-    """Where these rows of the catalogue stand among those that are searched, and which do."""
-    if among is None:
-        return rows, slice(None)
-    places = among.searchsorted(rows)
-    is_searched = among.searchsorted(rows, "right") > places
-    return places[is_searched], is_searched
+    def _places(self, rows: NDArray) -> tuple[NDArray, NDArray | slice]:
+        """Where these rows of the catalogue stand among those that are searched, and which do."""
+        if self._among is None:
+            return rows, slice(None)
+        places = self._among.searchsorted(rows)
+        is_searched = self._among.searchsorted(rows, "right") > places
+        return places[is_searched], is_searched

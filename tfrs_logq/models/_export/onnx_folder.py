@@ -1,6 +1,7 @@
 """Writes a recommender as the folder that `serving.load` opens."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,7 @@ def write(
     per_position: Mapping[Any, float] | None = None,
     example: Any = None,
     blend: counting.Blend | None = None,
+    metadata: Mapping[str, Any] | None = None,
 ) -> None:
     """`queries` is the recommender's `QueryEncoder`, and `search` its `TopK`."""
     if record is None:
@@ -78,6 +80,9 @@ def write(
         "popularity": record.popularity,
         "total_count": record.total or float(record.counts.sum()),
     }
+    if metadata is not None:
+        # As it will be read, since the checksum is over the sorted keys.
+        settings["metadata"] = json.loads(json.dumps(metadata))
     if blend is not None:
         files |= {f"counts_{name}.npy": array for name, array in blend.counts._asdict().items()}
         settings["weights"] = {kind: getattr(blend, kind)._asdict() for kind in blend._fields[1:]}

@@ -1,0 +1,57 @@
+"""Drops the rows that are no choice of an item by a user, and counts them."""
+
+import numpy as np
+import pandas as pd
+
+from tfrs_logq._spelling import spelled
+from tfrs_logq.datasets._misreading import PLACEHOLDERS
+from tfrs_logq.datasets._numbers import as_numbers, as_text
+from tfrs_logq.datasets._options import KEEP, LoadOptions
+
+
+def selected(rows: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
+    """The rows that `keep` asks for."""
+    if "event" in rows and len(events := as_text(rows["event"]).value_counts()) > 1:
+        raise ValueError(
+            f"the column of events has several values, {events.index[:10].tolist()}, and not all "
+            f"may mean that the user likes the item. Name the column and those that do, as in "
+            f"keep={{'event': [{events.index[0]!r}]}} (--keep event={events.index[0]}), or keep "
+            'all rows with keep={} (--keep "").'
+        )
+    for column, wanted in (options.keep or {}).items():
+        codes, values = pd.factorize(as_text(rows[KEEP + column]))
+        is_wanted = values.map(spelled).isin([spelled(str(value)) for value in wanted])
+        if "*" in wanted:
+            is_wanted = ~values.str.lower().isin(["", *PLACEHOLDERS])
+        rows = rows[is_wanted[codes]]
+        if rows.empty:
+            raise ValueError(
+                f"`keep` leaves no row: it asks for {wanted} in {column!r}, which holds "
+                f"{values[:10].tolist()}."
+            )
+    return rows
+
+
+def is_return(rows: pd.DataFrame) -> np.ndarray:
+    if "quantity" not in rows:
+        return np.zeros(len(rows), bool)
+    return (as_numbers(as_text(rows["quantity"])) < 0).to_numpy(bool, na_value=False)
+
+
+def remaining(reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
+    """The rows that no reason is true for, and how many others each reason was the first for."""
+    table = np.array(list(reasons.values()))
+    is_skipped = table.any(0)
+    counts = np.bincount(table.argmax(0)[is_skipped], minlength=len(table)).tolist()
+    skipped = {reason: count for reason, count in zip(reasons, counts, strict=True) if count}
+    if 2 * is_skipped.sum() > is_skipped.size:
+        raise ValueError(
+            f"more than half of the {is_skipped.size:,} rows would be skipped: {listed(skipped)}. "
+            "Check the columns. To keep the rows that have a value in some column, give it the "
+            'value "*" in keep, as in --keep "customer=*".'
+        )
+    return np.flatnonzero(~is_skipped), skipped
+
+
+def listed(skipped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
