@@ -9,6 +9,7 @@ validation:
 nav:
   - Start:
       - Install, and terms: index.md
+      - shop.md
       - command.md
       - first-model.md
       - from-tfrs.md

@@ -30,7 +30,10 @@ def documented(name):
 def parameters(function):
     every = inspect.signature(function).parameters.values()
     return [
-        (p.name, p.kind, p.default) for p in every if p.kind != p.VAR_KEYWORD and p.name[0] != "_"
+        # A dataclass shows the default of a dict field as "<factory>".
+        (p.name, p.kind, {} if repr(p.default) == "<factory>" else p.default)
+        for p in every
+        if p.kind != p.VAR_KEYWORD and p.name[0] != "_"
     ]
 
 
@@ -56,6 +59,7 @@ def test_the_signature(name):
         "serving.Recommender.recommend",
         "serving.Recommender.recommend_batch",
         "serving.Recommender.similar",
+        "serving.Recommender.among",
     ],
 )
 def test_a_method(name):

@@ -5,10 +5,10 @@ Everything here takes item numbers. Only `count` needs more than NumPy, namely S
 
 from tfrs_logq.counting._counts import Counts, count
 from tfrs_logq.counting._scores import Blend, History, Weights, additions, bias, signals
-from tfrs_logq.counting._weights import SAFE_WEIGHTS, choose_weights
+from tfrs_logq.counting._weights import SAFE_WEIGHTS as SAFE_WEIGHTS
+from tfrs_logq.counting._weights import choose_weights
 
 __all__ = [
-    "SAFE_WEIGHTS",
     "Blend",
     "Counts",
     "History",
