@@ -22,6 +22,18 @@ def is_replaceable(path: object) -> bool:
     return os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)
 
 
+def nearest(folder: Path) -> Path:
+    """The folder itself, or the closest one above it that exists."""
+    return next(filter(Path.exists, (folder, *folder.absolute().parents)))
+
+
+def require_writable(folder: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=nearest(folder)).close()
+    except OSError as error:
+        raise OSError(f"Nothing can be written to {folder}: {error.strerror}.") from error
+
+
 def size_of(weights: list[Any]) -> int:
     """About how many bytes they take."""
     return sum(4 * int(np.prod([size or 1 for size in weight.shape])) for weight in weights)

@@ -56,6 +56,7 @@ def contents(folder):
         ("fit log.csv --output shop --item-column sku", "sku"),
         ("fit log.csv --output shop --epochs 0", "`epochs` must be an integer of at least 1"),
         ("fit log.csv --output shop --plot report.doc", "`--plot` must be one of"),
+        ("fit log.csv --output shop --plot log.csv/a.png", "Nothing can be written to log.csv"),
         ("fit log.csv --output shop --features tiny.csv", "tiny.csv"),
         ("fit log.csv --output shop --warm-start shop", "shop does not exist"),
         ("fit log.csv --output log.csv", "is a file"),
@@ -272,3 +273,11 @@ def test_a_file_of_ids_that_is_a_table_is_refused(command, content, message):
     Path("stock.txt").write_text(content)
     status, out, err = command("recommend shop a --only stock.txt")
     assert status == 1 and not out and message in err
+
+
+@pytest.mark.keras2
+def test_ids_that_can_be_read_once_hold_for_every_user():
+    shop = serving.load(ROOT / "tests" / "serving" / "fixtures" / "blend")
+    log = log_of(walks(range(1500), steps=1).assign(item="a"))
+    answers = next_item.recommend_to_all(shop, log, exclude=iter("d"), only=iter("cd"))
+    assert {tuple(answer.ids) for _, answer in answers} == {("c",)}

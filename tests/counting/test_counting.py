@@ -45,14 +45,24 @@ def test_the_strongest_followers_are_kept(at_once, kept, monkeypatch):
     assert_allclose(dense(counting.count(datasets.baskets(log_of(rows)))), expected, atol=1e-6)
 
 
-def test_a_user_counts_once_for_an_item_and_by_the_latest_time():
-    rows = [("bot", 0, time) for time in range(47)] + [("a", 1, 47), ("b", 1, 48), ("b", 2, 10**12)]
+def test_recent_counts_fade_with_the_lines_that_came_later():
+    rows = [(user, 0, user) for user in range(47)] + [(47, 1, 47), (48, 1, 48), (49, 2, 10**12)]
     counts = counting.count(datasets.baskets(log_of(rows)))
-    assert counts.users.tolist() == [1, 2, 1]
+    assert counts.users.tolist() == [47, 2, 1]
     # Each of the 50 lines is one half-life, however far off the last date is.
-    assert_allclose(counts.recent, [1 / 8, 1 / 4 + 1 / 2, 1], 1e-6)
+    assert_allclose(counts.recent, [1 / 4, 1 / 4 + 1 / 2, 1], 1e-6)
     untimed = counting.count(datasets.baskets(log_of(rows, time_column="")))
     assert not counting.bias(untimed, Weights(trend=1)).any()
+
+
+def test_a_bot_that_polls_last_makes_no_best_seller():
+    rows = [(user, user % 5, user) for user in range(20_000)]
+    rows += [(-1, 5 + time % 3, time) for time in range(20_000, 30_000)]
+    counts = counting.count(datasets.baskets(log_of(rows)))
+    assert (
+        counts.users[5:].tolist() == [1] * 3
+        and counts.recent[:5].min() > 10 > 1 >= counts.recent[5]
+    )
 
 
 def test_a_huge_basket_makes_no_more_pairs_than_a_large_one():

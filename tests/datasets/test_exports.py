@@ -102,3 +102,10 @@ def test_in_a_file_with_the_newest_row_first_equal_times_run_backwards_too(order
 def test_the_error_names_the_column_that_holds_the_order(read_rows, columns, named):
     with pytest.raises(ValueError, match=f"time_column='{named}'"):
         sequences(read_rows(pd.DataFrame({"user": "a", "item": [*"xy"], **columns})), 2)
+
+
+@pytest.mark.parametrize("quantity", ["-1,200.00", "-0,5", "(3)", "\u22121"])
+def test_a_return_is_told_by_its_sign(quantity):
+    rows = pd.DataFrame({"user": "a", "item": [*"xyz"], "qty": ["-0", quantity, ""]})
+    with pytest.warns(UserWarning, match="1 with a negative quantity"):
+        assert load(rows).item_ids.tolist() == ["x", "z"]

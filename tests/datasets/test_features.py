@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,9 +66,8 @@ def test_numbers_match_the_same_ids_as_text():
         (TABLE.assign(a=[1, np.inf, 2]), "`a` must be finite"),
         (TABLE.assign(ID=[1, 2, 3]), r"any of \['sku', 'ID'\].*id_column"),
         (TABLE.assign(sku=["012", "007", "7"]), "leading zeros.*'012' and '12'"),
-        (pd.DataFrame({"sku": range(20), "a": [*range(19), "1 kg"]}), "row 20 has '1 kg'"),
         (TABLE.assign(item_id=1), r"any of \['sku', 'item_id'\]"),
-        (VECTORS.assign(vector=[[1], [1, 2], [3]]), "'vector' must hold equally long list"),
+        (VECTORS.assign(vector=[[1], [1, 0.5], [3]]), "'vector' must hold equally long list"),
         (TABLE[["sku"]], "expected rows of an item id and features"),
     ],
 )
@@ -90,6 +91,9 @@ def test_row_numbers_are_not_taken_for_ids(tmp_path):
     table = pd.DataFrame({"pid": [1, 2, 3], "price": [10, 20, 30]})
     table.to_csv(path := tmp_path / "items.csv")
     assert with_features(log, path)[1].tolist() == [[10], [20], [30]]
+    assert with_features(log, pd.read_csv(path))[1].tolist() == [[10], [20], [30]]
+    with pytest.raises(ValueError, match=r"any of \['pid', 'ID'\]"):
+        with_features(replace(log, read_with={"item_column": "pid"}), table.assign(ID=[3, 2, 1]))
     table[::-1].to_csv(path)
     with pytest.raises(ValueError, match=r"could be 'pid', or the unnamed column 0.*id_column"):
         with_features(log, path)
@@ -106,3 +110,20 @@ def test_text_and_empty_cells_mean_the_same_in_tomorrows_table(tmp_path):
     log, tomorrow = with_features(LOG, path)
     assert (tomorrow[0] == today[0]).all() and tomorrow[3, 1:] @ today[0, 1:] == pytest.approx(1.5)
     assert log.joined == {"matched": 2, "missing": 1, "only in the table": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "width"),
+    [
+        (["3,50", "1.299,00", "0,125"], [3.5, 1299, 0.125], 1),
+        (["3.50", "1,299.00", "N/A"], [3.5, 1299, 651.25], 1),
+        (["38", "One size", "42"], [38, 40, 42], 257),
+    ],
+)
+def test_numbers_as_shops_write_them(tmp_path, cells, expected, width):
+    table = pd.DataFrame({"sku": IDS, "Größe": cells})
+    table.to_csv(path := tmp_path / "items.csv", index=False, encoding="cp1252")
+    features = with_features(LOG, path, encoding="cp1252")[1]
+    assert features[:, 0].tolist() == expected and features.shape[1] == width
+    with pytest.raises(ValueError, match="--features-encoding"):
+        with_features(LOG, path)

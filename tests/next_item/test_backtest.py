@@ -13,7 +13,7 @@ pytestmark = pytest.mark.keras2
 
 def hold_out(log, earlier=_record.NOTHING_LEARNT):
     baskets = datasets.baskets(log)
-    is_unlearnt = earlier.is_unlearnt(log, baskets)
+    is_unlearnt, _ = earlier.unlearnt(log, baskets)
     return baskets, _backtest.hold_out(baskets, is_unlearnt, False, 0)
 
 
@@ -59,7 +59,7 @@ def test_a_warm_run_is_asked_only_for_baskets_after_yesterdays_latest_time():
     earlier = learnt(log_of(walks(range(600), steps=29)))
     baskets, backtest = hold_out(log := log_of(walks(range(600), steps=30)), earlier)
     assert backtest.cut == 29 and asked(log, backtest) == sorted(walk(u, 30) for u in range(600))
-    log = log_of(walks(range(60), steps=30), walks(range(60, 700), steps=29))
+    log = log_of(walks(range(60), steps=30), walks(range(60, 600), steps=29))
     baskets, backtest = hold_out(log, earlier)
     assert asked(log, backtest) == sorted(walk(user, 30) for user in range(60))
     assert (backtest.is_trained == (baskets.times < 29)).all()
@@ -72,6 +72,18 @@ def test_with_no_time_on_record_it_is_asked_only_for_new_pairs_however_they_are_
     assert asked(today, hold_out(today, earlier)[1]) == sorted(expected)
     assert hold_out(log_of(walks(range(20, 169))), earlier)[1] is None
     assert hold_out(today, _record.Record(None))[1] is None
+
+
+def test_a_date_in_the_far_future_does_not_end_the_backtests():
+    earlier = learnt(log_of(walks(range(60)), walks([99], steps=1).assign(time=10**9)))
+    log = log_of(walks(range(60), steps=7))
+    assert asked(log, hold_out(log, earlier)[1]) == sorted(walk(user, 7) for user in range(60))
+    assert not earlier.unlearnt(log, datasets.baskets(log))[1]
+
+
+def test_a_bot_does_not_move_the_cut():
+    bot = pd.DataFrame({"user": "bot", "item": "000", "time": 20 + np.arange(5000)})
+    assert hold_out(log_of(walks(range(600), steps=20), bot))[1].cut == 18
 
 
 def test_pairs_that_a_release_hashed_with_a_decimal_point_count_as_learnt():

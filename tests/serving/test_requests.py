@@ -5,6 +5,7 @@ This folder needs only NumPy, ONNX Runtime and pytest.
 
 import json
 import re
+import shutil
 import threading
 import urllib.error
 import urllib.request
@@ -171,11 +172,13 @@ def test_threads_get_their_own_answers(shop):
         assert list(pool.map(answer, range(600))) == list(map(answer, range(600)))
 
 
-def test_the_manuals_endpoint():
+def test_the_manuals_endpoint(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(FIXTURES / "history", "shop")
     page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
     blocks = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     (code,) = (block for block in blocks if "def app(" in block)
-    exec(code.replace('"shop"', repr(str(FIXTURES / "history"))), variables := {})
+    exec(code, variables := {})
     get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     with make_server("127.0.0.1", 0, variables["app"]) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -186,5 +189,7 @@ def test_the_manuals_endpoint():
             assert json.load(get(address, timeout=10))["is_fallback"]
             with pytest.raises(urllib.error.HTTPError, match="400"):
                 get(address + "?k=0", timeout=10)
+            shutil.copytree(FIXTURES / "blend", "shop", None, None, shutil.copy, dirs_exist_ok=True)
+            assert json.load(get(address + "?item=a&k=1", timeout=10))["ids"] == ["d"]
         finally:
             server.shutdown()

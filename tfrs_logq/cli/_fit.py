@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from tfrs_logq import _arguments, _optional, datasets, next_item
+from tfrs_logq import _arguments, _files, _optional, datasets, next_item
 from tfrs_logq.cli import log_flags
 
 _SETTINGS = {
@@ -21,6 +21,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, metavar="FOLDER", help="an earlier run's folder is replaced")
     add("--features", metavar="FILE", help="a product table, which may have new items too")
     add("--features-id-column", metavar="NAME", help="its ids, if that name is not a usual one")
+    add("--features-encoding", metavar="NAME", help="its encoding, if that is not UTF-8")
     add("--force", action="store_true", help="replaces the folder even with a far worse run")
     add("--warm-start", metavar="FOLDER", help="starts from the model of an earlier run")
     add("--plot", metavar="FILE", help="draws the backtest, as a .png, .svg or .pdf file")
@@ -36,10 +37,14 @@ def run(options: argparse.Namespace) -> None:
         # Before the training that a mistake here would outlast.
         _optional.require("matplotlib.figure")
         _arguments.one_of("--plot", Path(options.plot).suffix.lower(), (".png", ".svg", ".pdf"))
+        _files.require_writable(Path(options.plot).parent)
     log, features = log_flags.load(options.log, options, options.warm_start), None
     if options.features is not None:
         log, features = datasets.with_features(
-            log, options.features, id_column=options.features_id_column
+            log,
+            options.features,
+            id_column=options.features_id_column,
+            encoding=options.features_encoding,
         )
     # Keras would draw its progress bar among the results.
     with contextlib.redirect_stdout(sys.stderr):
@@ -62,3 +67,5 @@ def run(options: argparse.Namespace) -> None:
     print(f"Wrote {options.output}.")
     if options.plot is not None and trained.report is not None:
         trained.report.plot(options.plot)
+    elif options.plot is not None:
+        print(f"With no backtest, {options.plot} was not drawn.")

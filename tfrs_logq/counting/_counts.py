@@ -38,10 +38,7 @@ def count(baskets: Baskets) -> Counts:
     """Counts the result of `datasets.baskets`. With no times, `recent` equals `users`."""
     freshness = np.ones(len(baskets.users))
     if baskets.times is not None:
-        # Age goes by the lines that came later, so that one wrong date cannot stretch the scale.
-        times = np.sort(baskets.per_line(baskets.times))
-        later = 1 - np.searchsorted(times, baskets.times, "right") / len(times)
-        freshness = 0.5 ** (later / HALF_LIFE)
+        freshness = 0.5 ** (baskets.later_shares() / HALF_LIFE)
     # Each user counts once for an item, so that a bot makes no best-seller.
     pairs = baskets.per_line(baskets.users) * baskets.num_items + baskets.items
     order = np.argsort(pairs, kind="stable")

@@ -36,6 +36,19 @@ class Baskets(NamedTuple):
         """Repeats each basket's value for its lines."""
         return np.repeat(values, self.sizes)
 
+    def later_shares(self) -> NDArray:
+        """For each basket, the share of the log that came later. It needs times.
+
+        This clock goes by lines, so one wrong date cannot stretch it. A user's lines count for a
+        fortieth of the log at most, so a bot cannot drive it.
+        """
+        assert self.times is not None
+        lines = np.bincount(self.users, self.sizes)[self.users]
+        weights = self.sizes * np.minimum(1, len(self.items) / 40 / lines)
+        order = np.argsort(self.times)
+        so_far = weights[order].cumsum()
+        return 1 - so_far[self.times[order].searchsorted(self.times, "right") - 1] / so_far[-1]
+
     def where(self, is_kept: NDArray) -> "Baskets":
         """The baskets for which `is_kept` is true."""
         return Baskets(

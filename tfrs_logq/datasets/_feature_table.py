@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,19 +16,33 @@ from tfrs_logq.datasets._ids import number_ids
 from tfrs_logq.datasets._options import LoadOptions
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+# How pandas names its index, which may hold the ids or only number the rows.
+_INDEX_NAMES = ("", "Unnamed: 0", "index")
 _ASK = "Name their column with id_column (--features-id-column)."
 
 
-def read(path: Path, id_column: str | int | None) -> pd.DataFrame:
+class IdColumn(NamedTuple):
+    given: str | int | None
+    of_log: str | int | None  # the log's own `item_column`
+
+    def positions(self, names: list[str]) -> list[int]:
+        if self.given not in names and str(self.given) in map(str, range(len(names))):
+            return [int(str(self.given))]
+        wanted = [None, "id", self.of_log] if self.given is None else [self.given]
+        options = (LoadOptions(item_column=name) for name in wanted)
+        return sorted({at for each in options for at in matches(names, "item", each)})
+
+
+def read(path: Path, wanted: IdColumn, encoding: str | None) -> pd.DataFrame:
     """Reads a whole file, and leaves the ids as they were stored."""
     if path.suffix.lower() in PARQUET:
         require("pyarrow")
         return pd.read_parquet(path)
-    name, text = open_text(path, LoadOptions().codec)
+    name, text = open_text(path, LoadOptions(encoding=encoding).codec)
     with text:
         if name.suffix.lower() in JSON_LINES:
             return pd.DataFrame([record for _, record in json_records(text)], dtype=object)
-        header = find_header(name, text, LoadOptions(item_column=id_column))
+        header = find_header(name, text, LoadOptions(item_column=wanted.given))
         names = [cell.strip() for cell in header.columns]
         if any(re.fullmatch(r"-?\d*\.\d+", cell) for cell in names):
             raise ValueError(f"line {header.line} holds values; expected the columns' names.")
@@ -36,7 +51,7 @@ def read(path: Path, id_column: str | int | None) -> pd.DataFrame:
             sep=header.separator,
             names=range(len(names) + 1),  # pandas would cut a row that is too long.
             index_col=False,
-            dtype=dict.fromkeys([0, 1, *_named_positions(names, id_column)], str),
+            dtype=dict.fromkeys([0, 1, *wanted.positions(names)], str),
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
@@ -46,25 +61,17 @@ def read(path: Path, id_column: str | int | None) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
-def _named_positions(names: list[str], id_column: str | int | None) -> list[int]:
-    if id_column not in names and str(id_column) in map(str, range(len(names))):
-        return [int(str(id_column))]
-    wanted = [None, "id"] if id_column is None else [id_column]
-    return sorted({at for x in wanted for at in matches(names, "item", LoadOptions(item_column=x))})
-
-
-def _id_position(frame: pd.DataFrame, id_column: str | int | None) -> int:
+def _id_position(frame: pd.DataFrame, wanted: IdColumn) -> int:
     names = list(map(str, frame))
-    found = _named_positions(names, id_column)
-    if id_column is not None and not found:
+    found = wanted.positions(names)
+    if wanted.given is not None and not found:
         raise ValueError(
-            f"id_column is {id_column!r}; expected one of {names[:40]}, or a position."
+            f"id_column is {wanted.given!r}; expected a position, or one of {names[:40]}."
         )
     if len(found) > 1:
         raise ValueError(f"the ids could be any of {[names[at] for at in found]}. {_ASK}")
-    if found or names[0]:
+    if found or names[0] not in _INDEX_NAMES:
         return found[0] if found else 0
-    # `to_csv` writes an index with no name, which may hold the ids or only number the rows.
     index = frame.iloc[:, 0].astype(str)
     if index.tolist() == list(map(str, range(len(frame)))):
         return 1
@@ -73,16 +80,16 @@ def _id_position(frame: pd.DataFrame, id_column: str | int | None) -> int:
     return 0
 
 
-def ids_and_values(frame: pd.DataFrame, id_column: str | int | None) -> tuple[np.ndarray, ...]:
+def ids_and_values(frame: pd.DataFrame, wanted: IdColumn) -> tuple[np.ndarray, ...]:
     """Returns the sorted ids, and a float32 row of features for each."""
     index_has_ids = any(frame.index.names) or frame.index.dtype.kind not in "iu"
     frame = frame.reset_index(drop=not index_has_ids or frame.index.name in frame.columns)
     frame.index += 1
-    position = _id_position(frame, id_column) if frame.shape[1] > 1 else 0
+    position = _id_position(frame, wanted) if frame.shape[1] > 1 else 0
     if len(frame) and str(frame.iloc[-1, position]).strip().lower() in _TOTALS:
         frame = frame.iloc[:-1]
-    # A column with no name is empty, or holds row numbers.
-    others = frame.iloc[:, [at for at, name in enumerate(frame) if name != "" and at != position]]
+    kept = [at for at, name in enumerate(frame) if name not in _INDEX_NAMES and at != position]
+    others = frame.iloc[:, kept]
     if others.empty:
         raise ValueError(f"expected rows of an item id and features, got the shape {frame.shape}.")
     numbers, ids = number_ids(frame.iloc[:, position], "item")

@@ -21,6 +21,7 @@ def with_features(
     table: "str | os.PathLike[str] | pd.DataFrame",
     *,
     id_column: str | int | None = None,
+    encoding: str | None = None,
 ) -> tuple[Interactions, NDArray[np.float32]]:
     """Matches a product table to the log, by id.
 
@@ -35,6 +36,7 @@ def with_features(
             words. An empty number becomes the mean of its column.
         id_column: The name or position of the ids. By default they are in the column with a usual
             name for items or the name "id", or else in the first.
+        encoding: That of a text file that is not UTF-8.
 
     Returns:
         The log with all of the items, and their features as float32 `[num_items, F]`.
@@ -46,13 +48,14 @@ def with_features(
 
     from tfrs_logq.datasets import _feature_table, _files, _ids
 
+    wanted = _feature_table.IdColumn(id_column, log.read_with.get("item_column"))
     if isinstance(table, str | os.PathLike):
-        with _files.citing(path := Path(table).expanduser()):
-            frame = _feature_table.read(path, id_column)
-            ids, values = _feature_table.ids_and_values(frame, id_column)
+        with _files.citing(path := Path(table).expanduser(), encoding, "--features-encoding"):
+            frame = _feature_table.read(path, wanted, encoding)
+            ids, values = _feature_table.ids_and_values(frame, wanted)
     else:
         _arguments.instance("table", table, pd.DataFrame, "a path or a pandas DataFrame")
-        ids, values = _feature_table.ids_and_values(table, id_column)
+        ids, values = _feature_table.ids_and_values(table, wanted)
     numbers, item_ids = _ids.extend_ids(log.item_ids, ids)
     lacking = np.delete(item_ids[: log.num_items], numbers[numbers < log.num_items])
     _require_unlike(lacking, item_ids[log.num_items :])

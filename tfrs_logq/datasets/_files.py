@@ -36,13 +36,13 @@ _NOT_TEXT += (".xls", ".xlsx", ".ods", ".feather", ".pkl")
 
 
 @contextmanager
-def citing(path: Path, encoding: str | None = None) -> Iterator[None]:
+def citing(path: Path, encoding: str | None, flag: str = "--encoding") -> Iterator[None]:
     """Turns each complaint about a file's content into a ValueError that starts with its path."""
     try:
         yield
     except UnicodeError as error:
         raise ValueError(
-            f"{path}: not {encoding or 'UTF-8'} text. Give its encoding (--encoding), such as "
+            f"{path}: not {encoding or 'UTF-8'} text. Give its encoding ({flag}), such as "
             "'cp1252', 'latin-1' or 'utf-16', or load a pandas DataFrame."
         ) from error
     except (ValueError, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:

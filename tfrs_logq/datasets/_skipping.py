@@ -5,7 +5,7 @@ import pandas as pd
 
 from tfrs_logq._spelling import spelled
 from tfrs_logq.datasets._misreading import PLACEHOLDERS
-from tfrs_logq.datasets._numbers import as_numbers, as_text
+from tfrs_logq.datasets._numbers import as_text
 from tfrs_logq.datasets._options import KEEP, LoadOptions
 
 
@@ -14,9 +14,9 @@ def selected(rows: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
     if "event" in rows and len(events := as_text(rows["event"]).value_counts()) > 1:
         raise ValueError(
             f"the column of events has several values, {events.index[:10].tolist()}, and not all "
-            f"may mean that the user likes the item. Name the column and those that do, as in "
-            f"keep={{'event': [{events.index[0]!r}]}} (--keep event={events.index[0]}), or keep "
-            'all rows with keep={} (--keep "").'
+            "may mean that the user likes the item. Give its name and those that do, as in "
+            f"keep={{NAME: [{events.index[0]!r}]}} (--keep NAME={events.index[0]}), or keep all "
+            'rows with keep={} (--keep "").'
         )
     for column, wanted in (options.keep or {}).items():
         codes, values = pd.factorize(as_text(rows[KEEP + column]))
@@ -35,7 +35,8 @@ def selected(rows: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
 def is_return(rows: pd.DataFrame) -> np.ndarray:
     if "quantity" not in rows:
         return np.zeros(len(rows), bool)
-    return (as_numbers(as_text(rows["quantity"])) < 0).to_numpy(bool, na_value=False)
+    # By its sign alone, which is clear however the digits are grouped.
+    return as_text(rows["quantity"]).str.match("[-\u2212(][ 0.,]*[1-9]").to_numpy(bool)
 
 
 def remaining(reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:

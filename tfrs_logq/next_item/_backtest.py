@@ -12,7 +12,7 @@ from tfrs_logq.datasets import Baskets
 HELD_OUT_SHARE = 0.1
 # Fewer users are too few for a cut by date, and fewer still for any score.
 ENOUGH_USERS, LEAST_USERS = 500, 50
-_MOST_USERS = 20_000
+_MOST_USERS, _LEAST_CASES = 20_000, 10
 
 
 class Case(NamedTuple):
@@ -41,9 +41,8 @@ def hold_out(
     can_be_asked = follows & np.logical_or.reduceat(is_unlearnt, baskets.starts[:-1])
     asked, cut = np.zeros(0, int), None
     if times is not None and is_unlearnt.any():
-        line_times = baskets.per_line(times)
-        cut = np.quantile(line_times, 1 - HELD_OUT_SHARE, method="higher")
-        cut = max(cut, line_times[is_unlearnt].min()).item()
+        cut = times[baskets.later_shares() < HELD_OUT_SHARE - 1e-9].min()
+        cut = max(cut, baskets.per_line(times)[is_unlearnt].min()).item()
         is_trained = times < cut
         is_returning = np.isin(users, users[is_trained], kind="table")
         is_next = ~is_trained & np.where(is_returning, np.roll(is_trained, 1), is_last)
@@ -79,4 +78,4 @@ def by_kind(cases: list[Case], scores_repeats: bool) -> dict[str, list[Case]]:
     """The cases for each kind of list, by its name in `Blend`. A kind with too few is left out."""
     new = [case for case in map(Case.of_new_items, cases) if len(case.target)]
     kinds = {"new_items": new, "with_repeats": cases if scores_repeats else []}
-    return {kind: cases for kind, cases in kinds.items() if len(cases) > 1}
+    return {kind: cases for kind, cases in kinds.items() if len(cases) >= _LEAST_CASES}

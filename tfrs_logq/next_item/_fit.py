@@ -1,12 +1,13 @@
 """The whole recipe, from a log to a folder."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrs_logq import _arguments, _optional, counting, datasets, serving
+from tfrs_logq import _arguments, _files, _optional, counting, datasets, serving
 from tfrs_logq.next_item import _backtest, _features, _folder, _record, _report, _trial
 from tfrs_logq.next_item._report import Report
 from tfrs_logq.next_item._settings import Settings
@@ -75,12 +76,12 @@ def fit(
     features = None if features is None else _features.whitened(features, log.num_items)
     source = None if warm_start is None else _record.model_file(warm_start)
     earlier = _record.NOTHING_LEARNT if source is None else _record.read(source)
-    is_unlearnt = earlier.is_unlearnt(log, baskets)
+    is_unlearnt, can_ask_repeats = earlier.unlearnt(log, baskets)
     backtest = _backtest.hold_out(baskets, is_unlearnt, features is not None, settings.seed)
     folder, force = None if output is None else Path(output), _arguments.flag("force", force)
     if folder is not None:
         _folder.require_replaceable(folder, len(log.pairs), force)
-        _folder.require_writable(folder)
+        _files.require_writable(folder)
 
     _optional.require_keras("Training")
     from tfrs_logq.next_item import _model, _training
@@ -88,7 +89,7 @@ def fit(
     if source is None:
         model, ids = _model.build(log, features, settings), None
     else:
-        scratch = folder and _folder.nearest(folder)
+        scratch = folder and _files.nearest(folder)
         model, ids = _model.build_from(source, log, features, settings, scratch)
     if folder is not None:
         _model.require_converters()
@@ -98,10 +99,8 @@ def fit(
     has_repeats = len(_record.distinct(pairs)) < len(pairs)
     weights, report = earlier.weights, None
     if backtest is not None:
-        # If all that is known of an earlier run is its pairs, no repeat can be a target.
-        goes_by_time = baskets.times is not None and earlier.latest_time is not None
-        scores_repeats = has_repeats and (source is None or goes_by_time)
-        shop = None if source is None else _served_beside(source)
+        shop = None if source is None else _served_beside(source, force)
+        scores_repeats = has_repeats and can_ask_repeats
         weights, report = _trial.run(trainer, baskets, backtest, scores_repeats, weights, shop)
     if folder is not None and report is not None and not force and (why := report.decline):
         raise _folder.refusal(folder, why)
@@ -123,9 +122,12 @@ def fit(
     return Trained(model, scores, popular, new.num_users if new else 0, ids, report, blend)
 
 
-def _served_beside(file: Path) -> serving.Recommender | None:
-    is_of_a_run = file.name == _folder.MODEL and (file.parent / _folder.MANIFEST).exists()
-    return serving.load(file.parent) if is_of_a_run else None
+def _served_beside(file: Path, force: bool) -> serving.Recommender | None:
+    """The export of the run that wrote `file`. A forced run can do without a damaged one."""
+    if file.name == _folder.MODEL and (file.parent / _folder.MANIFEST).exists():
+        with contextlib.suppress(*[ValueError] if force else []):
+            return serving.load(file.parent)
+    return None
 
 
 def _summary(part: Any, method: str) -> dict[str, float] | None:

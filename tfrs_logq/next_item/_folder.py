@@ -52,21 +52,9 @@ def refusal(folder: Path, reason: str) -> ValueError:
     )
 
 
-def nearest(folder: Path) -> Path:
-    """The folder itself, or the closest one above it that exists."""
-    return next(filter(Path.exists, (folder, *folder.absolute().parents)))
-
-
-def require_writable(folder: Path) -> None:
-    try:
-        tempfile.TemporaryFile(dir=nearest(folder)).close()
-    except OSError as error:
-        raise OSError(f"Nothing can be written to {folder}: {error.strerror}.") from error
-
-
 def require_savable(folder: Path, model: Any) -> None:
     """Before the training that a full disk, or one that HDF5 cannot lock, would waste."""
-    with tempfile.TemporaryDirectory(prefix=_files.UNFINISHED, dir=nearest(folder)) as trial:
+    with tempfile.TemporaryDirectory(prefix=_files.UNFINISHED, dir=_files.nearest(folder)) as trial:
         # While a run is written, its tables stand in the model, the tower and the item vectors.
         _files.require_room(trial, 4 * _files.size_of(model.weights))
         model.save_weights(Path(trial, "trial.weights.h5"))

@@ -58,7 +58,10 @@ def build_from(
             earlier = keras.models.load_model(copy, compile=False)
         encoder, had = earlier.query_tower, earlier.item_tower.get_config()["num_features"]
         if had != (has := 0 if features is None else features.shape[1]):
-            raise ValueError(f"It had {had} columns of features (--features), and this has {has}.")
+            raise ValueError(
+                f"It had {had} columns of features (--features), and this has {has}. If that is "
+                "meant, train from scratch once."
+            )
         sizes = {"length": encoder.length, "width": encoder.items.width, "blocks": encoder.blocks}
         model = build(log, features, settings.filled(sizes))
         fresh = [np.array(weight.numpy()) for weight in model.trainable_weights]

@@ -18,6 +18,10 @@ def recommend_to_all(
 
     The log may have users and items that training never saw. `options` are those of `recommend`.
     """
+    if (only := options.pop("only", None)) is not None:
+        recommender = recommender.among(only)
+    if isinstance(options.get("exclude"), Iterator):
+        options["exclude"] = list(options["exclude"])
     baskets = datasets.baskets(log)
     firsts = baskets.users.searchsorted(np.arange(log.num_users + 1))
 

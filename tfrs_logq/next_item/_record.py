@@ -33,17 +33,22 @@ class Record(NamedTuple):
     latest_time: float | None = None
     weights: dict[str, counting.Weights] = {}  # noqa: RUF012
 
-    def is_unlearnt(self, log: datasets.Interactions, baskets: datasets.Baskets) -> NDArray:
-        """For each line."""
-        if baskets.times is not None and self.latest_time is not None:
-            return baskets.per_line(baskets.times > self.latest_time)
+    def unlearnt(
+        self, log: datasets.Interactions, baskets: datasets.Baskets
+    ) -> tuple[NDArray, bool]:
+        """Which lines the model has certainly not learnt, and whether repeats can be among them."""
         if self.pairs is None or not len(self.pairs):
-            return np.full(len(baskets.items), self.pairs is not None)
+            return np.full(len(baskets.items), self.pairs is not None), self.pairs is not None
         # An earlier release hashed the ids as the log spelled them.
         spellings = itertools.product((spelled, other_spelling), repeat=2)
         every = (pair_hashes(log, baskets, *pair) for pair in spellings)
         learnt = self.pairs
-        return np.all([learnt.take(learnt.searchsorted(x), mode="clip") != x for x in every], 0)
+        is_new = np.all([learnt.take(learnt.searchsorted(x), mode="clip") != x for x in every], 0)
+        if baskets.times is None or self.latest_time is None:
+            return is_new, False
+        is_later = baskets.per_line(baskets.times > self.latest_time)
+        # The times tell nothing if one was far in the future, or if they count each user's orders.
+        return (is_later, True) if 2 * is_later[is_new].sum() >= is_new.sum() else (is_new, False)
 
     def after(
         self, baskets: datasets.Baskets, pairs: NDArray, weights: dict[str, counting.Weights]
