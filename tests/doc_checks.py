@@ -106,7 +106,7 @@ def check_scale(_, page):
     assert_allclose(got, expected / 16, 1e-5)
 
 
-def check_backends_jax(_, __, page):
+def check_own_model_jax(_, page):
     for name, model in page.trained.items():
         users, items = table(model.users), table(model.items)
         expected = measured(users, items, page.test.pairs, page.train.pairs, 20)
@@ -139,7 +139,7 @@ def check_new_items(page):
     assert page.recall > 5 * 20 / len(new)
 
 
-def prepare_text_torch():
+def prepare_new_items_torch():
     """A tiny encoder, in a folder with the name of the real one."""
     pytest.importorskip("sentence_transformers")
     import transformers
@@ -152,7 +152,7 @@ def prepare_text_torch():
         part.save_pretrained("sentence-transformers/all-MiniLM-L6-v2")
 
 
-def check_text_torch(encoded, defined, trained):
+def check_new_items_torch(encoded, defined, trained):
     import torch
 
     from tfrs_logq import datasets, layers
@@ -183,7 +183,7 @@ def check_text_torch(encoded, defined, trained):
     assert abs(trained.tower.encoder.embeddings.word_embeddings.weight - before).max() > 1e-5
 
 
-def check_sequences(_, page, pooling, served, several):
+def check_sequences(page, pooling, served, several):
     train, padding, items = page.train.pairs, page.log.num_items, table(page.items)
     items /= np.linalg.norm(items, axis=1, keepdims=True)
     q = shares(train[:, 1], padding)
@@ -214,7 +214,8 @@ def check_sequences(_, page, pooling, served, several):
     assert_allclose(to_numpy(got), expected, 1e-4)
 
 
-def check_saved_model(trained, served):
+def check_serving(*blocks):
+    trained, served = blocks[4:6]  # The two blocks of the SavedModel.
     assert trained.catalogue.tolist() == ["3-C", "5-D", "7-A", "7-B", "9-E"]
     ann, vectors = trained.towers[0](served.ann)[0], table(trained.towers[1].layers[-1])[1:]
     scores = vectors @ ann.numpy() - 0.5 * np.log((np.array([1, 1, 2, 1, 1]) / 6 + 1 / 5) / 2)

@@ -20,7 +20,6 @@ NEEDS = {
 }
 # Programs that name nothing run under Keras 3. Those that train for long take one back end each.
 BACKENDS = {
-    "tuning": ("torch",),
     "first-model": ("tensorflow", "jax", "torch"),
     "own-model": ("tensorflow", "jax", "torch"),
     "command": ("torch",),

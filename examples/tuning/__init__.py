@@ -1,4 +1,4 @@
-"""What compare_losses.py needs for --tune, --seeds and --output. See docs/tuning.md."""
+"""What compare_losses.py needs for --tune, --seeds and --output. See docs/evaluation.md."""
 
 import os
 
