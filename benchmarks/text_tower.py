@@ -1,6 +1,6 @@
 """A step that fine-tunes a text encoder: KERAS_BACKEND=torch python benchmarks/text_tower.py CSV
 
-It runs the tower of docs/text.md, plain and in checkpointed chunks, each in a new process.
+It runs the tower of docs/new-items.md, plain and in checkpointed chunks, each in a new process.
 """
 
 import argparse
@@ -15,7 +15,7 @@ import torch
 
 from tfrs_logq import layers
 
-PAGE = Path(__file__).parents[1] / "docs" / "text.md"
+PAGE = Path(__file__).parents[1] / "docs" / "new-items.md"
 
 
 def measure(name: str, titles: list[str], chunk: int | None) -> str:
