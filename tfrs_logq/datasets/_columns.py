@@ -67,7 +67,7 @@ def by_position(options: LoadOptions) -> LoadOptions:
 
 
 def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") -> dict[str, int]:
-    """Maps roles to positions in the header. `advice` ends the error for a missing id column."""
+    """Maps roles to positions in the header. `advice` ends the error if it names no id at all."""
     positions: dict[str, int] = {}
     missing = []
     for role in options.roles:
@@ -93,8 +93,8 @@ def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") 
                 )
         positions[role] = found[0]
     if missing:
-        lacks_id = not {"user", "item"} <= positions.keys()
-        raise ValueError(_not_found(missing, header, positions, options) + advice * lacks_id)
+        lacks_ids = not {"user", "item"} & positions.keys()
+        raise ValueError(_not_found(missing, header, positions, options) + advice * lacks_ids)
     return positions
 
 

@@ -70,6 +70,10 @@ def fit(
             it, or if a warm run is clearly worse than the one that it started from.
     """
     baskets = datasets.baskets(log)
+    folder, force = None if output is None else Path(output), _arguments.flag("force", force)
+    if folder is not None:
+        _folder.require_replaceable(folder, len(log.pairs), force)
+        _files.require_writable(folder)
     _require_enough(log, baskets)
     settings = Settings() if settings is None else settings
     _arguments.instance("settings", settings, Settings, "a `next_item.Settings`")
@@ -78,10 +82,6 @@ def fit(
     earlier = _record.NOTHING_LEARNT if source is None else _record.read(source)
     is_unlearnt, can_ask_repeats = earlier.unlearnt(log, baskets)
     backtest = _backtest.hold_out(baskets, is_unlearnt, features is not None, settings.seed)
-    folder, force = None if output is None else Path(output), _arguments.flag("force", force)
-    if folder is not None:
-        _folder.require_replaceable(folder, len(log.pairs), force)
-        _files.require_writable(folder)
 
     _optional.require_keras("Training")
     from tfrs_logq.next_item import _model, _training
