@@ -11,13 +11,13 @@ import itertools
 import statistics
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+from process_memory import peak_rise
 from timing import race, ratio
 
 from tfrs_logq import counting, datasets, next_item, serving
@@ -40,23 +40,21 @@ def made_up(num_rows: int, num_items: int) -> datasets.Interactions:
 def fit(log: datasets.Interactions) -> None:
     seconds, peaks = collections.defaultdict(list), collections.defaultdict(list)
 
-    def timed(owner: Any, name: str, traces: bool = True) -> Any:
+    def timed(owner: Any, name: str) -> Any:
         function: Callable[..., Any] = getattr(owner, name)
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            if traces:
-                tracemalloc.start()
+            rise = peak_rise()
             start, result = time.perf_counter(), function(*args, **kwargs)
             seconds[name].append(time.perf_counter() - start)
-            peaks[name].append(tracemalloc.get_traced_memory()[1] / 2**20)
-            tracemalloc.stop()
+            peaks[name].append(rise())
             return result
 
         return mock.patch.object(owner, name, run)
 
     with (
-        timed(_training.Trainer, "_run_epoch", traces=False),
+        timed(_training.Trainer, "_run_epoch"),
         timed(_backtest, "hold_out"),
         timed(counting, "count"),
         timed(counting, "choose_weights"),

@@ -14,12 +14,18 @@ def in_fixed_order(items: NDArray, baskets: NDArray) -> tuple[NDArray, NDArray]:
     """
     size = int(items.max(initial=0)) + 1
     lines = np.sort(baskets.astype(np.int64) * size + items)
-    baskets, items = np.divmod(lines[np.diff(lines, prepend=-1) > 0], size)
-    baskets = np.cumsum(np.diff(baskets, prepend=-1) > 0) - 1
+    baskets, items = np.divmod(lines[_is_first(lines)], size)
+    baskets = _is_first(baskets).cumsum() - 1
     keys = _scrambled(items.astype(np.uint64))
     contents = np.bincount(baskets, keys >> 40).astype(np.uint64)
     ranks = _scrambled(keys + contents[baskets]) >> 32
     return items[np.argsort(baskets << 32 | ranks.astype(np.int64), kind="stable")], baskets
+
+
+def _is_first(ordered: NDArray) -> NDArray:
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return is_first
 
 
 def _scrambled(numbers: NDArray) -> NDArray:
