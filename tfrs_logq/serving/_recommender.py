@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,7 +127,9 @@ class Recommender:
         """
         shop = self if only is None else self.among(only)
         request = shop._request(k, exclude, exclude_seen, popularity)
-        return shop._answers(request, [self._reader.read(x)], [[]])[0]
+        query = self._reader.read(x)
+        scores = None if query.arrays is None else shop._products(self._embedded([query])[0])
+        return shop._answer(request, query, scores, [])
 
     def recommend_batch(
         self,
@@ -192,35 +193,44 @@ class Recommender:
             bias = dial if bias is None else bias + dial
         return _Request(min(k, self.num_items), excluded, bias, exclude_seen)
 
-    def _products(self, queries: list[list[NDArray]]) -> Iterator[NDArray]:
-        """The tower's scores for each query. It runs only once the first are asked for."""
-        vectors = self._tower(queries)
+    def _embedded(self, queries: list[Query]) -> NDArray:
+        vectors = self._tower([query.arrays for query in queries if query.arrays is not None])
         # The sum of squares also overflows before a score could.
         if not math.isfinite(np.vdot(vectors, vectors)):
             raise ValueError("The query tower gives NaN or overflows for `x`. Check its features.")
-        vectors = vectors.astype(self._vectors.dtype, copy=False)
-        if self._has_copies:
-            yield from (np.vecdot(self._vectors, vector) for vector in vectors)
-        else:
-            yield from exact.products(vectors, self._vectors)
+        return vectors.astype(self._vectors.dtype, copy=False)
+
+    def _products(self, vector: NDArray) -> NDArray:
+        # A matrix product is quicker, but may round identical vectors differently.
+        return np.vecdot(self._vectors, vector) if self._has_copies else self._vectors @ vector
 
     def _answers(
         self, request: _Request, queries: list[Query], excluded: list[list[int]]
     ) -> list[Recommendations]:
-        products = self._products([x.arrays for x in queries if x.arrays is not None])
-        answers = []
-        for query, own in zip(queries, excluded, strict=True):
-            barred = request.excluded + own + (query.seen if request.exclude_seen else [])
-            if query.arrays is None:
-                answers.append(self._most_popular(request, barred))
-                continue
-            scores = next(products)
-            if request.bias is not None:
-                scores += request.bias
-            if self._blends:
-                self._add_counts(scores, request, query)
-            answers.append(self._best(scores, request, barred))
-        return answers
+        is_known = [query.arrays is not None for query in queries]
+        vectors = self._embedded(queries) if any(is_known) else self._vectors[:0]
+        each = (
+            map(self._products, vectors)
+            if self._has_copies
+            else exact.products(vectors, self._vectors)
+        )
+        return [
+            self._answer(request, query, next(each) if known else None, own)
+            for query, known, own in zip(queries, is_known, excluded, strict=True)
+        ]
+
+    def _answer(
+        self, request: _Request, query: Query, scores: NDArray | None, excluded: list[int]
+    ) -> Recommendations:
+        """`scores` are the tower's, or None for a stranger."""
+        barred = request.excluded + excluded + (query.seen if request.exclude_seen else [])
+        if scores is None:
+            return self._most_popular(request, barred)
+        if request.bias is not None:
+            scores += request.bias
+        if self._blends:
+            self._add_counts(scores, request, query)
+        return self._best(scores, request, barred)
 
     def _add_counts(self, scores: NDArray, request: _Request, query: Query) -> None:
         ages = np.arange(len(query.seen))[::-1] if query.ages is None else query.ages
