@@ -136,6 +136,7 @@ def test_training_ends_with_the_best_average_after_its_patience(monkeypatch):
         scored.append(layer.get_weights()[0].item())
         return next(scores)
 
+    model.adapt = lambda batches: None
     trainer = _training.Trainer(model, None, next_item.Settings(patience=2), 0)
     monkeypatch.setattr(trainer, "_run_epoch", run_epoch)
     trainer.train(None, 9, score)

@@ -42,7 +42,7 @@ class Trainer:
         """With a `score`, it stops once that no longer rises, and ends at its best."""
         best, best_score, best_epoch, is_fresh = self._average, -math.inf, 0, not self._average
         for epoch in range(epochs):
-            self._run_epoch(is_trained, epoch, epochs)
+            batches = self._run_epoch(is_trained, epoch)
             latest = [np.array(weight.numpy()) for weight in self.model.trainable_weights]
             kept = min(_KEPT, epoch / (epoch + 4)) if is_fresh else _KEPT
             pairs = zip(self._average or latest, latest, strict=True)
@@ -61,8 +61,10 @@ class Trainer:
                 break
         self._average = best
         self._assign(best)
+        # The export must know how a history is padded, which `fit` does not read from a dataset.
+        self.model.adapt(batches)
 
-    def _run_epoch(self, is_trained: NDArray, epoch: int, epochs: int) -> None:
+    def _run_epoch(self, is_trained: NDArray, epoch: int) -> Any:
         model, baskets, padding = self.model, self._baskets, self._baskets.num_items
         x, y = _windows.draw(baskets, model.query_tower.length, is_trained, self._random)
         # Every item of the log counts once more, so that the table keeps its size for JAX.
@@ -75,8 +77,7 @@ class Trainer:
         )
         if not math.isfinite(loss := history.history["loss"][0]):
             raise ValueError(f"The loss became {loss}. Try a lower `learning_rate`.")
-        # A dataset of batches does not show the export on which side a history is padded.
-        model.adapt(x, y)
+        return batches
 
     def _assign(self, values: list[NDArray]) -> None:
         for weight, value in zip(self.model.trainable_weights, values, strict=True):
