@@ -192,10 +192,7 @@ def test_two_days_of_a_shop(command, monkeypatch):
     # A run that fails, or is stopped as late as can be, leaves the folder as it was.
     before = contents("shop")
     status, _, err = command("fit log.csv --output shop --warm-start shop")
-    assert (
-        status == 1
-        and "had 3 columns of features (--features), and this has 0" in err.splitlines()[-1]
-    )
+    assert status == 1 and "had 3 columns of features, and this has 0" in err.splitlines()[-1]
     with monkeypatch.context() as patch:
         patch.setattr("tfrs_logq.models._export.tower.convert", interrupt)
         assert command(f"{fit} --epochs 1")[0] == 130

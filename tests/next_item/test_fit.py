@@ -71,6 +71,9 @@ def test_independent_kits_score_about_chance_and_the_order_of_lines_changes_noth
 def test_a_warm_run_with_few_users_keeps_yesterdays_weights(tmp_path):
     yesterday = fit(walks(range(60)), tmp_path)
     today = fit(walks(range(60), steps=7), warm_start=tmp_path)
+    with pytest.raises(ValueError, match=r"no new row, and ends before.*--force"):
+        fit(walks(range(60), steps=5), tmp_path, warm_start=tmp_path)
+    assert "about level with the earlier run" in str(today.report)
     assert today.num_held_out == 30 and today.blend.new_items == yesterday.blend.new_items
 
 

@@ -59,7 +59,7 @@ def load(source: str, options: argparse.Namespace, run: str | None = None) -> da
         if not remembered.keys() - given.keys():
             raise
         raise ValueError(
-            f"{error} {run} remembers {remembered}, unless you pass --forget."
+            f"{error} (It was read with {remembered}, which {run} remembers. --forget drops that.)"
         ) from error
 
 

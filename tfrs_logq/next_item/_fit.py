@@ -67,7 +67,7 @@ def fit(
         settings: The model's size, and how it is trained.
         verbose: As in Keras: 0 for silence, 1 for a progress bar, 2 for a line for each epoch.
         force: Replaces `output` even if the log has less than half the rows of the run that wrote
-            it, or if a warm run is clearly worse than the one that it started from.
+            it. So it does if a warm run's log ends earlier, or its score is clearly worse.
     """
     baskets = datasets.baskets(log)
     folder, force = None if output is None else Path(output), _arguments.flag("force", force)
@@ -81,6 +81,9 @@ def fit(
     source = None if warm_start is None else _record.model_file(warm_start)
     earlier = _record.NOTHING_LEARNT if source is None else _record.read(source)
     is_unlearnt, can_ask_repeats = earlier.unlearnt(log, baskets)
+    if folder is not None and not force and earlier.ends_later(baskets) and not is_unlearnt.any():
+        # No backtest could notice this, since no row is left to ask for.
+        raise _folder.refusal(folder, "The log has no new row, and ends before the last run's")
     backtest = _backtest.hold_out(baskets, is_unlearnt, features is not None, settings.seed)
 
     _optional.require_keras("Training")

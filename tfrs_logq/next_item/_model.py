@@ -59,8 +59,8 @@ def build_from(
         encoder, had = earlier.query_tower, earlier.item_tower.get_config()["num_features"]
         if had != (has := 0 if features is None else features.shape[1]):
             raise ValueError(
-                f"It had {had} columns of features (--features), and this has {has}. If that is "
-                "meant, train from scratch once."
+                f"It had {had} columns of features, and this has {has}. Give it the product table "
+                "again (--features), or train from scratch once if that has changed."
             )
         sizes = {"length": encoder.length, "width": encoder.items.width, "blocks": encoder.blocks}
         model = build(log, features, settings.filled(sizes))

@@ -50,6 +50,11 @@ class Record(NamedTuple):
         # The times tell nothing if one was far in the future, or if they count each user's orders.
         return (is_later, True) if 2 * is_later[is_new].sum() >= is_new.sum() else (is_new, False)
 
+    def ends_later(self, baskets: datasets.Baskets) -> bool:
+        if baskets.times is None or self.latest_time is None:
+            return False
+        return bool(self.latest_time > baskets.times.max())
+
     def after(
         self, baskets: datasets.Baskets, pairs: NDArray, weights: dict[str, counting.Weights]
     ) -> "Record":

@@ -57,9 +57,17 @@ class Comparison(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        mean, low, high = self.lead
-        standing = "ahead of" if low > 0 else "behind" if high < 0 else "about level with"
-        return f"The model is {standing} {self.rival}: {mean:+.4f} ({low:+.4f} to {high:+.4f})."
+        lines = []
+        for name, lead in (self.rival, self.lead), (EARLIER, self.change):
+            if lead is not None:
+                standing = (
+                    "ahead of" if lead[1] > 0 else "behind" if lead[2] < 0 else "about level with"
+                )
+                lines.append(
+                    f"The model is {standing} {name}: "
+                    + "{:+.4f} ({:+.4f} to {:+.4f}).".format(*lead)
+                )
+        return "\n".join(lines)
 
 
 class Report(NamedTuple):
