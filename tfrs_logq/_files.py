@@ -1,6 +1,7 @@
 """Writing a file or a folder over an older one, whole or not at all."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -8,8 +9,6 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 UNFINISHED = ".unfinished-"
 _SPARE_BYTES = 2**20
@@ -35,8 +34,9 @@ def require_writable(folder: Path) -> None:
 
 
 def size_of(weights: list[Any]) -> int:
-    """About how many bytes they take."""
-    return sum(4 * int(np.prod([size or 1 for size in weight.shape])) for weight in weights)
+    """About how many bytes they take. Keras 2 also lists vocabularies, which have no shape."""
+    shapes = (getattr(weight, "shape", ()) for weight in weights)
+    return sum(4 * math.prod(size or 1 for size in shape) for shape in shapes)
 
 
 def require_room(folder: str | os.PathLike[str], size: int) -> None:

@@ -1,9 +1,6 @@
 """How much work the kernel does, counted in scores and compilations and never in seconds."""
 
 import itertools
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -139,17 +136,6 @@ def test_no_tile_outgrows_the_budget(rows, columns):
     grid = tiling.grid(given, rows, columns, Plan(True, None, 1), CPU)
     assert 4 * grid.height * grid.num_blocks * grid.width <= 1.1 * CPU.tile_bytes
     assert grid.height * grid.num_tiles >= rows and grid.width * grid.num_blocks >= columns
-
-
-@pytest.mark.slow
-def test_sizes_and_hyperparameters_share_a_few_executables():
-    """The benchmark counts the files that XLA writes, one for each compilation."""
-    script = Path(__file__).parents[2] / "benchmarks" / "compilations.py"
-    table = subprocess.run(
-        [sys.executable, script, "--sizes", "40"], capture_output=True, text=True, check=True
-    )
-    counts = [int(line.split("|")[3]) for line in table.stdout.splitlines()[1:]]
-    assert counts[:2] == [1, 1] and 1 <= counts[2] <= 5
 
 
 def test_each_size_and_setting_does_not_compile_anew(monkeypatch):

@@ -14,11 +14,12 @@ SURFACE = {
     "losses": ["BilateralSoftmax", "LogQSoftmax", "NoPositiveSoftmax", "RefinedSoftmax", "RowLoss"],
     "metrics": ["MeanLoss", "RobustnessRadius"],
     "models": ["SequenceEncoder", "TwoTower", "warm_start"],
-    "next_item": ["Settings", "Trained", "fit", "recommend_to_all"],
+    "next_item": ["Report", "Settings", "Trained", "fit", "recommend_to_all"],
     "optimizers": ["LazyAdam"],
     "sampling": ["CandidateQueue", "MixedNegatives", "batch_by_length", "group_by_query"],
     **({} if toy.IS_KERAS_3 else {"tasks": ["Retrieval"]}),
 }
+WITHOUT_KERAS = ["counting", "datasets", "evaluation", "serving"]
 
 IMPORT = """
 import json, logging, os, random, sys
@@ -46,7 +47,7 @@ print(json.dumps([[name for name, now in settings().items() if now != before[nam
 
 @pytest.mark.both_keras
 def test_the_modules():
-    assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, "datasets", "evaluation", "serving"])
+    assert sorted(tfrs_logq.__all__) == sorted([*SURFACE, *WITHOUT_KERAS])
     assert not hasattr(tfrs_logq, "task")
 
 
