@@ -110,7 +110,7 @@ def test_a_framework_states_all_that_has_no_default_and_repeats_none(framework):
         for name, default in definitions(path).items():
             title, override = f"{path.stem}.{name}", own.get(name)
             if override is None:
-                if code_of(default) in (None, "raise NotImplementedError"):
+                if code_of(default) is None:
                     missing.add(title)
             elif code_of(override) == code_of(default):
                 repeated.add(title)

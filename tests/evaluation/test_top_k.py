@@ -13,7 +13,6 @@ from tests.evaluation.problems import (
     tilings,
     with_ineligible_excluded,
 )
-from tfrs_logq._search import exact
 from tfrs_logq.evaluation import top_k
 
 
@@ -73,12 +72,12 @@ def test_threads_search_one_read_only_file(tmp_path):
     queries, candidates = (random.integers(-3, 4, (n, 6)).astype(np.float32) for n in (32, 9000))
     bias, eligible = random.integers(3, size=9000).astype(np.float32), random.random(9000) < 0.8
     np.save(tmp_path / "items.npy", candidates)
-    catalogue = exact.Catalogue(np.load(tmp_path / "items.npy", mmap_mode="r"), bias, eligible)
+    mapped = np.load(tmp_path / "items.npy", mmap_mode="r")
     ranked = np.argsort(-np.where(eligible, queries @ candidates.T + bias, -np.inf), kind="stable")
 
     def after_the_best_two(row):
-        withheld = np.c_[[0, 0], ranked[row, :2]]
-        return exact.search(queries[[row]], catalogue, withheld, 10)[0].candidates[0]
+        excluded = np.c_[[0, 0], ranked[row, :2]]
+        return top_k(queries[[row]], mapped, 10, excluded, eligible=eligible, bias=bias)[1][0]
 
     with ThreadPoolExecutor(8) as pool:
         np.testing.assert_equal(list(pool.map(after_the_best_two, range(32))), ranked[:, 2:12])

@@ -57,7 +57,6 @@ if TYPE_CHECKING:
         ids,
         launch,
         onnx,
-        queries,
         replicas,
         tables,
         training,
@@ -70,7 +69,6 @@ else:
     ids = load("ids")
     launch = load("launch")
     onnx = load("onnx")
-    queries = load("queries")
     replicas = load("replicas")
     tables = load("tables")
     training = load("training")

@@ -36,7 +36,7 @@ class StatefulLayer(Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._state_names: tuple[str, ...] = ()
-        self._store = variables.store_for(self)
+        self._store = variables.Store(self)
         self._format_version = self._add_state("format_version", np.int64(FORMAT_VERSION))
 
     def _add_state(self, name: str, value: Any, resizable: bool = False) -> Array:

@@ -21,42 +21,22 @@ class Catalogue(NamedTuple):
     eligible: NDArray | None  # [N] booleans
 
 
-class TopLists(NamedTuple):
-    """Candidate rows and their scores, one list per query. An empty slot has `EMPTY` and -inf."""
+def scores_of(queries: NDArray, candidates: Catalogue, excluded: NDArray) -> Iterator[NDArray]:
+    """Each query's [N] scores. One that is not finite, not eligible or excluded is -inf.
 
-    scores: NDArray
-    candidates: NDArray
-
-
-@np.errstate(all="ignore")
-def search(
-    queries: NDArray, candidates: Catalogue, withheld: NDArray, k: int
-) -> tuple[TopLists, NDArray]:
-    """Finds each query's best k eligible candidates, other than the `withheld` pairs.
-
-    `withheld` holds pairs of (query row, candidate row), sorted by query. Returns the lists and
-    the score of each withheld pair. Ties go to the lower row.
-    Scores that are not finite, and those of candidates that are not eligible, become -inf.
+    `excluded` holds pairs of (query row, candidate row), sorted by query.
     """
     vectors, bias, eligible = candidates
-    shape = len(queries), k
-    lists = TopLists(np.full(shape, -np.inf, queries.dtype), np.full(shape, EMPTY))
     barred = np.flatnonzero([] if eligible is None else ~eligible)
-    withheld_scores = np.empty(len(withheld), queries.dtype)
-    starts = withheld[:, 0].searchsorted(np.arange(len(queries) + 1)).tolist()
+    starts = excluded[:, 0].searchsorted(np.arange(len(queries) + 1)).tolist()
     for row, scores in enumerate(_tying_products(queries, vectors)):
         if bias is not None:
             scores += bias
         # The maximum is NaN if any score is.
         if not scores.max() < np.inf:
             scores[~np.isfinite(scores)] = -np.inf
-        own = slice(starts[row], starts[row + 1])
-        scores[barred] = -np.inf
-        withheld_scores[own] = scores[withheld[own, 1]]
-        scores[withheld[own, 1]] = -np.inf
-        found = best_rows(scores, k)
-        lists.scores[row, : len(found)], lists.candidates[row, : len(found)] = scores[found], found
-    return lists, withheld_scores
+        scores[barred] = scores[excluded[starts[row] : starts[row + 1], 1]] = -np.inf
+        yield scores
 
 
 def _tying_products(queries: NDArray, vectors: NDArray) -> Iterator[NDArray]:
@@ -71,16 +51,21 @@ def _tying_products(queries: NDArray, vectors: NDArray) -> Iterator[NDArray]:
         yield scores
 
 
-def best_rows(scores: NDArray, k: int) -> NDArray:
-    """Up to k rows with a score above -inf, best first, and ties to the lower row."""
+def contenders(scores: NDArray, k: int) -> NDArray:
+    """Ascending rows with a score above -inf. Among them are the best k, and any tie."""
     floor = np.finfo(scores.dtype).min
     if len(scores) > 4 * k:
         # The k-th best of a sample rules out most of the rows. Its stride balances both costs.
         sample = scores[:: math.isqrt(len(scores) // (64 * k)) or 1].copy()
         sample.partition(-k)
         floor = max(floor, sample[-k])
-    (contenders,) = (scores >= floor).nonzero()
-    return contenders[(-scores[contenders]).argsort(kind="stable")[:k]]
+    return (scores >= floor).nonzero()[0]
+
+
+def best_rows(scores: NDArray, k: int) -> NDArray:
+    """Up to k rows with a score above -inf, best first, and ties to the lower row."""
+    rows = contenders(scores, k)
+    return rows[(-scores[rows]).argsort(kind="stable")[:k]]
 
 
 def products(queries: NDArray, vectors: NDArray) -> Iterator[NDArray]:

@@ -1,12 +1,13 @@
 """Ranks the catalogue for each query, under the rules for ties and exclusions."""
 
+import itertools
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq._search.exact import EMPTY, Catalogue, TopLists, search
+from tfrs_logq._search.exact import EMPTY, Catalogue, contenders, scores_of
 from tfrs_logq.evaluation._inputs import Labels, check_rows_exist
 
 
@@ -19,7 +20,7 @@ class Ranking(NamedTuple):
         hits: [queries, k] the same lists, with `EMPTY` in place of all but the relevant candidates.
             In these lists a relevant candidate loses every tie.
         gains: [queries, k] the grade of each hit, 0 at all other ranks.
-        ideal_gains: [queries, at most k] each query's grades, highest first.
+        ideal_gains: [queries, k] each query's grades, highest first.
         relevant: [N] the candidate row of each distinct relevant pair.
         num_relevant: [queries] how many of these each query has.
         is_evaluated: For each row of the query embeddings, whether it is among these queries.
@@ -40,139 +41,74 @@ class Ranking(NamedTuple):
 
 
 class Judgements(NamedTuple):
-    """The distinct pairs that are relevant or excluded, of the queries that have a relevant one.
+    """The distinct pairs of the queries that have a relevant one, with those numbered from 0."""
 
-    Attributes:
-        pairs: [N, 2], sorted, with those queries numbered from 0.
-        grades: [N], 0 for a pair that is only excluded.
-        can_hit: [N] whether a pair is relevant and not excluded.
-        is_evaluated: As in `Ranking`.
-    """
-
-    pairs: NDArray
-    grades: NDArray
-    can_hit: NDArray
-    is_evaluated: NDArray
+    labels: Labels  # sorted, with each pair's highest grade
+    is_evaluated: NDArray  # as in `Ranking`
 
 
 def judge(labels: Labels, num_queries: int, candidates: Catalogue) -> Judgements:
     """Checks and sorts the pairs, which is the part of the work that needs no scores."""
-    num_candidates = len(candidates.vectors)
-    check_rows_exist(labels.relevant, "relevant", num_queries, num_candidates)
-    check_rows_exist(labels.exclude, "exclude", num_queries, num_candidates)
-    is_graded = labels.grades > 0
-    labels = Labels(
-        labels.relevant.compress(is_graded, axis=0), labels.grades[is_graded], labels.exclude
-    )
-    is_evaluated = np.bincount(labels.relevant[:, 0], minlength=num_queries) > 0
-    pairs, grades, is_excluded = _unite(labels, is_evaluated, num_candidates)
-    can_hit = (grades > 0) & ~is_excluded
-    num_relevant, num_open = np.count_nonzero(grades), np.count_nonzero(can_hit)
-    if not num_open:
-        warnings.warn(
-            f"Every pair of `relevant` is also in `exclude`, so none of the {num_relevant} can be "
-            "retrieved. `exclude` should hold the training pairs only.",
-            stacklevel=3,
-        )
-    elif candidates.eligible is not None and not candidates.eligible[pairs[:, 1][can_hit]].any():
-        warnings.warn(
-            "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
-            "retrieved. `eligible` should select the candidates to keep.",
-            stacklevel=3,
-        )
-    elif num_open < num_relevant:
-        warnings.warn(
-            f"{num_relevant - num_open} of the {num_relevant} pairs of `relevant` are also in "
-            "`exclude`, and count as misses. If repeats should be retrievable, take them out of "
-            "`exclude`; if not, out of `relevant`.",
-            stacklevel=3,
-        )
-    return Judgements(pairs, grades, can_hit, is_evaluated)
-
-
-def rank(queries: NDArray, candidates: Catalogue, judgements: Judgements, k: int) -> Ranking:
-    """Ranks to depth k, or to the end of a smaller catalogue."""
-    withheld, grades, can_hit, is_evaluated = judgements
-    vectors, _, eligible = candidates
-    k = min(k, len(vectors))
-    is_relevant = grades > 0
-    # The relevant candidates are kept out of the search, and merged in under each rule for ties.
-    others, scores = search(queries[is_evaluated], candidates, withheld, k)
-    is_contender = can_hit & (scores > -np.inf) & (scores >= others.scores[:, -1][withheld[:, 0]])
-    served, hits, gains = _merge(
-        others, withheld.compress(is_contender, axis=0), scores[is_contender], grades[is_contender]
-    )
-    query, relevant = withheld.compress(is_relevant, axis=0).T
-    grades = grades[is_relevant]
-    ideal_gains = _pick(grades, _lay_out(query, [-grades], len(served), k), 0)
-    return Ranking(
-        served,
-        hits,
-        gains,
-        ideal_gains,
-        relevant,
-        np.bincount(query),
-        is_evaluated,
-        len(vectors) if eligible is None else int(eligible.sum()),
-    )
-
-
-def _unite(
-    labels: Labels, is_evaluated: NDArray, num_candidates: int
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Returns the sorted distinct pairs of both sets, their grades, and which are excluded.
-
-    Queries that are not evaluated are dropped, and the rest renumbered from 0.
-    """
-    new_row = np.cumsum(is_evaluated) - 1
+    count = len(candidates.vectors)
+    check_rows_exist(labels.relevant, "relevant", num_queries, count)
+    check_rows_exist(labels.exclude, "exclude", num_queries, count)
+    relevant, grades = labels.relevant[labels.grades > 0], labels.grades[labels.grades > 0]
+    is_evaluated = np.bincount(relevant[:, 0], minlength=num_queries) > 0
 
     def keys_of(pairs: NDArray) -> NDArray:
         query, candidate = pairs.T
-        return (new_row[query] * num_candidates + candidate)[is_evaluated[query]]
+        return ((is_evaluated.cumsum() - 1)[query] * count + candidate)[is_evaluated[query]]
 
-    relevant_keys = keys_of(labels.relevant)
-    # The lowest bit says which set a pair is from: a plain sort is far quicker than `np.unique`.
-    tagged = np.sort(np.concatenate([relevant_keys << 1, keys_of(labels.exclude) << 1 | 1]))
-    keys, from_exclude = tagged >> 1, (tagged & 1).astype(bool)
-    is_last = np.append(keys[1:] != keys[:-1], True)
-    keys = keys[is_last]
-    grades = np.zeros(len(keys))
-    np.maximum.at(grades, np.searchsorted(keys, relevant_keys), labels.grades)
-    return np.column_stack(np.divmod(keys, num_candidates)), grades, from_exclude[is_last]
-
-
-def _merge(
-    others: TopLists, pairs: NDArray, scores: NDArray, grades: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Merges sorted relevant pairs into the lists. Returns `served`, `hits` and `gains`."""
-    num_queries, k = others.scores.shape
-    query, candidate = pairs.T
-
-    def merged(own: NDArray, values: NDArray, entries: NDArray, filler: float) -> NDArray:
-        return np.hstack([own, _pick(values, entries, filler)])
-
-    entries = _lay_out(query, [-scores], num_queries, k)
-    rows = merged(others.candidates, candidate, entries, EMPTY)
-    order = np.lexsort((rows, -merged(others.scores, scores, entries, -np.inf)))[:, :k]
-    served = np.take_along_axis(rows, order, axis=1)
-    entries = _lay_out(query, [-scores, grades], num_queries, k)
-    # The relevant ones are in the columns from k on, so a stable sort puts them last among equals.
-    order = np.argsort(-merged(others.scores, scores, entries, -np.inf), kind="stable")[:, :k]
-    entries = np.pad(entries, [(0, 0), (k, 0)], constant_values=EMPTY)
-    ranked = np.take_along_axis(entries, order, axis=1)
-    return served, _pick(candidate, ranked, EMPTY), _pick(grades, ranked, 0)
+    keys, excluded = keys_of(relevant), np.sort(keys_of(labels.exclude))
+    order = np.lexsort((grades, keys))
+    highest = order[np.diff(keys[order], append=-1) != 0]
+    keys, grades = keys[highest], grades[highest]
+    can_hit = excluded.searchsorted(keys) == excluded.searchsorted(keys, "right")
+    relevant, exclude = (np.column_stack(np.divmod(each, count)) for each in (keys, excluded))
+    if problem := _unreachable(relevant[can_hit, 1], len(relevant), candidates.eligible):
+        warnings.warn(problem, stacklevel=3)
+    return Judgements(Labels(relevant, grades, exclude), is_evaluated)
 
 
-def _lay_out(query: NDArray, keys: list[NDArray], num_queries: int, k: int) -> NDArray:
-    """For each query, the positions of its first k entries by `keys`, padded with `EMPTY`."""
-    order = np.lexsort([*reversed(keys), query])
-    slot = np.arange(len(query)) - np.searchsorted(query, query)
-    kept = slot < k
-    entries = np.full((num_queries, slot[kept].max(initial=0) + 1), EMPTY)
-    entries[query[kept], slot[kept]] = order[kept]
-    return entries
+def _unreachable(not_excluded: NDArray, num_relevant: int, eligible: NDArray | None) -> str | None:
+    if not len(not_excluded):
+        return (
+            f"Every pair of `relevant` is also in `exclude`, so none of the {num_relevant} can be "
+            "retrieved. `exclude` should hold the training pairs only."
+        )
+    if eligible is not None and not eligible[not_excluded].any():
+        return (
+            "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
+            "retrieved. `eligible` should select the candidates to keep."
+        )
+    if len(not_excluded) < num_relevant:
+        return (
+            f"{num_relevant - len(not_excluded)} of the {num_relevant} pairs of `relevant` are "
+            "also in `exclude`, and count as misses. If repeats should be retrievable, take them "
+            "out of `exclude`; if not, out of `relevant`."
+        )
+    return None
 
 
-def _pick(values: NDArray, entries: NDArray, filler: float) -> NDArray:
-    """`EMPTY` is -1, so it picks the filler at the end."""
-    return np.append(values, values.dtype.type(filler))[entries]
+@np.errstate(all="ignore")
+def rank(queries: NDArray, candidates: Catalogue, judgements: Judgements, k: int) -> Ranking:
+    """Ranks to depth k, or to the end of a smaller catalogue."""
+    (relevant, grades, exclude), is_evaluated = judgements
+    count, num_relevant = len(candidates.vectors), np.bincount(relevant[:, 0])
+    shape = len(num_relevant), (k := min(k, count))
+    served, ranked = np.full((2, *shape), EMPTY)
+    gains, ideal_gains, grade_of = np.zeros(shape), np.zeros(shape), np.zeros(count)
+    owns = itertools.starmap(slice, itertools.pairwise([0, *num_relevant.cumsum().tolist()]))
+    for query, scores in enumerate(scores_of(queries[is_evaluated], candidates, exclude)):
+        own, rows = next(owns), contenders(scores, k)
+        grade_of[relevant[own, 1]] = grades[own]
+        served[query, : len(rows)] = rows[(-scores[rows]).argsort(kind="stable")[:k]]
+        best = rows[np.lexsort((grade_of[rows], -scores[rows]))[:k]]
+        ranked[query, : len(best)], gains[query, : len(best)] = best, grade_of[best]
+        ideal_gains[query, : num_relevant[query]] = np.sort(grades[own])[::-1][:k]
+        grade_of[relevant[own, 1]] = 0
+    hits = np.where(gains > 0, ranked, EMPTY)
+    size = count if candidates.eligible is None else int(candidates.eligible.sum())
+    return Ranking(
+        served, hits, gains, ideal_gains, relevant[:, 1], num_relevant, is_evaluated, size
+    )

@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tfrs_logq import _arguments
-from tfrs_logq._search.exact import EMPTY, search
+from tfrs_logq._search.exact import EMPTY, best_rows, scores_of
 from tfrs_logq.evaluation._inputs import as_embeddings, as_pairs, check_rows_exist
-
-_NO_PAIRS = np.empty((0, 2), np.int64)
 
 
 def top_k(
@@ -44,18 +42,20 @@ def top_k(
         queries, candidates, bias, eligible, ("queries", "candidates")
     )
     k = _arguments.list_length("k", k, len(queries), len(catalogue.vectors))
-    withheld = _NO_PAIRS
-    if exclude is not None:
-        withheld = as_pairs(exclude, "exclude")
-        check_rows_exist(withheld, "exclude", len(queries), len(catalogue.vectors))
-        withheld = withheld.take(np.argsort(withheld[:, 0], kind="stable"), axis=0)
-    lists, _ = search(queries, catalogue, withheld, k)
-    num_short = np.count_nonzero(lists.candidates[:, -1] == EMPTY)
-    if num_short:
+    excluded = as_pairs(exclude, "exclude")
+    check_rows_exist(excluded, "exclude", len(queries), len(catalogue.vectors))
+    excluded = excluded[np.argsort(excluded[:, 0], kind="stable")]
+    indices = np.full((len(queries), k), EMPTY)
+    best = np.full(indices.shape, -np.inf, queries.dtype)
+    with np.errstate(all="ignore"):
+        for query, scores in enumerate(scores_of(queries, catalogue, excluded)):
+            rows = best_rows(scores, k)
+            best[query, : len(rows)], indices[query, : len(rows)] = scores[rows], rows
+    if num_short := np.count_nonzero(indices[:, -1] == EMPTY):
         warnings.warn(
             f"{num_short} of {len(queries)} queries have fewer than k={k} candidates to give. "
             "Their lists end in the index -1, which means no candidate, but which NumPy reads as "
             "the last row. Keep `indices >= 0` before you look up ids or titles.",
             stacklevel=2,
         )
-    return lists.scores, lists.candidates
+    return best, indices

@@ -11,9 +11,8 @@ from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import search
 from tfrs_logq._core.batch import KeyLists
-from tfrs_logq._frameworks import Array, Size, context, map_arrays, xp
+from tfrs_logq._frameworks import Array, Size, context, map_arrays, training, xp
 from tfrs_logq._frameworks import ids as framework
-from tfrs_logq._frameworks import queries as framework_queries
 from tfrs_logq._inputs import ids as id_arguments
 from tfrs_logq._inputs.candidates import IndexSizes, IndexWeights, LaidOut, lay_out
 from tfrs_logq._keras import base
@@ -123,7 +122,7 @@ class TopK(base.Layer):
             weights, allowed = weights._replace(bias=bias), None
         tiled = not context.lacks_sizes(queries)
         with xp.no_autocast(queries):
-            scores, ids = framework_queries.answer(
+            scores, ids = training.answer(
                 _best, weights, (queries, allowed), excluded, k=self._k, no_id=no_id, tiled=tiled
             )
         return checks.or_nan(scores), checks.or_else(ids, no_id)

@@ -62,6 +62,33 @@ segment_sum: Function
 segment_min: Function
 segment_max: Function
 top_k: Function  # along the last axis: values and positions, with ties to the first
+asarray: Function  # `(value, hint=None)`, where `hint` is the dtype for Python numbers
+pad: Function  # `(x, length, value=0, axis=0)`: `x` grown to `length` along `axis`
+# `(a, b, transpose_b=, half=, exact=)`. `half` allows rounding to bfloat16, and `exact` none.
+matmul: Function
+checksum: Function  # an int32 for each entry along the first axis, equal wherever the bits are
+# `(of_rows, of_columns, amount)`: a function that adds `amount`, maybe in place, where a row's and
+# a column's value agree. `amount` is a number, or one for each row.
+adder_where_equal: Callable[..., Function]
+
+# `(x, positions, axis=0)`, for an `x` that needs no gradient. A scalar position drops the axis.
+take: Function
+lookup: Function  # `take` along the first axis, with a dense gradient
+take_per_row: Function  # [B, K] entries of a [B, N] matrix
+add_at: Function  # `x[positions] += values`, where repeats add up. It may overwrite `x`.
+flags: Function  # `(positions, count)`: nonzero at `positions`, of which negative ones are dropped
+codes: Function  # int32 codes in [0, N) that are equal exactly where N keys are
+# `(ordered, wanted)`: where each stands in the sorted, non-empty `ordered`, if it is there at all.
+# Both are vectors, or both matrices that are searched row by row.
+find: Function
+
+known: Callable[[Array], bool | None]  # the value of a scalar, or None while it is being traced
+needs_gradient: Callable[[Array], bool]  # whether one is being recorded for this array
+derivative: Function  # `(function, x)`: the gradient of the sum of `function(x)`, as a constant
+# `(forward, backward, inputs, constants)`: a vector as long as `inputs[0]`, with first derivatives
+# by `inputs`. Higher ones fail. `forward(inputs, constants, expects_gradient)` returns the vector
+# and a record, from which `backward(record, upstream)` finds the gradients, expected or not.
+custom_gradient: Function
 
 
 def plain_python(function: Any) -> Any:
@@ -81,11 +108,6 @@ def ensure_shape(x: Array, sizes: object) -> Array:
 
 def reshape_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
-
-
-def asarray(value: Array, hint: str | None = None) -> Array:
-    """`hint` is the dtype for Python numbers."""
-    raise NotImplementedError
 
 
 def dtype(x: Array) -> str:
@@ -111,73 +133,10 @@ def first(x: Array, count: Size) -> Array:
     return x if count == x.shape[0] else x[:count]
 
 
-def pad(x: Array, length: Size, value: Any = 0, axis: int = 0) -> Array:
-    """`x` grown to `length` along `axis`."""
-    raise NotImplementedError
-
-
-def adder_where_equal(of_rows: Array, of_columns: Array, amount: Array) -> Function:
-    """A function that adds `amount`, maybe in place, where a row's and a column's value agree.
-
-    `amount` is a number, or one for each row.
-    """
-    raise NotImplementedError
-
-
-def matmul(
-    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
-) -> Array:
-    """`half` lets the operands be rounded to bfloat16, and `exact` forbids any rounding."""
-    raise NotImplementedError
-
-
-def checksum(x: Array) -> Array:
-    """An int32 for each entry along the first axis, equal wherever the bits are."""
-    raise NotImplementedError
-
-
-def take(x: Array, positions: Array, axis: int = 0) -> Array:
-    """For an `x` that needs no gradient. A scalar position drops the axis."""
-    raise NotImplementedError
-
-
-def lookup(x: Array, positions: Array) -> Array:
-    """`take` with a dense gradient."""
-    raise NotImplementedError
-
-
-def take_per_row(x: Array, positions: Array) -> Array:
-    """[B, K] entries of a [B, N] matrix."""
-    raise NotImplementedError
-
-
 def put(x: Array, position: Array, value: Array) -> Array:
     """`x` with `x[position] = value`, for one position. It may overwrite `x`."""
     x[position] = value
     return x
-
-
-def add_at(x: Array, positions: Array, values: Array) -> Array:
-    """`x` with `x[positions] += values`, where repeats add up. It may overwrite `x`."""
-    raise NotImplementedError
-
-
-def flags(positions: Array, count: Size) -> Array:
-    """[count]: nonzero at `positions`, of which negative ones are dropped."""
-    raise NotImplementedError
-
-
-def find(ordered: Array, wanted: Array) -> Array:
-    """Where each of `wanted` stands in the sorted, non-empty `ordered`, if it is there at all.
-
-    Both are vectors, or both matrices that are searched row by row.
-    """
-    raise NotImplementedError
-
-
-def codes(keys: Array) -> Array:
-    """int32 codes in [0, N) that are equal exactly where the N `keys` are."""
-    raise NotImplementedError
 
 
 def wide() -> AbstractContextManager[object]:
@@ -222,11 +181,6 @@ def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:
     return function
 
 
-def known(condition: Array) -> bool | None:
-    """The value of a scalar, or None while it is being traced."""
-    raise NotImplementedError
-
-
 def is_pending(condition: Array) -> bool:
     """Whether `known` would have to wait for an accelerator that runs behind Python."""
     return False
@@ -240,27 +194,3 @@ def assertion(condition: Array, message: str, values: Sequence[Array]) -> object
 def after(assertions: Sequence[object], record: Record) -> Record:
     """`record`, available once the `assertions` have passed."""
     return record
-
-
-def needs_gradient(x: Array) -> bool:
-    """Whether a gradient is being recorded for `x`."""
-    raise NotImplementedError
-
-
-def derivative(function: Function, x: Array) -> Array:
-    """The gradient of the sum of `function(x)`, as a constant."""
-    raise NotImplementedError
-
-
-def custom_gradient(
-    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
-    backward: Callable[[Any, Array], tuple[Array, ...]],
-    inputs: tuple[Array, ...],
-    constants: object,
-) -> Array:
-    """A vector as long as `inputs[0]`, with first derivatives by `inputs`. Higher ones fail.
-
-    `forward(inputs, constants, expects_gradient)` returns the vector and a record, from which
-    `backward(record, upstream)` finds the gradients, also if none was expected.
-    """
-    raise NotImplementedError

@@ -3,6 +3,7 @@
 `name` is the argument's, for errors. Only TensorFlow has strings and ragged ids.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,15 @@ from tfrs_logq._frameworks import context, xp
 from tfrs_logq._frameworks.records import Array
 
 _WORD = 2**32 - 1
+
+# Of ragged lists, [N, longest]: each entry's position in their `values`, or their number for none.
+dense_index: Callable[[Any], Array]
+# Of N strings: the [N, num_words] int64 words that hold their bytes, and their [N] lengths.
+pack_strings: Callable[[Array, int], tuple[Array, Array]]
+# `(words, starts, lengths)`: the strings at these byte offsets of a buffer of int64 words.
+unpack_strings: Callable[[Array, Array, Array], Array]
+# The distinct ids, and each id's position among them. Not where shapes are fixed.
+unique: Callable[[Array], tuple[Array, Array]]
 
 
 def _backend() -> str:
@@ -81,29 +91,9 @@ def maybe_ragged(name: str, value: Any) -> Any:
     return value
 
 
-def dense_index(lists: Any) -> Array:
-    """[N, longest]: each entry's position in `lists.values`, or their number for no entry."""
-    raise NotImplementedError
-
-
-def pack_strings(strings: Array, num_words: int) -> tuple[Array, Array]:
-    """[N, num_words] int64 words that hold the bytes of N strings, and the [N] lengths."""
-    raise NotImplementedError
-
-
-def unpack_strings(words: Array, starts: Array, lengths: Array) -> Array:
-    """The strings at the byte offsets `starts` of a buffer of int64 `words`."""
-    raise NotImplementedError
-
-
 def positions(flags: Array) -> Array | None:
     """Where `flags` hold. None on a back end that cannot cut arrays to such a size."""
     return None
-
-
-def unique(ids: Array) -> tuple[Array, Array]:
-    """The distinct ids, and each id's position among them. Not where shapes are fixed."""
-    raise NotImplementedError
 
 
 def to_host(name: str, value: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How each framework runs the kernel."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # What a launcher is handed: the module `_core.kernel`, with its functions.
@@ -10,7 +11,5 @@ Derivative: TypeAlias = Any
 Plan: TypeAlias = Any
 Solution: TypeAlias = Any
 
-
-def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
-    """Chooses the tiles for the device, and runs `core` on them."""
-    raise NotImplementedError
+# Chooses the tiles for the device, and runs the core on them.
+kernel: Callable[[Core, Problem, Derivative, Plan], Solution]

@@ -20,6 +20,17 @@ blank: Any = "zeros"
 sqrt: Callable[[Array], Array]
 # Makes a gradient of either form dense.
 dense: Callable[[Gradient], Array]
+# Distinct rows and their values, or None and a dense gradient. Where shapes are fixed, the spare
+# entries hold zeros, and a row past the table's end.
+summed: Callable[[Gradient], tuple[Array | None, Array]]
+sparse: Callable[[Array, Array, Gradient], Gradient]  # the reverse, shaped like the third argument
+# `weight[rows]`. Its gradient is dense unless the third argument allows a sparse one.
+read: Callable[[Weight, Array, bool], Array]
+put: Callable[[Weight, Array | None, Array], None]  # in place, at rows as `summed` gives them
+# `weight.assign(array)`, which would hold the value three times. It may keep the array.
+load: Callable[[Weight, np.ndarray], None]
+# `(shape, dtype, limit, seed)`. Keras's initializer would hold the numbers three or four times.
+uniform: Callable[[tuple[int, int], str, float, int], Array]
 
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
@@ -31,19 +42,9 @@ def value(weight: Weight) -> Array:
     return weight.value
 
 
-def uniform(shape: tuple[int, int], dtype: str, limit: float, seed: int) -> Array:
-    """Numbers within `limit` of 0. Keras's initializer would hold them three or four times."""
-    raise NotImplementedError
-
-
 def view(weight: Weight) -> np.ndarray:
     """Its value, with no copy where it is in the host's memory."""
     return np.asarray(weight.value)
-
-
-def load(weight: Weight, array: np.ndarray) -> None:
-    """`weight.assign(array)`, which would hold the value three times. It may keep `array`."""
-    raise NotImplementedError
 
 
 def take(weight: Weight, rows: Array) -> Array:
@@ -51,27 +52,9 @@ def take(weight: Weight, rows: Array) -> Array:
     return xp.take(weight.value, rows)
 
 
-def read(weight: Weight, rows: Array, sparse: bool) -> Array:
-    """`weight[rows]`. Its gradient is dense unless `sparse` allows otherwise."""
-    raise NotImplementedError
-
-
 def add(weight: Weight, values: Array) -> None:
     """`weight += values`."""
     weight.assign(weight.value + values)
-
-
-def put(weight: Weight, rows: Array | None, values: Array) -> None:
-    """`weight[rows] = values`, in place, for `rows` as `summed` gives them."""
-    raise NotImplementedError
-
-
-def summed(gradient: Gradient) -> tuple[Array | None, Array]:
-    """Distinct `rows` and their `values`, or None and a dense gradient.
-
-    Where shapes are fixed, the spare entries hold zeros, and a row past the table's end.
-    """
-    raise NotImplementedError
 
 
 def intercepting_checkpoints(
@@ -79,11 +62,6 @@ def intercepting_checkpoints(
 ) -> AbstractContextManager[object]:
     """A variable that is made in this block restores only the values that `take` declines."""
     return nullcontext()
-
-
-def sparse(rows: Array, values: Array, like: Gradient) -> Gradient:
-    """The reverse of `summed`."""
-    raise NotImplementedError
 
 
 def train_step(

@@ -12,6 +12,7 @@ from tfrs_logq._frameworks.records import Array
 # Compiles a tower's `call`. None where `jit_compile=True` compiles the whole step.
 compile_tower: Callable[[Any], Any] | None = None
 from_host: Callable[[np.ndarray], Array]
+copy_of: Callable[[Any], Array]  # a weight's value, which no later training step changes or frees
 
 
 class StepMixin:
@@ -49,14 +50,19 @@ def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any
     return function
 
 
+def answer(function: Callable[..., Any], shared: Any, rows: Any, sets: Any, **settings: Any) -> Any:
+    """`function(shared, rows, sets, **settings)`, with few compilations over all sizes.
+
+    `shared`, `rows` and `sets` are records. The last two and the result have a row for each
+    query, and no query's answer may depend on another's. In `sets`, which are [B, L], repeating
+    an entry of a row must change nothing.
+    """
+    return function(shared, rows, sets, **settings)
+
+
 def with_known_dtype(array: np.ndarray) -> np.ndarray:
     """The same numbers, in a dtype that Keras takes on this framework."""
     return array
-
-
-def copy_of(weight: Any) -> Array:
-    """The weight's value, which no later training step changes or frees."""
-    raise NotImplementedError
 
 
 def from_all_processes(value: Any) -> list[Any]:

@@ -17,12 +17,10 @@ class Store:
     By default, each process holds all of its state.
     """
 
-    def add(self, path: str, value: np.ndarray, resizable: bool) -> Variable:
-        raise NotImplementedError
+    add: Callable[[str, np.ndarray, bool], Variable]  # `(path, value, resizable)`
+    unlisted: Callable[[], list[Any]]  # what to add to the layer's `variables`
 
-    def unlisted(self) -> list[Any]:
-        """What to add to the layer's `variables`."""
-        raise NotImplementedError
+    def __init__(self, layer: Any) -> None: ...
 
     def require_reachable(self, owner: str) -> None:
         """Raises if the calling code runs where these variables are out of its reach."""
@@ -36,7 +34,6 @@ class Store:
         return nullcontext()
 
 
-store_for: Callable[[Any], Store]  # of a layer
 read: Callable[[Variable], Array]
 take: Callable[[Variable, Array], Array]  # at positions
 assign: Callable[[Variable, Array], None]
@@ -44,16 +41,8 @@ scatter: Callable[[Variable, Array, Array], None]  # positions, then values
 shape: Callable[[Variable], tuple[int | None, ...]]
 length: Callable[[Variable], Size]
 to_numpy: Callable[[Variable], np.ndarray]
-
-
-def find(variable: Variable, wanted: Array) -> Array:
-    """`xp.find` in a sorted variable, at a cost that hardly grows with it."""
-    raise NotImplementedError
-
-
-def load(variable: Variable, value: np.ndarray) -> None:
-    """`assign` from the host, and of any size."""
-    raise NotImplementedError
+load: Callable[[Variable, np.ndarray], None]  # `assign` from the host, and of any size
+find: Callable[[Variable, Array], Array]  # `xp.find`, at a cost that hardly grows with the variable
 
 
 def is_native(value: object) -> bool:

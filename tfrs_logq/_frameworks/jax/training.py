@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import signal
 import threading
@@ -12,10 +13,14 @@ import jax
 import keras
 import numpy as np
 
+from tfrs_logq._frameworks import xp
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
 
+_MOST_QUERIES, _LEAST_SET_SIZE = 256, 64
+
 from_host = jax.device_put
+_compiled = functools.cache(xp.traced_once)
 
 
 class StepMixin:
@@ -86,25 +91,40 @@ def inference(function: Callable[[Any], Any], layer: Any) -> Callable[[Any], Any
         with keras.StatelessScope(list(zip(variables, values, strict=True))):
             return function(x)
 
-    def run(x: Any) -> Any:
-        leaves = jax.tree.leaves(x)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return function(x)
-        # Padded and cut in NumPy, since in JAX that too would be compiled for each shape.
-        count = len(leaves[0])
-        rows = np.arange(_rounded_up(count))
-        padded = jax.tree.map(lambda leaf: np.asarray(leaf).take(rows, 0, mode="clip"), x)
-        result = compiled([variable.value for variable in variables], padded)
-        return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[:count]), result)
+    def on_padded(x: Any) -> Any:
+        return compiled([variable.value for variable in variables], x)
 
-    return run
+    return lambda x: function(x) if _is_traced(x) else _in_few_shapes(on_padded, x, 2**30)
 
 
-def _rounded_up(count: int) -> int:
-    size = min(count, 1)
-    while size < count:
+def answer(function: Callable[..., Any], shared: Any, rows: Any, sets: Any, **settings: Any) -> Any:
+    if _is_traced((shared, rows, sets)):
+        return function(shared, rows, sets, **settings)
+    sets = jax.tree.map(lambda x: _padded(np.asarray(x), 1, _LEAST_SET_SIZE), sets)
+    run = functools.partial(_compiled(function), shared, **settings)
+    return _in_few_shapes(lambda part: run(*part), (rows, sets), _MOST_QUERIES)
+
+
+def _is_traced(arrays: Any) -> bool:
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arrays))
+
+
+def _in_few_shapes(function: Callable[[Any], Any], rows: Any, most: int) -> Any:
+    """JAX never frees what it compiles. NumPy pads and cuts, since JAX would compile that too."""
+    rows, count = jax.tree.map(np.asarray, rows), len(jax.tree.leaves(rows)[0])
+
+    def part_from(start: int) -> Any:
+        return function(jax.tree.map(lambda x: _padded(x[start : start + most], 0, 1), rows))
+
+    parts = map(part_from, range(0, count or 1, most))
+    return jax.tree.map(lambda *x: jax.device_put(np.concatenate(x)[:count]), *parts)
+
+
+def _padded(x: np.ndarray, axis: int, size: int) -> np.ndarray:
+    """Repeats the last entry along `axis`, up to one of a few sizes from `size` on."""
+    while size < x.shape[axis]:
         size *= 4 if size < 256 else 2
-    return size
+    return x.take(np.arange(size), axis, mode="clip") if 0 < x.shape[axis] < size else x
 
 
 def copy_of(weight: Any) -> Array:

@@ -12,8 +12,8 @@ import jax
 import keras
 import numpy as np
 
+from tfrs_logq._frameworks.common import variables as common
 from tfrs_logq._frameworks.common.private import in_stateless_scope, in_symbolic_scope
-from tfrs_logq._frameworks.common.variables import Store
 from tfrs_logq._frameworks.jax import arrays as xp
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array
@@ -32,7 +32,7 @@ class Cell:
     resizable: bool
 
 
-class _Store(Store):
+class Store(common.Store):
     def __init__(self, layer: Any) -> None:
         self._cells: list[Cell] = []
 
@@ -47,9 +47,6 @@ class _Store(Store):
 
     def unlisted(self) -> list[Any]:
         return [cell.words for cell in self._cells]
-
-
-store_for = _Store
 
 
 def _as_words(x: Array) -> Array:

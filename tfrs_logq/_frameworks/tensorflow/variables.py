@@ -14,14 +14,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfrs_logq._frameworks import state_tree
-from tfrs_logq._frameworks.common.variables import Store
+from tfrs_logq._frameworks.common import variables as common
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context, private, replicas
 
 _EAGER_LOCK = threading.RLock()
 
 
-class _Store(Store):
+class Store(common.Store):
     def __init__(self, layer: Any) -> None:
         self._leaves: list[state_tree.Leaf] = []
         self._server: str | None = None
@@ -71,9 +71,6 @@ class _Store(Store):
 
 def _itself(variable: tf.Variable) -> tf.Variable:
     return variable
-
-
-store_for = _Store
 
 
 def read(variable: tf.Variable) -> tf.Tensor:

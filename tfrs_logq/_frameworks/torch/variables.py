@@ -14,8 +14,8 @@ import torch
 
 from tfrs_logq import _callers
 from tfrs_logq._frameworks import state_tree
+from tfrs_logq._frameworks.common import variables as common
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
-from tfrs_logq._frameworks.common.variables import Store
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import arrays as xp
 from tfrs_logq._frameworks.torch import private
@@ -59,7 +59,7 @@ class Cell:
         return getattr(self.tensors, self.name)
 
 
-class _Store(Store):
+class Store(common.Store):
     def __init__(self, layer: Any) -> None:
         self._leaves: list[state_tree.Leaf] = []
         self._tensors = _Tensors()
@@ -85,9 +85,6 @@ class _Store(Store):
                 "inside the tower, not round the layer."
             )
         return contextlib.nullcontext()
-
-
-store_for = _Store
 
 
 def _save_state(layer: Any, state: dict[str, Array], prefix: str, metadata: Any) -> None:
