@@ -184,13 +184,8 @@ class RowLoss(keras.losses.Loss):
         y_pred, formula = check_targets.predictions(y_pred), self._formula()
         if xp.rank(y_pred) == 3:
             return self._on_embeddings(y_true, y_pred, None, None, "none")
-        given = check_targets.labelled(
-            y_true,
-            y_pred,
-            temperature=self._held.temperature,
-            frequency=self._estimator(y_pred),
-            takes_several=formula.positive_temperature is not None,
-        )
+        temperature, estimate = self._held.temperature, self._estimator(y_pred)
+        given = check_targets.labelled(y_true, y_pred, temperature, estimate, formula)
         return dense.row_losses(formula, given)
 
     def _reduced(self, losses: Array, sample_weight: Array | None, mask: Array | None) -> Array:
@@ -201,12 +196,7 @@ class RowLoss(keras.losses.Loss):
         return reduce(losses)
 
     def _on_embeddings(
-        self,
-        y_true: Array,
-        y_pred: Array,
-        sample_weight: Array | None,
-        mask: Array | None,
-        kind: str,
+        self, y_true: Array, y_pred: Array, sample_weight: Array, mask: Array, kind: str
     ) -> Array:
         embeddings = check_targets.predictions(y_pred)
         arguments = check_targets.stacked(y_true, embeddings, sample_weight, mask)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfrs_logq import _arguments, losses
-from tfrs_logq._frameworks import Array, xp
+from tfrs_logq._frameworks import Array, ids, map_arrays, xp
 from tfrs_logq._frequency.base import Frequency
 from tfrs_logq._inputs.check_embeddings import EmbeddingArguments
-from tfrs_logq._keras import base, corpus_metrics, internals, other_losses, platform
+from tfrs_logq._keras import base, internals, other_losses, platform
 from tfrs_logq._keras.loss_config import deserialized
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import RetrievalLoss
@@ -141,30 +141,35 @@ class Retrieval(tfrs.tasks.Retrieval):
         """
         arguments = EmbeddingArguments.among(locals())
         outcome = self._layer._run(arguments, training)
-        value = outcome.value
+        value, is_weighted = outcome.value, sample_weight is not None
         if outcome.queries.shape.rank == 2 and self._factorized_metrics:  # noqa: SIM102
             # Nested, because `compute_metrics` may be a tensor, for AutoGraph to branch on.
             if compute_metrics:
                 for metric in self._factorized_metrics:
-                    update = corpus_metrics.update(
-                        metric,
-                        outcome.batch,
-                        outcome.queries,
-                        outcome.item_ids,
-                        match_by=self._match_metrics_by,
-                        is_weighted=sample_weight is not None,
-                    )
-                    value = _after(update, value)
+                    value = _after(self._update_corpus_metric(metric, outcome, is_weighted), value)
         if self._batch_metrics:  # noqa: SIM102
             if compute_batch_metrics:
-                matrix = outcome.matrix()
-                weights = None if sample_weight is None else matrix.weights
+                labels, scores, _, weights = outcome.matrix()
+                weights = weights if is_weighted else None
                 for metric in self._batch_metrics:
-                    update = metric.update_state(
-                        matrix.labels, matrix.scores, sample_weight=weights
-                    )
+                    update = metric.update_state(labels, scores, sample_weight=weights)
                     value = _after(update, value)
         return value
+
+    @xp.plain_python
+    def _update_corpus_metric(self, metric: Any, outcome: Any, is_weighted: bool) -> object:
+        """With the real rows."""
+        match_by, batch, count = self._match_metrics_by, outcome.batch, xp.size(outcome.queries)
+        if match_by == "id" and outcome.item_ids is None:
+            raise ValueError('`match_metrics_by="id"` needs `candidate_ids`, got None.')
+        by_id = not internals.corpus_lacks_ids(metric) if match_by == "auto" else match_by == "id"
+        item_ids = map_arrays(lambda x: xp.first(x, count), outcome.item_ids if by_id else None)
+        weights = batch.weights if is_weighted else None
+        rows = outcome.queries, batch.candidates.positives(count), item_ids, weights
+        if batch.is_real is not None:
+            real = ids.positions(batch.is_real)
+            rows = map_arrays(lambda part: xp.take(part, real), rows)
+        return metric.update_state(*rows[:2], true_candidate_ids=rows[2], sample_weight=rows[3])
 
     def get_config(self) -> dict[str, Any]:
         return {

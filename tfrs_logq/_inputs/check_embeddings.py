@@ -46,6 +46,12 @@ class CheckedEmbeddings(NamedTuple):
     item_ids: Array | None
 
 
+class _Sizes(NamedTuple):
+    rows: Size
+    columns: Size
+    is_column: Array | None  # false for padding
+
+
 def check_embeddings(
     checks: Checks,
     given: EmbeddingArguments,
@@ -60,18 +66,19 @@ def check_embeddings(
     dtype = check.working_dtype(queries, candidates)
     queries, candidates = xp.cast(queries, dtype), xp.cast(candidates, dtype)
     num_rows, num_columns = xp.size(queries), xp.size(candidates)
-    is_column = _candidate_mask(checks, given.candidate_mask, num_columns)
-    is_row = None if is_column is None else xp.first(is_column, num_rows)
-    if is_column is not None:
+    is_column = is_row = None
+    if given.candidate_mask is not None:
+        mask = checks.vector("candidate_mask", given.candidate_mask, num_columns, "candidates")
+        is_column = checks.after(checks.booleans("candidate_mask", mask))
+        is_row = xp.first(is_column, num_rows)
         queries, candidates = checks.after((queries, candidates))
+    sizes = _Sizes(num_rows, num_columns, is_column)
     queries, candidates = numbers.cleaned(queries, is_row), numbers.cleaned(candidates, is_column)
     weights = numbers.row_weights(checks, given.sample_weight, num_rows, dtype)
 
     item_ids = query_keys = None
     if given.candidate_ids is not None:
-        item_ids = _item_ids(
-            checks, given.candidate_ids, needs_ids, is_column, num_rows, num_columns
-        )
+        item_ids = _item_ids(checks, given.candidate_ids, needs_ids, sizes)
     if given.query_ids is not None:
         query_ids = ids.as_array("query_ids", given.query_ids)
         query_ids = checks.vector("query_ids", query_ids, num_rows, "queries")
@@ -81,18 +88,17 @@ def check_embeddings(
         items = ("candidate_ids", item_ids)
         excluded = (ids.exclusions(checks, given.exclude_ids, num_rows, items, is_row),)
     negatives = _own_negatives(checks, given, queries, item_ids, is_row)
-    mask = _score_mask(checks, given.score_mask, num_rows, num_columns, options)
+    mask = _score_mask(checks, given.score_mask, sizes, options)
     if not options.in_batch_negatives and negatives is None:
-        checks.require(
-            (num_columns > num_rows) | xp.equal(num_rows, 0),
+        message = (
             "With `in_batch_negatives=False` there must be extra candidates or "
-            "`negative_embeddings`, got {} candidates for {} queries.",
-            num_columns,
-            num_rows,
+            "`negative_embeddings`, got {} candidates for {} queries."
         )
+        has_extras = (num_columns > num_rows) | xp.equal(num_rows, 0)
+        checks.require(has_extras, message, num_columns, num_rows)
     if has_frequency:
-        _require_no_extras(checks, is_column, num_rows, num_columns)
-    q = _given_q(checks, given.candidate_sampling_probability, is_column, num_rows, num_columns)
+        _require_no_extras(checks, sizes)
+    q = _given_q(checks, given.candidate_sampling_probability, sizes)
     log_q = xp.full([num_columns], 0, dtype) if q is None else numbers.log_q(q, is_column, dtype)
 
     batch = Batch(
@@ -143,12 +149,9 @@ def _embeddings(checks: Checks, given: EmbeddingArguments) -> tuple[Array, Array
     expected = f"[C, D] to go with `query_embeddings` of shape {xp.shape(queries)}"
     candidates = check.ranked(name, candidates, (2,), expected)
     numbers.same_width(checks, f"`{name}`", candidates, queries)
-    checks.require(
-        xp.size(candidates) >= xp.size(queries),
-        f"`{name}` must hold a positive for each query, got {{}} candidates for {{}} queries.",
-        xp.size(candidates),
-        xp.size(queries),
-    )
+    message = f"`{name}` must hold a positive for each query, got {{}} candidates for {{}} queries."
+    counts = xp.size(candidates), xp.size(queries)
+    checks.require(counts[0] >= counts[1], message, *counts)
     return queries, candidates
 
 
@@ -170,22 +173,8 @@ def _refuse_sequences(queries: Array, candidates: Array, item_ids: Array) -> Non
         raise ValueError(f"`candidate_ids` must have shape [C], got {shape}. " + SEQUENCE_ADVICE)
 
 
-def _candidate_mask(checks: Checks, value: Array | None, length: Size) -> Array | None:
-    if value is None:
-        return None
-    name = "candidate_mask"
-    return checks.after(checks.booleans(name, checks.vector(name, value, length, "candidates")))
-
-
-def _item_ids(
-    checks: Checks,
-    value: Array,
-    needs_ids: bool,
-    is_column: Array | None,
-    num_rows: Size,
-    num_columns: Size,
-) -> Array:
-    name = "candidate_ids"
+def _item_ids(checks: Checks, value: Array, needs_ids: bool, sizes: _Sizes) -> Array:
+    name, (num_rows, num_columns, is_column) = "candidate_ids", sizes
     item_ids = checks.vector(name, ids.as_array(name, value))
     length = xp.size(item_ids)
     if needs_ids:
@@ -195,14 +184,12 @@ def _item_ids(
         message = f"`{name}` has {{}} entries, but there are {{}} queries and {{}} candidates."
         fits = xp.equal(length, num_rows) | xp.equal(length, num_columns)
         checks.require(fits, message, length, num_rows, num_columns)
-    return ids.as_ids(
-        name, item_ids, checks, None if is_column is None else xp.first(is_column, length)
-    )
+    is_real = None if is_column is None else xp.first(is_column, length)
+    return ids.as_ids(name, item_ids, checks, is_real)
 
 
-def _require_no_extras(
-    checks: Checks, is_column: Array | None, num_rows: Size, num_columns: Size
-) -> None:
+def _require_no_extras(checks: Checks, sizes: _Sizes) -> None:
+    num_rows, num_columns, is_column = sizes
     if is_column is None:
         has_no_extras = xp.equal(num_columns, num_rows)
     else:
@@ -217,13 +204,8 @@ def _require_no_extras(
     )
 
 
-def _given_q(
-    checks: Checks,
-    value: Array | None,
-    is_column: Array | None,
-    num_rows: Size,
-    num_columns: Size,
-) -> Array | None:
+def _given_q(checks: Checks, value: Array | None, sizes: _Sizes) -> Array | None:
+    num_rows, num_columns, is_column = sizes
     if value is None:
         return None if is_column is None else xp.full([num_columns], 1, "float32")
     name = "candidate_sampling_probability"
@@ -277,9 +259,7 @@ def _own_negatives(
     return OwnNegatives(numbers.cleaned(checks.after(embeddings), is_row), log_q, keys)
 
 
-def _score_mask(
-    checks: Checks, value: Array | None, num_rows: Size, num_columns: Size, options: Options
-) -> Array | None:
+def _score_mask(checks: Checks, value: Array, sizes: _Sizes, options: Options) -> Array | None:
     """The mask as [B, C]. One whose shape is known to be [1, C] or [B, 1] keeps that shape."""
     if value is None:
         return None
@@ -287,14 +267,13 @@ def _score_mask(
     if xp.dtype(mask) != "bool" and not (context.only_infers_shapes() or context.is_exporting()):
         raise ValueError(f"`score_mask` must be boolean, got {xp.dtype(mask)}.")
     mask = xp.cast(mask if xp.rank(mask) == 2 else xp.expand_dims(mask, 0), "bool")
-    if options.cross_replica:
-        num_columns = replicas.total(num_columns)
-    given, full = [xp.size(mask, 0), xp.size(mask, 1)], [num_rows, num_columns]
+    num_columns = replicas.total(sizes.columns) if options.cross_replica else sizes.columns
+    given, full = [xp.size(mask, 0), xp.size(mask, 1)], [sizes.rows, num_columns]
     fits = [xp.equal(a, 1) | xp.equal(a, b) for a, b in zip(given, full, strict=True)]
     message = "`score_mask` has shape [{}, {}], but the scores have shape [{}, {}]."
     checks.require(fits[0] & fits[1], message, *given, *full)
     if check.shape(mask)[1] == 1:
-        return xp.ensure_shape(xp.broadcast_to(checks.after(mask), [num_rows, 1]), [None, 1])
+        return xp.ensure_shape(xp.broadcast_to(checks.after(mask), [sizes.rows, 1]), [None, 1])
     if check.shape(mask)[0] == 1:
         return xp.ensure_shape(xp.broadcast_to(checks.after(mask), [1, num_columns]), [1, None])
     return xp.broadcast_to(checks.after(mask), full)

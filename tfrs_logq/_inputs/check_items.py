@@ -39,7 +39,7 @@ class CheckedItems(NamedTuple):
     has_several: bool  # whether a list holds several positives of one query
     excluded: tuple[KeyLists, ...]
     negative_ids: Array | None  # [B, K]
-    padding_id: int | str | None
+    padding_id: object
     temperature: Array | None
     shaped_like_ids: Callable[[Array], Array]
 
@@ -66,10 +66,7 @@ class _Layout(NamedTuple):
 
 
 def check_items(
-    checks: Checks,
-    given: ItemArguments,
-    padding_id: int | str | None = None,
-    temperature: Array | None = None,
+    checks: Checks, given: ItemArguments, padding_id: object = None, temperature: Array = None
 ) -> CheckedItems:
     layout = _layout(checks, given.item_ids)
     _, flat, owners, num_owners = layout

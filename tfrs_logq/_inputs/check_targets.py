@@ -4,6 +4,7 @@ from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
 from tfrs_logq._core import scoring
 from tfrs_logq._core.dense import DROPPED, LabelledScores
+from tfrs_logq._core.formula import Formula
 from tfrs_logq._core.selection import ColumnAttributes, RowAttributes, Selection
 from tfrs_logq._frameworks import Array, xp
 from tfrs_logq._inputs import ids, numbers
@@ -37,23 +38,16 @@ def stacked(
 
 
 def labelled(
-    y_true: Array,
-    y_pred: Array,
-    *,
-    temperature: Array | None,
-    frequency: Estimator | None,
-    takes_several: bool,
+    y_true: Array, y_pred: Array, temperature: Array, frequency: Estimator | None, formula: Formula
 ) -> LabelledScores:
     checks = Checks()
     given = xp.cast(y_pred, check.working_dtype(y_pred))
     # A dropped score, once divided, could overflow and spoil the temperature's gradient.
-    temperature = numbers.temperature(checks, temperature)
-    scores = (
-        given if temperature is None else scoring.tempered(xp.maximum(given, -1e30), temperature)
-    )
+    scores = given if temperature is None else xp.maximum(given, -1e30)
+    scores = scoring.tempered(scores, numbers.temperature(checks, temperature))
     rows, columns = xp.size(scores, 0), xp.size(scores, 1)
     if frequency is None:
-        labels = _labels(checks, y_true, scores, takes_several)
+        labels = _labels(checks, y_true, scores, formula.positive_temperature is not None)
         no_bias = xp.full([columns], 0, xp.dtype(scores))
         rules = Selection(RowAttributes(), ColumnAttributes(no_bias))
     else:

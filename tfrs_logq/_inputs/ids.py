@@ -32,10 +32,9 @@ def as_ids(
     """
     ids = as_array(name, value)
     if check.is_floating(ids):
-        if checks is not None:
-            return _whole_numbers(checks, name, ids, valid)
-        checks = Checks()
-        return checks.after(_whole_numbers(checks, name, ids, valid))
+        if checks is None:
+            return (own := Checks()).after(_whole_numbers(own, name, ids, valid))
+        return _whole_numbers(checks, name, ids, valid)
     if not is_text(ids) and "int" not in xp.dtype(ids):
         raise ValueError(f"`{name}` must hold integers or strings, got {xp.dtype(ids)}.")
     return ids
@@ -86,7 +85,7 @@ def strings_at(words: Array, offsets: Array, rows: Array) -> Array:
     return framework.unpack_strings(words, starts, ends - starts)
 
 
-def is_item(item_ids: Array, padding_id: int | str | None) -> Array | None:
+def is_item(item_ids: Array, padding_id: object) -> Array | None:
     if padding_id is None:
         return None
     if is_text(item_ids) != isinstance(padding_id, str):
@@ -107,11 +106,7 @@ def same_kind(name: str, given: Array, other_name: str, other: Array) -> None:
 
 
 def exclusions(
-    checks: Checks,
-    value: Array,
-    num_lists: Size,
-    items: tuple[str, Array],
-    is_real: Array | None = None,
+    checks: Checks, value: Array, num_lists: Size, items: tuple[str, Array], is_real: Array = None
 ) -> KeyLists:
     """`exclude_ids` as lists of keys. `items` is the name and value of the candidates' ids."""
     name = "exclude_ids"

@@ -129,13 +129,8 @@ def _plain(name: str, value: Any, as_text: bool) -> str | int | None:
 
 def is_list(value: Any) -> bool:
     # A DataFrame would give the names of its columns.
-    if (
-        isinstance(value, str | bytes | Mapping)
-        or hasattr(value, "columns")
-        or getattr(value, "ndim", 1) == 0
-    ):
-        return False
-    return isinstance(value, Iterable)
+    is_other = isinstance(value, str | bytes | Mapping) or hasattr(value, "columns")
+    return not is_other and getattr(value, "ndim", 1) != 0 and isinstance(value, Iterable)
 
 
 def listed(name: str, value: Any, *, is_ordered: bool = True) -> list[Any]:

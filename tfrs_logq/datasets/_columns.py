@@ -33,6 +33,8 @@ _DATE = re.compile(
     r"|\d\d?[- ][A-Z][a-z]{2,8}[- ]\d{4}\b|[A-Z][a-z]{2,8} \d\d?, \d{4}\b"
 )
 _UNIX_TIME = re.compile(r"(?:[6-9]|1\d)\d{8}(?:\d{3})*(?:\.\d+)?")
+# Gives the first few values of the column at a position.
+FirstValues = Callable[[int], Iterable[object]]
 
 
 class LogTable(NamedTuple):
@@ -66,8 +68,10 @@ def by_position(options: LoadOptions) -> LoadOptions:
     return replace(options, user_column=user, item_column=item)
 
 
-def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") -> dict[str, int]:
-    """Maps roles to positions in the header. `advice` ends the error if it names no id at all."""
+def find_columns(
+    header: Sequence[str], options: LoadOptions, first_values: FirstValues, advice: str = ""
+) -> tuple[dict[str, int], str | None]:
+    """Each role's position, and any unread date. `advice` ends the error if no id is found."""
     positions: dict[str, int] = {}
     missing = []
     for role in options.roles:
@@ -95,7 +99,7 @@ def find_columns(header: Sequence[str], options: LoadOptions, advice: str = "") 
     if missing:
         lacks_ids = not {"user", "item"} & positions.keys()
         raise ValueError(_not_found(missing, header, positions, options) + advice * lacks_ids)
-    return positions
+    return positions, _unread_date(header, positions, options, first_values)
 
 
 def _not_found(
@@ -112,16 +116,13 @@ def _not_found(
     ]
     if "item" in roles and matches(header, "item", replace(options, lists=True)):
         problems.append("If its cells are lists, set lists=True (--lists).")
-    if "time" not in roles and (date := find_unread_date(header, positions, options, lambda _: ())):
+    if "time" not in roles and (date := _unread_date(header, positions, options, lambda _: ())):
         problems.append(f"If {date!r} holds the times, name it with {option('time')}.")
     return " ".join(problems).replace(". found no", ". Found no")
 
 
-def find_unread_date(
-    header: Sequence[str],
-    positions: dict[str, int],
-    options: LoadOptions,
-    first_values: Callable[[int], Iterable[object]],
+def _unread_date(
+    header: Sequence[str], positions: dict[str, int], options: LoadOptions, values: FirstValues
 ) -> str | None:
     """In a log that has no time column, the other column that is likeliest to hold the order."""
     if "time" in positions or options.time_column == "":
@@ -131,7 +132,7 @@ def find_unread_date(
         if position in positions.values():
             continue
         words = {word.lower() for word in _WORD.findall(name)}
-        value = next(filter(None, (str(value).strip() for value in first_values(position))), "")
+        value = next(filter(None, (str(value).strip() for value in values(position))), "")
         # A long number could be an id, unless its column has no name or a name about time.
         may_be_unix = not words or "time" in name.lower() or words & {"when", "created", "epoch"}
         is_date = words & _DATE_WORDS or _DATE.match(value)
@@ -150,11 +151,9 @@ def pick_columns(frame: pd.DataFrame, options: LoadOptions) -> LogTable:
         if name is not None and name not in frame.columns:
             columns.append(frame.index.get_level_values(level).to_series())
     header, numbers = [str(column.name) for column in columns], pd.RangeIndex(1, len(frame) + 1)
-    positions = find_columns(header, options)
+    heads = [column.head(FIRST_ROWS).dropna() for column in columns]
+    positions, date = find_columns(header, options, heads.__getitem__)
     rows = pd.DataFrame({role: columns[at].set_axis(numbers) for role, at in positions.items()})
-    date = find_unread_date(
-        header, positions, options, lambda at: columns[at].head(FIRST_ROWS).dropna()
-    )
     return LogTable(rows, date)
 
 

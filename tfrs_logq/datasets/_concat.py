@@ -20,16 +20,13 @@ def concat(first: Interactions, *others: Interactions) -> Interactions:
         check_numbers(f"parts[{number}]", part)
     most_users = max(parts, key=lambda part: part.num_users)
     most_items = max(parts, key=lambda part: part.num_items)
-    for part in parts:
-        for ids, longest in (
-            (part.user_ids, most_users.user_ids),
-            (part.item_ids, most_items.item_ids),
-        ):
-            if not np.array_equal(ids, longest[: len(ids)]):
-                raise ValueError(
-                    "The parts number their users or items differently. "
-                    "Load each file after the first with like= the one before."
-                )
+    numberings = [(part.user_ids, most_users.user_ids) for part in parts]
+    numberings += [(part.item_ids, most_items.item_ids) for part in parts]
+    if not all(np.array_equal(ids, longest[: len(ids)]) for ids, longest in numberings):
+        raise ValueError(
+            "The parts number their users or items differently. "
+            "Load each file after the first with like= the one before."
+        )
     rows: dict[str, Any] = {}
     for field in "pairs", "timestamps", "ratings":
         values = [getattr(part, field) for part in parts]

@@ -1,26 +1,13 @@
 """Reads CSV logs and GroupLens's files with pandas, keeping every value as text."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 
-from tfrs_logq.datasets._columns import (
-    FIRST_ROWS,
-    LogTable,
-    by_position,
-    find_columns,
-    find_unread_date,
-)
-from tfrs_logq.datasets._csv_header import (
-    LINES_ADVICE,
-    Header,
-    find_header,
-    separator_regex,
-    split_line,
-)
+from tfrs_logq.datasets._columns import LogTable, by_position, find_columns
+from tfrs_logq.datasets._csv_header import LINES_ADVICE, Header, find_header, separator_regex
 from tfrs_logq.datasets._options import WHITESPACE, LoadOptions
 from tfrs_logq.datasets._stray_quotes import QUOTING_ADVICE, check_quotes
 
@@ -38,18 +25,12 @@ _WIDTH_ADVICE = (
 def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
     """Reads the values below the header, without blank rows and repeated headers."""
     header = find_header(name, text, options)
-    positions = find_columns(
+    first_rows = header.first_rows(text, options)
+    positions, date = find_columns(
         header.columns,
         by_position(options) if options.header is False else options,
-        _HEADER_ADVICE if options.header is True else _NAMING_ADVICE,
-    )
-    first_lines = islice(header.skip(text), FIRST_ROWS)
-    first_rows = [split_line(line, header.separator, options) for line in first_lines]
-    date = find_unread_date(
-        header.columns,
-        positions,
-        options,
         lambda at: (row[at] for row in first_rows if at < len(row)),
+        _HEADER_ADVICE if options.header is True else _NAMING_ADVICE,
     )
     if options.quoting is None and _fits_c_parser(header):
         check_quotes(header.skip(text), header, num_read=max(positions.values()) + 1)

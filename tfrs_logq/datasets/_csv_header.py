@@ -36,6 +36,10 @@ class Header(NamedTuple):
             text.readline()
         return text
 
+    def first_rows(self, text: TextIO, options: LoadOptions) -> list[list[str]]:
+        lines = islice(self.skip(text), FIRST_ROWS)
+        return [_split_line(line, self.separator, options) for line in lines]
+
 
 def separator_regex(separator: str) -> str:
     """The regular expression that splits a line that has no quotes."""
@@ -60,7 +64,7 @@ def find_header(name: Path, text: TextIO, options: LoadOptions) -> Header:
         return Header(grouplens, _GROUPLENS_COLUMNS, is_grouplens=True)
     known = options.separator or grouplens
     candidates = [
-        Header(separator, split_line(line, separator, options), number)
+        Header(separator, _split_line(line, separator, options), number)
         for number, line in filled.items()
         for separator in ([known] if known else _USUAL_SEPARATORS)
     ]
@@ -76,7 +80,7 @@ def _grouplens_separator(name: Path, first_line: str) -> str | None:
     return "\t" if is_ml_100k and re.fullmatch(r'[\d" ]+(\t[\d." ]+){3}\s*', first_line) else None
 
 
-def split_line(line: str, separator: str, options: LoadOptions) -> list[str]:
+def _split_line(line: str, separator: str, options: LoadOptions) -> list[str]:
     line = line[: csv.field_size_limit()]
     if len(separator) > 1:
         return re.split(separator_regex(separator), line.strip())

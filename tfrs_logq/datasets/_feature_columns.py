@@ -44,9 +44,8 @@ def _numbers_and_text(column: pd.Series) -> tuple[np.ndarray | None, pd.Series |
     is_text = is_filled & numbers.isna()
     if 2 * is_text.sum() > is_filled.sum():
         return None, text
-    return numbers.to_numpy(np.float64, na_value=np.nan), text.where(
-        is_text, ""
-    ) if is_text.any() else None
+    words = text.where(is_text, "") if is_text.any() else None
+    return numbers.to_numpy(np.float64, na_value=np.nan), words
 
 
 def _ungrouped(text: pd.Series) -> pd.Series:

@@ -16,14 +16,7 @@ from typing import TextIO
 import pandas as pd
 
 from tfrs_logq._optional import require
-from tfrs_logq.datasets._columns import (
-    FIRST_ROWS,
-    LogTable,
-    find_columns,
-    find_unread_date,
-    matches,
-    pick_columns,
-)
+from tfrs_logq.datasets._columns import FIRST_ROWS, LogTable, find_columns, matches, pick_columns
 from tfrs_logq.datasets._csv import read_csv
 from tfrs_logq.datasets._options import LAYOUT_OPTIONS, TEXT_OPTIONS, LoadOptions
 from tfrs_logq.datasets._user_lines import read_user_lines
@@ -137,14 +130,13 @@ def _read_parquet(path: Path, options: LoadOptions) -> LogTable:
 
     stored = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
     header = stored.schema.names
-    positions = find_columns(header, options)
+    positions, date = find_columns(
+        header, options, lambda at: stored.head(FIRST_ROWS, [header[at]])[0].drop_null()
+    )
     # Arrow's types keep integers exact beside a null.
     frame = stored.to_table(list({header[at] for at in positions.values()})).to_pandas(
         types_mapper=pd.ArrowDtype, ignore_metadata=True
     )
     rows = pd.DataFrame({role: frame[header[at]] for role, at in positions.items()})
     rows.index += 1
-    date = find_unread_date(
-        header, positions, options, lambda at: stored.head(FIRST_ROWS, [header[at]])[0].drop_null()
-    )
     return LogTable(rows, date)

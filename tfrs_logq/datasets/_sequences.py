@@ -11,7 +11,6 @@ from tfrs_logq.datasets._interactions import Interactions, check_numbers
 from tfrs_logq.datasets._order import note_item_order, require_known_order, time_order
 
 _MAX_LENGTH = 100_000
-_BLOCK_IDS = 2**16
 
 
 def sequences(
@@ -125,16 +124,8 @@ def _windows(
     items: np.ndarray, ends: np.ndarray, sizes: np.ndarray, length: int, padding_id: int
 ) -> NDArray[np.int64]:
     """Line i is the `sizes[i]` items before `ends[i]`, or the last `length`; then padding."""
-    # Whole lines are copied from views, a block at a time, so only the result is large.
-    # The narrowest type keeps more of the items in the CPU's cache.
-    narrow = items.astype(np.min_scalar_type(items.max(initial=0)))
-    windows = sliding_window_view(np.pad(narrow, (0, length)), length)
-    is_padding = sliding_window_view(np.repeat([False, True], length), length)
-    lines = np.empty((len(ends), length), dtype=np.int64)
-    step = math.ceil(_BLOCK_IDS / length)
-    for start in range(0, len(lines), step):
-        block = slice(start, start + step)
-        kept = np.minimum(sizes[block], length)
-        lines[block] = windows[ends[block] - kept]
-        np.copyto(lines[block], padding_id, where=is_padding[length - kept])
+    kept = np.minimum(sizes, length)
+    # Whole lines are copied from a view, so only the result is large.
+    lines = sliding_window_view(np.pad(items, (0, length)), length)[ends - kept]
+    np.copyto(lines, padding_id, where=np.arange(length) >= kept[:, None])
     return lines

@@ -25,7 +25,6 @@ class LossLayer(base.Layer):
     def __init__(
         self,
         loss: other_losses.AnyLoss | None,
-        *,
         loss_metrics: Sequence[keras.metrics.Metric] | None,
         temperature: Array | None,
         frequency: Frequency | None,

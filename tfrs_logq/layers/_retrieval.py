@@ -72,14 +72,7 @@ class RetrievalLoss(LossLayer):
             merge_duplicates=_arguments.flag_or_auto("merge_duplicates", merge_duplicates),
             cross_replica=_arguments.flag("cross_replica", cross_replica),
         )
-        super().__init__(
-            loss,
-            loss_metrics=loss_metrics,
-            temperature=temperature,
-            frequency=frequency,
-            options=options,
-            **kwargs,
-        )
+        super().__init__(loss, loss_metrics, temperature, frequency, options, **kwargs)
         if frequency is not None and not options.in_batch_negatives:
             raise ValueError(
                 "`frequency` gives the probabilities of in-batch negatives, but "

@@ -21,8 +21,6 @@ from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.layers._loss_layer import LossLayer
 from tfrs_logq.sampling import MixedNegatives
 
-_NEGATIVES = ("batch", "mixed", "uniform", "all")
-
 
 @base.registered
 class SampledSoftmax(LossLayer):
@@ -79,22 +77,13 @@ class SampledSoftmax(LossLayer):
                 f"`loss` must be an instance of a `tfrs_logq.losses.RowLoss`, got {loss!r}. Other "
                 "losses work in `RetrievalLoss`."
             )
-        _check_source(
-            _arguments.one_of("negatives", negatives, _NEGATIVES), frequency, num_uniform, catalogue
-        )
+        _check_source(negatives, frequency, num_uniform, catalogue)
         options = Options(
             in_batch_negatives=negatives in ("batch", "mixed"),
             # Each replica has the whole catalogue, which gathering would count once for each.
             cross_replica=_arguments.flag("cross_replica", cross_replica) and negatives != "all",
         )
-        super().__init__(
-            loss,
-            loss_metrics=loss_metrics,
-            temperature=temperature,
-            frequency=frequency,
-            options=options,
-            **kwargs,
-        )
+        super().__init__(loss, loss_metrics, temperature, frequency, options, **kwargs)
         self._item_tower, self._negatives = item_tower, negatives
         # An optimizer knows only the variables that exist when it is built. If it is built in the
         # first step, the tower can wait too, which allows for a later `adapt` that sets its size.
@@ -197,6 +186,7 @@ class SampledSoftmax(LossLayer):
 def _check_source(
     negatives: str, frequency: Frequency | None, num_uniform: int | None, catalogue: object
 ) -> None:
+    _arguments.one_of("negatives", negatives, ("batch", "mixed", "uniform", "all"))
     if (num_uniform is None) == (negatives in ("mixed", "uniform")):
         expected = "a positive integer" if num_uniform is None else "None"
         raise ValueError(

@@ -10,7 +10,7 @@ from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.specs import Nest
-from tfrs_logq.models import _batches, _data, _histories
+from tfrs_logq.models import _batches, _data, _histories, _row_numbers
 from tfrs_logq.models._positions import Padding, Positions
 from tfrs_logq.models._sides import ItemSide, QuerySide, require_length
 
@@ -66,24 +66,25 @@ class DataForm:
     @property
     def item_table(self) -> Any:
         """The table that the item ids go straight into, and for choice one that knows its ids."""
-        feeds = sorted(self.items.feeds if self.items else [], key=lambda feed: not feed.knows_ids)
-        return feeds[0].table if feeds else None
+        feeds = list(self.items.paddings) if self.items else []
+        return max(feeds, key=lambda feed: feed.knows_ids).table if feeds else None
 
     def require_valid(self, x: Nest, y: Any, name: str | None = None) -> None:
         given = _data.targets(y)
         if self.queries is not None and self.items is not None:
             self.queries.require_valid(x, name or "x")
-            self.items.require_valid(given.item_ids, name or "y")
-            self.items.require_valid(given.negative_ids, "negative_ids")
+            _row_numbers.require_valid(name or "y", given.item_ids, self.items.paddings)
+            _row_numbers.require_valid("negative_ids", given.negative_ids, self.items.paddings)
 
     def checked(self, checks: Checks, x: Nest) -> Nest:
-        return x if self.queries is None else self.queries.checked(checks, x)
+        return _row_numbers.checked(checks, "x", x, self.queries.paddings) if self.queries else x
 
     def checked_targets(self, checks: Checks, y: _data.Targets) -> _data.Targets:
         """The loss raises by itself where it can, and elsewhere would spoil the weights."""
         if self.items is None or not context.shapes_are_fixed():
             return y
-        item_ids, own = (self.items.checked(checks, ids) for ids in (y.item_ids, y.negative_ids))
+        both = y.item_ids, y.negative_ids
+        item_ids, own = (_row_numbers.checked(checks, "y", x, self.items.paddings) for x in both)
         return y._replace(item_ids=item_ids, negative_ids=own)
 
     def read(self, x: Nest, y: Any, check: bool = False) -> np.ndarray:

@@ -27,20 +27,12 @@ class QueryEncoder(BaseModel):
         self.tower = tower
         self.side = QuerySide(self.tower, Padding(*padding), specs.from_json(inputs), self.dtype)
 
-    @property
-    def input_specs(self) -> Nest:
-        return self.side.inputs
-
-    @property
-    def padding(self) -> Padding:
-        return self.side.positions.padding
-
     @xp.plain_python
     def call(self, x: Nest, training: bool | None = None) -> Array:
         return self.side.served(x)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"padding": [*self.padding], "inputs": specs.to_json(self.input_specs)}
+        own = {"padding": [*self.side.positions.padding], "inputs": specs.to_json(self.side.inputs)}
         return {**super().get_config(), "tower": base.serialize(self.tower), **own}
 
     @classmethod
@@ -120,7 +112,7 @@ class Recommender(BaseModel):
                 f'`{next(iter(onnx_options))}` needs `format="onnx"`. A SavedModel takes the '
                 "tower's own inputs, and `exclude_ids`."
             )
-        inputs = self._queries.input_specs if input_signature is None else input_signature
+        inputs = self._queries.side.inputs if input_signature is None else input_signature
         return saved_model.write(self, filepath, inputs, self._id_dtype, verbose)
 
     def save_own_variables(self, store: Any) -> None:

@@ -1,6 +1,6 @@
 """Checks the numbers that go straight into a table, where -1 would wrap round and 1.5 be cut."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _data
 
 
-def require_valid(name: str, x: Nest, feeds: Sequence[Feed], padding_id: object) -> None:
-    """Raises for a wrong number in those arrays of `x` that have values."""
+def require_valid(name: str, x: Nest, paddings: Mapping[Feed, object]) -> None:
+    """Raises for a wrong number in the arrays that have values. A feed may hold its padding."""
     leaves = specs.leaves(x)
-    for feed in feeds:
+    for feed, padding_id in paddings.items():
         numbers = _data.values(leaves[feed.path]) if feed.path in leaves else None
         if numbers is None or numbers.dtype.kind not in "iuf" or not numbers.size:
             continue
@@ -29,16 +29,16 @@ def require_valid(name: str, x: Nest, feeds: Sequence[Feed], padding_id: object)
             raise ValueError(f"{_expected(name, feed, limit)} It holds {wrong[0]}.")
 
 
-def checked(checks: Checks, name: str, x: Nest, feeds: Sequence[Feed], padding_id: object) -> Nest:
+def checked(checks: Checks, name: str, x: Nest, paddings: Mapping[Feed, object]) -> Nest:
     """The same check inside a step. Where it cannot raise, row 0 stands in for a wrong number."""
     leaves = specs.leaves(x)
-    for feed in () if context.only_infers_shapes() else feeds:
+    for feed, padding_id in () if context.only_infers_shapes() else paddings.items():
         given = leaves.get(feed.path)
         # An IdEmbedding raises by itself where it can.
         if given is None or (feed.knows_ids and not context.shapes_are_fixed()):
             continue
         if _data.values(given) is not None:
-            require_valid(name, x, [feed], padding_id)
+            require_valid(name, x, {feed: padding_id})
         elif not ids.is_ragged(given) and xp.dtype(given) not in ("string", "bool"):
             numbers, limit = given if is_floating(given) else ids.keys(given), _limit(feed, given)
             is_valid = _is_valid(numbers, limit, padding_id)

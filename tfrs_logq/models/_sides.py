@@ -39,6 +39,12 @@ class QuerySide:
         with _keeping_modes(tower):
             specs.dry_run(self._note_rank, inputs)
             self.positions = Positions(padding, feeds.find(tower, inputs))
+        # Only a list has padding. An unknown user's -1 is wrong, whatever pads the items.
+        lists = [path for path, spec in specs.leaves(inputs).items() if spec.shape]
+        self.paddings = {
+            feed: padding.id if feed.path in lists and not feed.knows_ids else None
+            for feed in self.positions.feeds
+        }
         self._compiled: dict[Any, Any] = {}
 
     def _note_rank(self, x: Nest) -> Nest:
@@ -59,7 +65,7 @@ class QuerySide:
     def for_search(self, x: Nest) -> Array:
         """`served`, with NaN where nothing can be recommended, which gives an empty list."""
         checks = Checks()
-        output = self.output(x := self.checked(checks, x))
+        output = self.output(x := _row_numbers.checked(checks, "x", x, self.paddings))
         with xp.beside(output):
             vectors = checks.or_nan(self._served_from(x, output))
             # An input of [B, 1] is one id for each query, and no history.
@@ -86,18 +92,7 @@ class QuerySide:
 
     def require_valid(self, x: Nest, name: str = "x") -> None:
         require_length(name, x)
-        for feed in self.positions.feeds:
-            _row_numbers.require_valid(name, x, [feed], self._padding_of(feed))
-
-    def checked(self, checks: Checks, x: Nest) -> Nest:
-        for feed in self.positions.feeds:
-            x = _row_numbers.checked(checks, "x", x, [feed], self._padding_of(feed))
-        return x
-
-    def _padding_of(self, feed: feeds.Feed) -> object:
-        """Only a list has padding. An unknown user's -1 is wrong, whatever pads the items."""
-        is_list = specs.leaves(self.inputs)[feed.path].shape != ()
-        return self.positions.padding.id if is_list and not feed.knows_ids else None
+        _row_numbers.require_valid(name, x, self.paddings)
 
 
 def require_length(name: str, x: Nest) -> None:
@@ -113,23 +108,16 @@ class ItemSide:
     """The item tower, for ids of `id_dtype`. It gives vectors of `dtype`."""
 
     def __init__(self, tower: Any, padding_id: object, id_dtype: str, dtype: str) -> None:
-        self._padding_id, self.id_dtype = padding_id, id_dtype
         towers.build(tower, (id_dtype,))
         with _keeping_modes(tower):
-            self.feeds = feeds.find(tower, specs.Spec((), id_dtype))
-        self._tower, self._dtype = tower, dtype
+            self.paddings = dict.fromkeys(feeds.find(tower, specs.Spec((), id_dtype)), padding_id)
+        self._tower, self._id_dtype, self._dtype = tower, id_dtype, dtype
         self.forget_compiled()
 
     def forget_compiled(self) -> None:
         self._run = training.inference(
             lambda x: xp.cast(towers.run(self._tower, x, False), self._dtype), self._tower
         )
-
-    def require_valid(self, item_ids: Array | None, name: str) -> None:
-        _row_numbers.require_valid(name, item_ids, self.feeds, self._padding_id)
-
-    def checked(self, checks: Checks, item_ids: Array | None) -> Array | None:
-        return _row_numbers.checked(checks, "y", item_ids, self.feeds, self._padding_id)
 
     def embed(self, catalogue: Any, batch_size: int) -> np.ndarray:
         batches = map(self._embed_batch, _batches.inputs(catalogue, batch_size, "catalogue"))
@@ -145,10 +133,10 @@ class ItemSide:
 
     def _embed_batch(self, item_ids: Array) -> np.ndarray:
         given = specs.of(item_ids).dtype
-        if (given == "string") != (self.id_dtype == "string"):
+        if (given == "string") != (self._id_dtype == "string"):
             raise ValueError(
-                f"`catalogue` must hold ids like those of training, {self.id_dtype}, got {given}."
+                f"`catalogue` must hold ids like those of training, {self._id_dtype}, got {given}."
             )
-        self.require_valid(item_ids, "catalogue")
+        _row_numbers.require_valid("catalogue", item_ids, self.paddings)
         with _keeping_modes(self._tower):
             return xp.to_numpy(self._run(_data.as_tensors("catalogue", item_ids)))

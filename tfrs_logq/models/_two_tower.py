@@ -79,9 +79,8 @@ class TwoTower(BaseModel):
         sequence_key: str | int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(
-            **{k: options.pop(k) for k in ("name", "dtype", "trainable") & options.keys()}
-        )
+        own = ("name", "dtype", "trainable") & options.keys()
+        super().__init__(**{name: options.pop(name) for name in own})
         if not callable(query_tower) or isinstance(query_tower, type):
             raise ValueError(f"`query_tower` must be a layer or a model, got {query_tower!r}.")
         if getattr(loss, "reduction", None) == "none":
@@ -92,10 +91,8 @@ class TwoTower(BaseModel):
         if isinstance(frequency, str):
             _arguments.one_of("frequency", frequency, ("auto",))
             frequency = _counts.empty_frequency()
-        options["loss_metrics"] = [
-            *base.metric_list("loss_metrics", options.get("loss_metrics")),
-            row_loss := metrics.MeanLoss(ROW_LOSS),
-        ]
+        given = base.metric_list("loss_metrics", options.get("loss_metrics"))
+        options["loss_metrics"] = [*given, row_loss := metrics.MeanLoss(ROW_LOSS)]
         self._head = layers.SampledSoftmax(
             self.item_tower, frequency, loss, dtype=self.dtype, **options
         )
@@ -211,9 +208,8 @@ class TwoTower(BaseModel):
         training: bool = True,
     ) -> Array:
         if not isinstance(x, LabelledBatch):
-            y_pred = self(
-                LabelledBatch.of(_data.as_tensors("x", (x, y, sample_weight))), training=training
-            )
+            batch = LabelledBatch.of(_data.as_tensors("x", (x, y, sample_weight)))
+            y_pred = self(batch, training=training)
         # The replicas' gradients are added, and each has the whole penalty.
         replicas = getattr(getattr(self, "distribute_strategy", None), "num_replicas_in_sync", 1)
         with xp.beside(y_pred):
@@ -351,9 +347,8 @@ class TwoTower(BaseModel):
                 sample = item_ids[:: max(len(item_ids) // _SAMPLE_SIZE, 1)]
                 frequency(_data.as_tensors("y", sample), training=True)
             return
-        batches = _counts.one_pass(
-            x, num_steps, _AUTO_NEEDS if self._counts_itself else _ADAPT_NEEDS
-        )
+        needs = _AUTO_NEEDS if self._counts_itself else _ADAPT_NEEDS
+        batches = _counts.one_pass(x, num_steps, needs)
         if self._counts_itself:
             _counts.count_into(frequency, (form.read(*pair, check=True) for pair in batches))
         else:
@@ -423,21 +418,22 @@ class TwoTower(BaseModel):
         vectors = lay_out(vectors, catalogue, bias, base.full_precision())
         search = layers.TopK(vectors, k=k)
         del vectors
-        record = training_record.gather(
-            form.item_table, counts, total, temperature, popularity, form.layouts
+        record = training_record.TrainingRecord(
+            counts=np.array([] if counts is None else counts, np.float64),
+            total=total,
+            temperature=temperature,
+            popularity=popularity,
+            layouts=form.copy().layouts,
+            **training_record.of_table(form.item_table),
         )
         x, item_ids = form.inputs
-        queries = QueryEncoder(
-            copying.frozen_copy(self.query_tower), form.padding, specs.to_json(x), dtype=self.dtype
-        )
+        tower = copying.frozen_copy(self.query_tower)
+        queries = QueryEncoder(tower, form.padding, specs.to_json(x), dtype=self.dtype)
         return Recommender(queries, search, _data.id_dtype(catalogue, item_ids.dtype), record)
 
     def save_own_variables(self, store: Any) -> None:
-        texts = {
-            "inputs": specs.to_json(self._form.inputs),
-            "layouts": json.dumps(self._form.layouts),
-        }
-        for name, text in texts.items():
+        inputs, layouts = specs.to_json(self._form.inputs), json.dumps(self._form.layouts)
+        for name, text in ("inputs", inputs), ("layouts", layouts):
             store[name] = np.frombuffer(text.encode(), np.uint8)
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:

@@ -169,12 +169,8 @@ def _common_rows(today: np.ndarray, yesterday: np.ndarray) -> _Moves:
     row_of = {key: row for row, key in enumerate(yesterday.tolist())}
     # An id as it was spelled wins, since a table may have both "12" and "12.0".
     row_of = {spelled(key): row for key, row in row_of.items() if isinstance(key, str)} | row_of
-    rows = np.array(
-        [
-            row_of.get(x, row_of.get(spelled(x), -1) if isinstance(x, str) else -1)
-            for x in today.tolist()
-        ]
-    )
+    keys = (x if x in row_of or not isinstance(x, str) else spelled(x) for x in today.tolist())
+    rows = np.array([row_of.get(key, -1) for key in keys])
     return _Moves(np.flatnonzero(rows >= 0), rows[rows >= 0])
 
 
@@ -214,6 +210,5 @@ def _take_over(model: TwoTower, source: TwoTower, moves: _Moves | None) -> None:
 def _renumbers(item_tower: Any) -> bool:
     """Whether its input may mean other items today. A lookup takes the ids themselves."""
     parts = internals.layers_of(item_tower)
-    return any(map(feeds.has_own_ids, parts)) and not any(
-        hasattr(p, "get_vocabulary") for p in parts
-    )
+    has_lookup = any(hasattr(part, "get_vocabulary") for part in parts)
+    return any(map(feeds.has_own_ids, parts)) and not has_lookup

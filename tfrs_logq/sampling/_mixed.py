@@ -94,10 +94,8 @@ class MixedNegatives(state.StatefulLayer):
             if self._mode == "mixed":
                 # Check before drawing, so that a failed call does not advance the random state.
                 self._frequency._require_ready(checks, name, batch, training)
-            num_items, batch = (
-                self._catalogue_table()._num_items(checks, name, batch),
-                checks.after(batch),
-            )
+            num_items = self._catalogue_table()._num_items(checks, name, batch)
+            batch = checks.after(batch)
             with contextlib.nullcontext() if self._mode == "all" else self._exclusive(batch):
                 calls = variables.read(self._calls)
                 drawn = self._catalogue_table()._ids_at(self._rows(num_items, calls), is_text)

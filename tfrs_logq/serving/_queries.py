@@ -32,12 +32,9 @@ class Reader:
         self._seen_items: Any = files.get("seen_items.npy")
         self.knows_seen = any(one.is_history or one.has_seen for one in inputs)
         # Without a known id in one of these lists, a query says nothing about its user.
-        self._identifying_lists = [i for i, one in enumerate(inputs) if one.is_history]
-        if (
-            all(one.is_list or one.follows is not None for one in inputs)
-            and not self._identifying_lists
-        ):
-            self._identifying_lists = [i for i, one in enumerate(inputs) if one.is_list]
+        self._identifying = [i for i, one in enumerate(inputs) if one.is_history]
+        if not self._identifying and all(x.is_list or x.follows is not None for x in inputs):
+            self._identifying = [i for i, one in enumerate(inputs) if one.is_list]
         self._keys: dict[tuple[str | int, ...], set[str | int]] = {}
         for one in inputs:
             for depth, key in enumerate(one.path):
@@ -78,9 +75,7 @@ class Reader:
             if one.follows is not None:
                 leader, value = self._inputs[one.follows], self._part(x, one)
                 arrays[number] = self._alongside(one, leader, value, *kept[one.follows])
-        if self._identifying_lists and not any(
-            kept[number][1] for number in self._identifying_lists
-        ):
+        if self._identifying and not any(kept[number][1] for number in self._identifying):
             is_known = False
         return Query(arrays if is_known else None, seen, ages)
 

@@ -164,10 +164,8 @@ class Recommender:
     def similar(self, item_id: Any, k: int = 10, *, only: Any = None) -> Recommendations:
         """The k other items with the highest cosine. An unknown item gets the most popular ones."""
         shop = self if only is None else self.among(only)
-        request, rows = (
-            shop._request(k, None, False, 0),
-            self._items.known_rows("item_id", [item_id]),
-        )
+        request = shop._request(k, None, False, 0)
+        rows = self._items.known_rows("item_id", [item_id])
         if not rows or not (norm := np.linalg.norm(vector := self._all_vectors[rows[0]])):
             return shop._most_popular(request, rows)
         products = np.vecdot(shop._vectors, vector / norm)
@@ -209,11 +207,9 @@ class Recommender:
     ) -> list[Recommendations]:
         is_known = [query.arrays is not None for query in queries]
         vectors = self._embedded(queries) if any(is_known) else self._vectors[:0]
-        each = (
-            map(self._products, vectors)
-            if self._has_copies
-            else exact.products(vectors, self._vectors)
-        )
+        each = exact.products(vectors, self._vectors)
+        if self._has_copies:
+            each = map(self._products, vectors)
         return [
             self._answer(request, query, next(each) if known else None, own)
             for query, known, own in zip(queries, is_known, excluded, strict=True)

@@ -1,6 +1,7 @@
 """Describes each input of a query tower, so that a server can take it in raw ids."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,10 +40,8 @@ def describe(
     per_position: Any,
 ) -> TowerInputs:
     """`signature` holds the specs of the user's `input_signature`, or is None."""
-    lengths = {} if signature else {name: x["length"] for name, x in record.layouts.items()}
-    nest = specs.mapped_with_paths(
-        lambda path, spec: _fixed(path, spec, lengths), signature or queries.input_specs
-    )
+    fixed = functools.partial(_fixed, {} if signature else record.layouts)
+    nest = specs.mapped_with_paths(fixed, signature or queries.side.inputs)
     leaves = specs.leaves(nest)
     number_of = {path: number for number, path in enumerate(leaves)}
     inputs = [
@@ -56,12 +55,12 @@ def describe(
     if item_ids is None and not is_text:
         item_ids = next((own_ids[i] for i in histories if own_ids[i] is not None), None)
         _require_numbers(catalogue, item_ids, record)
-    ids = {}
+    ids, padding_id = {}, queries.side.positions.padding.id
     for number, feed in fed.items():
         one, known = inputs[number], own_ids[number]
         one.index, one.is_history = f"input_{number}", number in histories
         one.is_list = one.is_history or one.shape not in ([], [1])
-        one.padding = _histories.padding_of(feed, queries.padding.id if one.is_list else None)
+        one.padding = _histories.padding_of(feed, padding_id if one.is_list else None)
         layout = record.layouts.get(one.name, {})
         one.pads_before = layout.get("padded_before", False) and not layout["padded_after"]
         if known is None and one.is_history and (is_text or item_ids is not None):
@@ -80,7 +79,8 @@ def describe(
 def _lengthen_to_encoders(tower: Any, inputs: list[Input], fed: dict[int, feeds.Feed]) -> None:
     """A `SequenceEncoder` reads its own `length`, unless an `Input` fixes that of training."""
     parts = internals.layers_of(tower)
-    if any(all(x.shape[1:]) and x.shape[1:] for part in parts for x in _declared(part)):
+    shapes = [x.shape[1:] for part in parts for x in getattr(part, "inputs", None) or ()]
+    if any(shape and all(shape) for shape in shapes):
         return
     for number, feed in fed.items():
         own = [x.length for x in parts if isinstance(x, SequenceEncoder) and x.items is feed.table]
@@ -88,11 +88,7 @@ def _lengthen_to_encoders(tower: Any, inputs: list[Input], fed: dict[int, feeds.
             inputs[number].shape = [min(own)]
 
 
-def _declared(layer: Any) -> list[Any]:
-    return getattr(layer, "inputs", None) or []
-
-
-def _fixed(path: Path, spec: specs.Spec, lengths: dict[str, int]) -> specs.Spec:
+def _fixed(layouts: dict[str, Any], path: Path, spec: specs.Spec) -> specs.Spec:
     """With the length that is served, and a dtype that the framework keeps."""
     name = specs.name_of(path)
     if spec.dtype == "string" or spec.is_ragged:
@@ -102,8 +98,8 @@ def _fixed(path: Path, spec: specs.Spec, lengths: dict[str, int]) -> specs.Spec:
             f"Train on padded row numbers of an `IdEmbedding`, which knows its ids. {_INSTEAD}"
         )
     shape = spec.shape
-    if name in lengths and shape:
-        shape = (lengths[name], *shape[1:])
+    if name in layouts and shape:
+        shape = (layouts[name]["length"], *shape[1:])
     if not all(shape):
         raise ValueError(
             f"An ONNX export needs the longest shape of `{name}`, and knows only {(None, *shape)}. "

@@ -63,15 +63,13 @@ def write(
             _require_blendable(blend, tower_inputs.inputs, len(catalogue))
         graph, tables = tower.convert(queries, tower_inputs, example)
     files |= {f"table_{number}.npy": table for number, table in enumerate(tables)}
+    unit_bias = popularity_bias(record.counts, 1, record.temperature)
     files |= {
         "query_tower.onnx": graph,
         "item_vectors.npy": np.ascontiguousarray(vectors),
         "item_norms.npy": np.sqrt(np.vecdot(vectors, vectors)),
         "item_counts.npy": record.counts,
-        # The bias at a `popularity` of 1.
-        "item_bias.npy": popularity_bias(record.counts, 1, record.temperature).astype(
-            vectors.dtype
-        ),
+        "item_bias.npy": unit_bias.astype(vectors.dtype),
     }
     settings = {
         "inputs": [dataclasses.asdict(one) for one in tower_inputs.inputs],
@@ -135,11 +133,8 @@ def _seen_files(seen: Any, tower_inputs: TowerInputs, catalogue: NDArray, files:
         items = np.array(Index(ITEMS, files).rows("seen", pairs[:, 1].tolist()), np.int32)
     else:
         count = None if tower_inputs.item_ids is None else len(tower_inputs.item_ids)
-        users, items = (
-            _numbers(pairs[:, 0], "user", num_users),
-            _numbers(pairs[:, 1], "item", count),
-        )
-        items = Index("numbers", index_files("numbers", catalogue)).find(items)
+        users, numbered = _numbers(pairs[:, 0], "user", num_users), index_files("n", catalogue)
+        items = Index("n", numbered).find(_numbers(pairs[:, 1], "item", count))
     is_kept = (users != UNKNOWN) & (items != UNKNOWN)
     if len(pairs) and not is_kept.any():
         raise ValueError("No pair of `seen` has both a known user and an item of the catalogue.")

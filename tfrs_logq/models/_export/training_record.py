@@ -1,6 +1,5 @@
 """What a recommender remembers of its training, for the sake of an ONNX export."""
 
-import copy
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -44,26 +43,14 @@ class TrainingRecord:
             store[name] = getattr(self, name)
 
 
-def gather(
-    item_table: Any,
-    counts: Any,
-    total: float | None,
-    temperature: float,
-    popularity: float,
-    layouts: dict[str, Any],
-) -> TrainingRecord:
-    """`item_table` is the table that the item tower starts with, or None."""
-    has_ids = item_table is not None and feeds.has_own_ids(item_table)
-    return TrainingRecord(
-        item_table._held_words() if has_ids else np.zeros(0, np.int32),
-        np.array([] if counts is None else counts, np.float64),
-        None if total is None else float(total),
-        None if item_table is None else int(item_table.embeddings.shape[0]),
-        None if item_table is None else item_table.name,
-        float(temperature),
-        float(popularity),
-        copy.deepcopy(layouts),
-    )
+def of_table(table: Any) -> dict[str, Any]:
+    """The fields that describe the table which the item tower starts with, or its absence."""
+    has_ids = table is not None and feeds.has_own_ids(table)
+    return {
+        "id_words": table._held_words() if has_ids else np.zeros(0, np.int32),
+        "num_rows": None if table is None else int(table.embeddings.shape[0]),
+        "table_name": None if table is None else table.name,
+    }
 
 
 def load(store: Mapping[str, Any]) -> TrainingRecord | None:
