@@ -132,19 +132,6 @@ def speed_row(case: Case, rounds: int) -> str:
     return f"| {case} | {' | '.join([*map(timing.milliseconds, times.values()), *ratios])} |"
 
 
-def half_row(case: Case, rounds: int) -> str:
-    """The same values as bfloat16 and as float32."""
-    half = batch(case)
-    full = [*(keras.ops.cast(x, "float32") for x in half[:2]), *half[2:]]
-    steps = {"half": step("ours", half), "full": step("ours", full)}
-    (value, gradient), (exact, exact_gradient) = (run() for run in steps.values())
-    error = keras.ops.norm(keras.ops.cast(gradient, "float32") - exact_gradient)
-    errors = abs(value / exact - 1), float(error / keras.ops.norm(exact_gradient))
-    times = timing.race(steps, rounds)
-    speed_up = timing.ratio(times["full"], times["half"])
-    return f"| {case} | {speed_up} | {errors[0]:.0e} | {errors[1]:.0e} |"
-
-
 def peak_row(case: Case, name: str, on_gpu: bool) -> str:
     """Meant for a fresh process, since a device's peak cannot be reset."""
     run, rise = step(name, batch(case)), process_memory.peak_rise()
@@ -185,8 +172,6 @@ def main() -> None:
     print("\n| batch | ours, ms | dense | keras-rs | speed-up over dense | over keras-rs |")
     for case in (Case(8192, zipf=True), Case(4096), Case(1024)):
         print(speed_row(case, args.rounds), flush=True)
-    print("\n| batch | speed-up over float32 | relative error of the loss | of the gradient |")
-    print(half_row(Case(4096, dtype="bfloat16"), args.rounds))
 
 
 if __name__ == "__main__":

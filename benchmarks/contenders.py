@@ -28,7 +28,6 @@ OPTIONS = (
     "4 heads",
     "unmerged",
     "own loss",
-    "own focal loss",
     "100 excluded",
     "hits kept",
 )
@@ -55,12 +54,7 @@ class Contender(NamedTuple):
         return " ".join(part for part in self if part not in ("", "graph"))
 
 
-def _weighted(self: object, rows: Any) -> tf.Tensor:
-    return tf.sigmoid(rows.positive / 2) * (rows.log_sum - rows.log_count - rows.positive)
-
-
 def _focal(self: object, rows: Any) -> tf.Tensor:
-    """Its derivative is no sigmoid, so the kernel computes the scores twice."""
     margin = rows.log_sum + rows.log_q - rows.positive
     return tf.sigmoid(margin) ** 2 * tf.nn.softplus(margin)
 
@@ -132,8 +126,8 @@ def _task(case: Case, contender: Contender) -> Callable[..., tf.Tensor]:
 
         return tfrs.tasks.Retrieval(**settings)
     loss = getattr(tfrs_logq.losses, _LOSSES.get(option, "LogQSoftmax"))
-    if formula := {"own loss": _weighted, "own focal loss": _focal}.get(option):
-        loss = type("Own", (tfrs_logq.losses.RowLoss,), {"row_loss": formula})
+    if option == "own loss":
+        loss = type("Own", (tfrs_logq.losses.RowLoss,), {"row_loss": _focal})
     return tfrs_logq.layers.RetrievalLoss(
         loss(),
         num_hard_negatives=64 if option == "hard negatives" else None,

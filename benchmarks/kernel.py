@@ -49,7 +49,7 @@ MEMORY = {
                 (Case(8192), "XLA", ""),
                 (Case(16384), "graph", ""),
                 (Case(16384), "graph", "200 excluded"),
-                (Case(16384), "graph", "own focal loss"),
+                (Case(16384), "graph", "own loss"),
             ]
         ),
     ],

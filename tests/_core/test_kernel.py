@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from tests import frameworks, problems, reference
 from tests.problems import assert_matches_reference, make_loss, problem
 from tests.reference import ALL_LOSSES as LOSSES
-from tfrs_logq._frameworks import launch, xp
+from tfrs_logq._frameworks import xp
 from tfrs_logq.layers import RetrievalLoss
 
 EVERYTHING = (
@@ -148,9 +148,7 @@ def test_gradients_for_weights_and_probabilities(small_tiles):
     np.testing.assert_allclose(np.sum(by_q * direction), slope, rtol=1e-6)
 
 
-@pytest.mark.parametrize("is_faster", [False, True])
-def test_bfloat16_embeddings_give_exact_scores_and_float32_sums(is_faster, monkeypatch):
-    monkeypatch.setattr(launch, "gains_by_bfloat16", lambda *_: is_faster, raising=False)
+def test_bfloat16_embeddings_give_exact_scores_and_float32_sums():
     random = np.random.default_rng(0)
     # Multiples of 1 / 64 below 2 have the 8 bits of a bfloat16.
     queries, items = random.integers(-127, 128, (2, 200, 32)) / 64

@@ -54,33 +54,13 @@ def test_evaluation_forms_no_gradients(tiles):
     assert tiles == [(11, False)]
 
 
-def test_a_summed_loss_takes_one_pass_unless_its_derivative_has_no_known_shape(tiles):
-    class Own(losses.RowLoss):
-        def row_loss(self, rows):
-            return 3 * tf.nn.softplus(rows.log_sum - rows.log_count - rows.positive + 0.5)
-
-    names = ("logq", "no_positive", "refined", "bilateral", "weighted")
-    for loss in (*map(make_loss, names), Own()):
-        value_and_gradients(unmerged(("q", "hits", "negatives")), loss, upstream=128.0)
-        assert tiles == [(11, True)], loss
+def test_a_summed_loss_takes_one_pass_unless_it_is_a_users_own(tiles):
+    for name in ("logq", "no_positive", "refined", "bilateral"):
+        value_and_gradients(unmerged(("q", "hits", "negatives")), make_loss(name), upstream=128.0)
+        assert tiles == [(11, True)], name
         tiles.clear()
     value_and_gradients(unmerged(("q", "hits", "negatives")), make_loss("focal"))
     assert tiles == [(11, False), (11, True)]
-
-
-def test_a_fitted_derivative_that_fails_is_replaced(tiles):
-    class Kinked(losses.RowLoss):
-        """Linear wherever the fit tries it, but not where the rows are."""
-
-        def row_loss(self, rows):
-            gap = rows.log_sum - rows.positive
-            return gap + tf.square(tf.clip_by_value(gap, 4, 30))
-
-    batch = unmerged()
-    by_sum = value_and_gradients(batch, Kinked())[1]
-    assert tiles == [(11, True)] * 2
-    by_row = value_and_gradients(batch, Kinked(reduction="none"))[1]
-    np.testing.assert_allclose(by_sum["candidates"], by_row["candidates"])
 
 
 @pytest.mark.parametrize("hits", [False, True])

@@ -84,8 +84,6 @@ class Batch(NamedTuple):
     list_of_row: Array | None = None  # [B]
     # Set if several rows share one entry of `queries`. Those rows must have the same negatives.
     query_of_row: Array | None = None  # [B]
-    # If the embeddings came as bfloat16: the scalar that `queries` were since divided by.
-    half_scale: Array | None = None
 
 
 class Pool(NamedTuple):

@@ -35,15 +35,9 @@ def by_head(flat: Array, queries: Array) -> Array:
     return xp.reshape(flat, [xp.size(queries), num_heads(queries), xp.size(flat, 1)])
 
 
-def shared_products(queries: Array, columns: Array, half_scale: Array | None = None) -> Array:
-    """Each query's dot products with [C, D] `columns`. `Batch` describes `half_scale`."""
-    flat = flat_heads(queries)
-    if half_scale is None:
-        return by_head(xp.matmul(flat, columns, transpose_b=True), queries)
-    # Undoing the temperature restores the queries' bfloat16 values, so rounding loses nothing.
-    products = xp.matmul(flat * half_scale, columns, transpose_b=True, half=True)
-    products /= half_scale
-    return by_head(products, queries)
+def shared_products(queries: Array, columns: Array) -> Array:
+    """Each query's dot products with [C, D] `columns`."""
+    return by_head(xp.matmul(flat_heads(queries), columns, transpose_b=True), queries)
 
 
 def own_products(queries: Array, embeddings: Array) -> Array:

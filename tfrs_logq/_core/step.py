@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tfrs_logq._core import derivatives, logspace, pooling, scoring, selection
+from tfrs_logq._core import logspace, pooling, scoring, selection
 from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._core.formula import Formula, Rows
 from tfrs_logq._core.kernel import blocks, gradients
@@ -88,9 +88,6 @@ class BatchLoss:
             rules,
             is_wanted=self._has_positive if batch.query_of_row is None else None,
             num_hardest=None if hardest is None else xp.full([], hardest, "int32"),
-            half_scale=map_arrays(
-                lambda t: t * self._formula.negative_temperature, batch.half_scale
-            ),
         )
 
     def _own_negatives(self) -> tuple[Array, Array]:
@@ -122,15 +119,19 @@ class BatchLoss:
         )
 
     def _derivative(self, rows: Rows, weights: Array, own: Array | None) -> Derivative | None:
+        """That of the summed loss, if it is known before the log-sum is."""
+        formula, owners = self._formula, self._batch.query_of_row
         if self._has_positive is not None:
             weights = xp.where(self._has_positive, weights, 0)
-        owners, num_queries = self._batch.query_of_row, xp.size(self._batch.queries)
-        derivative: Derivative | None
-        if owners is None:
-            derivative = derivatives.of_rows(self._formula, rows, weights)
+        if formula.is_linear:
+            # Rows that share a query's log-sum can add theirs up ahead only if they are constant.
+            size = xp.size(self._batch.queries)
+            ahead = Derivative(weights if owners is None else xp.segment_sum(weights, owners, size))
+        elif formula.midpoint is not None and owners is None:
+            ahead = Derivative(weights, formula.midpoint(rows))
         else:
-            derivative = derivatives.of_queries(self._formula, weights, owners, num_queries)
-        return derivative if own is None or derivative is None else derivative.beside(own)
+            return None
+        return ahead if own is None else ahead.beside(own)
 
     def _zero_or_nan(self) -> Array:
         """0, or NaN if an embedding is not finite. Even a dropped one makes the gradients NaN."""

@@ -62,7 +62,6 @@ def check_embeddings(
     needs_ids = _needs_ids(given, options, has_frequency)
     temperature = numbers.temperature(checks, temperature)
     queries, candidates = _embeddings(checks, given)
-    half_scale = numbers.half_scale(temperature, queries, candidates)
     dtype = check.working_dtype(queries, candidates)
     queries, candidates = xp.cast(queries, dtype), xp.cast(candidates, dtype)
     num_rows, num_columns = xp.size(queries), xp.size(candidates)
@@ -110,7 +109,6 @@ def check_embeddings(
         mask=mask,
         negatives=negatives,
         excluded=excluded,
-        half_scale=half_scale,
     )
     return CheckedEmbeddings(batch, queries, item_ids)
 

@@ -32,7 +32,6 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
     table, rows = _table(checks, embedder, wanted, is_usable, given.padding_id)
     numbers.same_width(checks, "The output of `item_tower`", table, given.queries)
     dtype = check.working_dtype(given.queries, table)
-    half_scale = numbers.half_scale(given.temperature, given.queries, table)
     table, negatives, count = xp.cast(table, dtype), None, xp.size(draws.item_ids)
     if own_ids is not None:
         negatives = _own_negatives(given, draws, table, xp.reshape_like(rows[count:], own_ids))
@@ -53,7 +52,6 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
         is_real=given.is_real,
         negatives=negatives,
         excluded=given.excluded,
-        half_scale=half_scale,
     )
     if not given.has_several:
         return batch._replace(list_of_row=given.owners)

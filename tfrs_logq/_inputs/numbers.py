@@ -34,14 +34,6 @@ def temperature(checks: Checks, value: Array | None) -> Array | None:
     return value
 
 
-def half_scale(temperature: Array | None, *embeddings: Array) -> Array | None:
-    """The value of `Batch.half_scale`: the temperature if all embeddings are bfloat16."""
-    if any(xp.dtype(x) != "bfloat16" for x in embeddings):
-        return None
-    scale = xp.asarray(1.0 if temperature is None else temperature)
-    return xp.stop_gradient(xp.reshape(xp.cast(scale, "float32"), []))
-
-
 def row_weights(checks: Checks, sample_weight: Array | None, num_rows: Size, dtype: str) -> Array:
     if sample_weight is None:
         return xp.full([num_rows], 1, dtype)

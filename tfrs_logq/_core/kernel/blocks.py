@@ -90,13 +90,13 @@ def for_each_head(per_row: Array, queries: Array) -> Array:
 
 
 def gradients(
-    weights: Array, factor: Array, derivative: Array, queries_t: Array, columns: Array, half: bool
+    weights: Array, factor: Array, derivative: Array, queries_t: Array, columns: Array
 ) -> tuple[Array, Array]:
     """A block's part of `by_query`, [B * H, D], and of `by_column`, [D + 1, C]."""
     # Normalising scales the small operands, which saves a pass over the block. Scaling after the
     # transpose keeps XLA from folding that into the product, which is several times slower.
-    by_query = xp.matmul(weights, columns, half=half) * xp.expand_dims(factor, 1)
-    return by_query, xp.matmul(queries_t * (factor * derivative), weights, half=half)
+    by_query = xp.matmul(weights, columns) * xp.expand_dims(factor, 1)
+    return by_query, xp.matmul(queries_t * (factor * derivative), weights)
 
 
 def whole(problem: Problem, derivative: Derivative | None, plan: Plan) -> Solution:
@@ -124,16 +124,14 @@ def solve(
     if plan.hardest_slots is not None:
         return _hardest(problem, to_logits, derivative, plan, by_column)
     queries, columns, rules = problem.queries, problem.columns, problem.selection
-    products = scoring.shared_products(queries, columns, problem.half_scale)
+    products = scoring.shared_products(queries, columns)
     partial, weights = exponentials(products, to_logits, plan)
     sums, factor = _single_block(partial)
     if derivative is None:
         return Solution(sums)
     weights, factor = scoring.flat_heads(weights), for_each_head(factor, queries)
     derivatives = for_each_head(derivative.at(sums.log_sum), queries)
-    by_query, by_block = gradients(
-        weights, factor, derivatives, transposed(queries), columns, problem.half_scale is not None
-    )
+    by_query, by_block = gradients(weights, factor, derivatives, transposed(queries), columns)
     by_column += by_block
     sums = sums._replace(by_query=scoring.by_head(by_query, queries))
     if rules.rows.own_bias is not None:
@@ -148,9 +146,7 @@ def _hardest(
 ) -> Solution:
     """One product finds each row's hardest columns. The rest reads only those."""
     queries, columns = problem.queries, problem.columns
-    logits = to_logits(
-        scoring.best_head(scoring.shared_products(queries, columns, problem.half_scale))
-    )
+    logits = to_logits(scoring.best_head(scoring.shared_products(queries, columns)))
     slots = xp.minimum(plan.hardest_slots, xp.size(columns))
     best, chosen = xp.top_k(logits, slots)
     is_kept = logspace.is_kept(best) & (xp.arange(slots) < problem.num_hardest)

@@ -135,7 +135,6 @@ def pack(
         map_arrays(lambda x: _in_parts(x, num_blocks, width), per_column),
         codes,
         problem.num_hardest,
-        problem.half_scale,
         xp.cast(ceil_divide(rows.count, height), "int32"),
         xp.cast(ceil_divide(columns.count, width), "int32"),
     )

@@ -19,7 +19,6 @@ class Problem(NamedTuple):
     selection: Selection
     is_wanted: Array | None = None  # [B]: false for a row whose result is not needed
     num_hardest: Array | None = None  # each row keeps only this many columns
-    half_scale: Array | None = None  # as in `Batch`; a launch drops it unless bfloat16 is faster
 
     @property
     def bias(self) -> Array:
@@ -67,7 +66,6 @@ class Derivative(NamedTuple):
 
     weight: Array  # [B]
     midpoint: Array | None = None  # [B]; None for a constant derivative
-    fits: Array | None = None  # for a guessed derivative: whether it passed its check
 
     def at(self, log_sum: Array) -> Array:
         if self.midpoint is None:

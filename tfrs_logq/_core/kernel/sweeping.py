@@ -88,13 +88,8 @@ def _listed(rows: TileRows, tiles: Tiles) -> Array | None:
 
 def _whole_tile(rows: TileRows, tiles: Tiles, plan: Plan, by_column: Array) -> Solution:
     embeddings, attributes = _at(tiles.columns, 0)
-    problem = Problem(
-        rows.queries,
-        embeddings,
-        Selection(rows.attributes, attributes),
-        num_hardest=tiles.num_hardest,
-        half_scale=tiles.half_scale,
-    )
+    rules = Selection(rows.attributes, attributes)
+    problem = Problem(rows.queries, embeddings, rules, num_hardest=tiles.num_hardest)
     to_logits = _rules(rows, tiles, _listed(rows, tiles), 0)
     return blocks.solve(problem, to_logits, rows.derivative, plan, by_column)
 
@@ -106,10 +101,9 @@ def _tile(
     queries, embeddings, is_listed = rows.queries, tiles.columns.embeddings, _listed(rows, tiles)
 
     def score(block: Array, state: tuple[Partial, Array]) -> tuple[Partial, Array]:
-        products = scoring.shared_products(queries, xp.take(embeddings, block), tiles.half_scale)
-        partial, weights = blocks.exponentials(
-            products, _rules(rows, tiles, is_listed, block), plan
-        )
+        products = scoring.shared_products(queries, xp.take(embeddings, block))
+        to_logits = _rules(rows, tiles, is_listed, block)
+        partial, weights = blocks.exponentials(products, to_logits, plan)
         return _put(state, block, (partial, scoring.flat_heads(weights)))
 
     partials, held = xp.loop(score, (_empty_partials(rows, tiles, plan), held), tiles.num_blocks)
@@ -123,9 +117,7 @@ def _tile(
         query_total, column_totals = state
         weights, factor, columns, so_far = _at((held, factors, embeddings, column_totals), block)
         factor = blocks.for_each_head(factor, queries)
-        by_query, by_block = blocks.gradients(
-            weights, factor, derivative, queries_t, columns, tiles.half_scale is not None
-        )
+        by_query, by_block = blocks.gradients(weights, factor, derivative, queries_t, columns)
         so_far += by_block
         return query_total + by_query, xp.put(column_totals, block, so_far)
 

@@ -36,7 +36,6 @@ class Tiles(NamedTuple):
     columns: TileColumns  # each [blocks, width, ...]
     lists: Array | None
     num_hardest: Array | None
-    half_scale: Array | None
     num_tiles: Array
     num_blocks: Array
 

@@ -64,8 +64,7 @@ segment_max: Function
 top_k: Function  # along the last axis: values and positions, with ties to the first
 asarray: Function  # `(value, hint=None)`, where `hint` is the dtype for Python numbers
 pad: Function  # `(x, length, value=0, axis=0)`: `x` grown to `length` along `axis`
-# `(a, b, transpose_b=, half=, exact=)`. `half` allows rounding to bfloat16, and `exact` none.
-matmul: Function
+matmul: Function  # `(a, b, transpose_b=False, exact=False)`, where `exact` forbids TF32
 checksum: Function  # an int32 for each entry along the first axis, equal wherever the bits are
 # `(of_rows, of_columns, amount)`: a function that adds `amount`, maybe in place, where a row's and
 # a column's value agree. `amount` is a number, or one for each row.
@@ -84,7 +83,6 @@ find: Function
 
 known: Callable[[Array], bool | None]  # the value of a scalar, or None while it is being traced
 needs_gradient: Callable[[Array], bool]  # whether one is being recorded for this array
-derivative: Function  # `(function, x)`: the gradient of the sum of `function(x)`, as a constant
 # `(forward, backward, inputs, constants)`: a vector as long as `inputs[0]`, with first derivatives
 # by `inputs`. Higher ones fail. `forward(inputs, constants, expects_gradient)` returns the vector
 # and a record, from which `backward(record, upstream)` finds the gradients, expected or not.
@@ -164,13 +162,6 @@ def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -
 def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[], Record]) -> Record:
     """For a condition on sizes. Both results must have one structure."""
     return then() if condition else otherwise()
-
-
-def instead_if(
-    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
-) -> Record:
-    """`function(given)` if a `condition` on values holds."""
-    return function(given) if condition else otherwise
 
 
 def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:

@@ -115,10 +115,7 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (jnp.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).max)
 
 
-def matmul(
-    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
-) -> Array:
-    a, b = (x.astype(jnp.bfloat16) if half else x for x in (a, b))
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, exact: bool = False) -> Array:
     axes = (((1,), (int(transpose_b),)), ((), ()))
     precision = lax.Precision.HIGHEST if exact else None
     return lax.dot_general(a, b, axes, precision, jnp.result_type(a, jnp.float32))
@@ -186,12 +183,6 @@ def loop(step: Callable[[Array, Record], Record], state: Record, count: Array) -
     return lax.fori_loop(jnp.int32(0), jnp.int32(count), step, state)
 
 
-def instead_if(
-    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
-) -> Record:
-    return lax.cond(condition, lambda: function(given), lambda: otherwise)
-
-
 def traced_once(function: Callable[..., Record]) -> Callable[..., Record]:
     @functools.cache
     def compiled(**settings: Hashable) -> Callable[..., Record]:
@@ -214,10 +205,6 @@ def known(condition: Array) -> bool | None:
 
 stop_gradient = lax.stop_gradient
 needs_gradient = private.is_differentiated
-
-
-def derivative(function: Callable[[Array], Array], x: Array) -> Array:
-    return lax.stop_gradient(jax.grad(lambda x: jnp.sum(function(x)))(x))
 
 
 def custom_gradient(

@@ -12,24 +12,14 @@ from tfrs_logq._frameworks.records import Array, map_arrays
 from tfrs_logq._frameworks.tiles import TileSizes
 
 
-def _on_cpu() -> bool:
+def tile_sizes() -> TileSizes:
     # A traced array has no device, and this is where a step goes unless its inputs are elsewhere.
     device = jax.config.jax_default_device or jax.default_backend()
-    return getattr(device, "platform", device) == "cpu"
-
-
-def tile_sizes() -> TileSizes:
-    return tiles.CPU if _on_cpu() else tiles.GPU
-
-
-def gains_by_bfloat16() -> bool:
-    return not _on_cpu()
+    return tiles.CPU if getattr(device, "platform", device) == "cpu" else tiles.GPU
 
 
 def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
     sizes, distribution = tile_sizes(), keras.distribution.distribution()
-    if not gains_by_bfloat16():
-        problem = problem._replace(half_scale=None)
     plan = plan._replace(in_blocks=plan.merges)
     if distribution is None or distribution.batch_dim_name is None:
         return _on_one_device(problem, derivative, core, plan, sizes)

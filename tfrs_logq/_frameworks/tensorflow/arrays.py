@@ -123,9 +123,7 @@ cumsum = tf.cumsum
 einsum = tf.einsum
 
 
-def matmul(
-    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
-) -> Array:
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, exact: bool = False) -> Array:
     if exact and a.dtype == tf.float32 and _may_round_to_tf32():
         # Only a global setting turns TF32 off, but it never touches float64.
         wide_a, wide_b = (tf.cast(x, tf.float64) for x in (a, b))
@@ -254,20 +252,6 @@ def branch(condition: Array, then: Callable[[], Record], otherwise: Callable[[],
     return refilled(results[0], tf.nest.flatten(chosen))
 
 
-def instead_if(
-    condition: Array, function: Callable[[Any], Record], given: object, otherwise: Record
-) -> Record:
-    if not under_xla():
-        return branch(condition, lambda: function(given), lambda: otherwise)
-
-    # XLA runs a branch on one core, but a loop of one turn on all.
-    def turn(number: Array, _: Record) -> Record:
-        # Work that does not depend on the turn would be moved out of the loop, and always be done.
-        return function(map_arrays(lambda x: tf.where(number > 0, tf.zeros_like(x), x), given))
-
-    return loop(turn, otherwise, tf.cast(condition, tf.int32))
-
-
 def _any_size(x: Array) -> tuple[None, ...]:
     return (None,) * x.shape.rank
 
@@ -323,14 +307,6 @@ def after(assertions: Sequence[object], record: Record) -> Record:
 
 stop_gradient = tf.stop_gradient
 needs_gradient = private.is_on_tape
-
-
-def derivative(function: Callable[[Array], Array], x: Array) -> Array:
-    x = tf.identity(x)
-    with tf.GradientTape(watch_accessed_variables=False) as inner:
-        inner.watch(x)
-        y = function(x)
-    return tf.stop_gradient(inner.gradient(y, x, unconnected_gradients="zero"))
 
 
 def custom_gradient(

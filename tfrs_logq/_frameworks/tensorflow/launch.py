@@ -64,8 +64,7 @@ def _uses_xla(has_gpu: bool) -> bool:
 
 
 def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
-    # TensorFlow's product of bfloat16 operands is rounded to bfloat16.
-    problem, device = problem._replace(half_scale=None), device_of(problem.queries)
+    device = device_of(problem.queries)
     is_static = None not in (*problem.queries.shape[:-1], problem.columns.shape[0])
     if is_static and core.is_small(problem, device.sizes):
         return _whole(problem, derivative, core=core, plan=plan)

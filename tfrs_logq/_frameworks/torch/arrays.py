@@ -195,13 +195,9 @@ def _extreme(x: Array, sign: int) -> Any:
     return sign * (math.inf if x.is_floating_point() else torch.iinfo(x.dtype).max)
 
 
-def matmul(
-    a: Array, b: Array, *, transpose_b: bool = False, half: bool = False, exact: bool = False
-) -> Array:
+def matmul(a: Array, b: Array, *, transpose_b: bool = False, exact: bool = False) -> Array:
     b = b.T if transpose_b else b
-    if a.device.type != "cpu":
-        return torch.mm(a.bfloat16(), b.bfloat16(), out_dtype=a.dtype) if half else a @ b
-    is_large = a.dtype == torch.float32 and a.numel() > 2**12 and b.numel() > 0
+    is_large = a.is_cpu and a.dtype == torch.float32 and a.numel() > 2**12 and b.numel() > 0
     if not (is_large and torch.backends.mkldnn.is_available()) or torch.is_grad_enabled():
         return a @ b
     return private.onednn_product(a, b)
@@ -327,13 +323,6 @@ stop_gradient = torch.detach
 
 def needs_gradient(x: Array) -> bool:
     return is_array(x) and x.requires_grad and torch.is_grad_enabled()
-
-
-def derivative(function: Callable[[Array], Array], x: Array) -> Array:
-    with torch.inference_mode(False), torch.enable_grad():
-        x = x.detach().clone().requires_grad_()
-        total = function(x).sum() + 0 * x.sum()
-        return torch.autograd.grad(total, x)[0]
 
 
 class _Operation(torch.autograd.Function):

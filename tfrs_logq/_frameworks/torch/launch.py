@@ -1,7 +1,5 @@
 """Runs the kernel eagerly, on arrays that are just as large as what packing leaves."""
 
-import torch
-
 from tfrs_logq._frameworks import tiles
 from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array
@@ -16,19 +14,12 @@ def tile_sizes(x: Array) -> TileSizes:
     return _CPU if x.device.type == "cpu" else tiles.GPU
 
 
-def gains_by_bfloat16(x: Array) -> bool:
-    # On a CPU, only a global setting gives float32 sums of bfloat16 products.
-    return x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-
-
 def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
     sizes = tile_sizes(problem.queries)
     is_small = core.is_small(problem, sizes)
     # For a small batch on an accelerator, a second pass costs less than the wait for this answer.
     if problem.queries.is_cpu or not is_small:
         plan = plan._replace(shifts_scores=_may_be_huge(problem))
-    if problem.half_scale is not None and not gains_by_bfloat16(problem.queries):
-        problem = problem._replace(half_scale=None)
     if is_small:
         return core.whole(problem, derivative, plan)
     return core.solve(problem, derivative, plan=plan, sizes=sizes, room=_exact_sizes)
