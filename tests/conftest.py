@@ -10,7 +10,7 @@ _IN_GRAPHS = tuple(
 
 def _use_tiles(monkeypatch, compiles):
     from tfrs_logq._frameworks import launch
-    from tfrs_logq._frameworks.tiles import TileSizes
+    from tfrs_logq._frameworks.common.launch import TileSizes
 
     sizes = TileSizes(0, block_scores=12, tile_bytes=0, min_rows=3, max_rows=3, alignment=1)
     if os.environ["KERAS_BACKEND"] != "tensorflow":

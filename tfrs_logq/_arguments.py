@@ -71,10 +71,10 @@ def flag_or_auto(name: str, value: Any) -> bool | Literal["auto"]:
 
 
 def limit(name: str, value: Any) -> int | None:
-    """A positive integer, or None for no limit. A value of 0 or less also gives None."""
+    """A positive integer that suits arithmetic in int32. None, 0 or less give None: no limit."""
     if value is None or integer(name, value, minimum=None) <= 0:
         return None
-    return int(value)
+    return min(int(value), 2**30)
 
 
 def optional_id(name: str, value: Any) -> int | str | None:

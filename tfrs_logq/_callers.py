@@ -8,12 +8,10 @@ import traceback
 from typing import Any
 
 
-def _callers_of(*function_names: str) -> list[Any]:
+def _callers_of(*names: str) -> list[Any]:
     """The `self` of each running method of these names, the innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [
-        frame.f_locals.get("self") for frame in frames if frame.f_code.co_name in function_names
-    ]
+    return [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name in names]
 
 
 def is_state_tree() -> bool:

@@ -100,7 +100,7 @@ class RowLoss(keras.losses.Loss):
 
     def _formula(self) -> Formula:
         """This loss as the core sees it."""
-        formula = self._with_properties(Formula(self.row_loss))
+        formula = Formula(self.row_loss, **self._properties())
         if getattr(self.row_loss, "__module__", None) == __name__:
             return formula
         # A subclass has overridden `row_loss`, so the derivative that we know may not be its own.
@@ -121,9 +121,9 @@ class RowLoss(keras.losses.Loss):
         checks.require(xp.equal(*sizes), start + "[{}] for {} rows.", *sizes)
         return checks.or_nan(result)
 
-    def _with_properties(self, formula: Formula) -> Formula:
-        """Adds what the core may assume about this loss. The built-in losses override it."""
-        return formula
+    def _properties(self) -> dict[str, Any]:
+        """The fields of `Formula` that the core may assume. The built-in losses override it."""
+        return {}
 
     def _variables(self) -> list[Array]:
         """The variables among this loss's attributes, for the layer that uses it to track."""
@@ -201,10 +201,8 @@ class RowLoss(keras.losses.Loss):
         embeddings = check_targets.predictions(y_pred)
         arguments = check_targets.stacked(y_true, embeddings, sample_weight, mask)
         checks, options, estimate = Checks(), Options(), self._estimator(y_pred)
-        batch, _, item_ids = check_embeddings(
-            checks, arguments, options, self._held.temperature, estimate is not None
-        )
-        batch = correct(checks, batch, item_ids, estimate)
+        checked = check_embeddings(checks, arguments, options, self._held.temperature, estimate)
+        batch = correct(checks, checked.batch, checked.item_ids, estimate)
         return run.losses(self._formula(), batch, Pool.of(batch), options, kind).value
 
     def get_config(self) -> dict[str, Any]:
@@ -238,8 +236,8 @@ class LogQSoftmax(RowLoss):
     def row_loss(self, rows: Rows) -> Array:
         return xp.softplus(rows.log_sum + rows.log_q - rows.positive)
 
-    def _with_properties(self, formula: Formula) -> Formula:
-        return dataclasses.replace(formula, midpoint=lambda rows: rows.positive - rows.log_q)
+    def _properties(self) -> dict[str, Any]:
+        return {"midpoint": lambda rows: rows.positive - rows.log_q}
 
 
 @base.registered
@@ -256,8 +254,8 @@ class NoPositiveSoftmax(RowLoss):
     def row_loss(self, rows: Rows) -> Array:
         return rows.log_sum - rows.log_count - rows.positive
 
-    def _with_properties(self, formula: Formula) -> Formula:
-        return dataclasses.replace(formula, is_linear=True)
+    def _properties(self) -> dict[str, Any]:
+        return {"is_linear": True}
 
 
 @base.registered
@@ -276,10 +274,8 @@ class RefinedSoftmax(RowLoss):
     def row_loss(self, rows: Rows) -> Array:
         return xp.softplus(rows.log_sum - rows.log_count - rows.positive)
 
-    def _with_properties(self, formula: Formula) -> Formula:
-        return dataclasses.replace(
-            formula, always_drops_hits=True, midpoint=lambda rows: rows.positive + rows.log_count
-        )
+    def _properties(self) -> dict[str, Any]:
+        return {"always_drops_hits": True, "midpoint": lambda rows: rows.positive + rows.log_count}
 
 
 @base.registered
@@ -319,15 +315,11 @@ class BilateralSoftmax(RowLoss):
         # Here `positive` is the soft mean under t1, and `log_sum` is over the scores divided by t2.
         return self._w * self._t2 * (rows.log_sum - rows.log_count) - rows.positive
 
-    def _with_properties(self, formula: Formula) -> Formula:
-        return dataclasses.replace(
-            formula, positive_temperature=self._t1, negative_temperature=self._t2, is_linear=True
-        )
+    def _properties(self) -> dict[str, Any]:
+        return {**self._temperatures(), "is_linear": True}
+
+    def _temperatures(self) -> dict[str, float]:
+        return {"positive_temperature": self._t1, "negative_temperature": self._t2}
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "positive_temperature": self._t1,
-            "negative_temperature": self._t2,
-            "negative_weight": self._w,
-        }
+        return {**super().get_config(), **self._temperatures(), "negative_weight": self._w}

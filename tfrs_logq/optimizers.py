@@ -119,9 +119,8 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         with xp.beside(gradient):
             dtype = xp.dtype(xp.asarray(slots[1]))
             rate = self.learning_rate if learning_rate is None else learning_rate
-            gradient, rate, done = (
-                xp.cast(xp.asarray(x), dtype) for x in (gradient, rate, self.iterations)
-            )
+            given = gradient, rate, self.iterations
+            gradient, rate, done = (xp.cast(xp.asarray(x), dtype) for x in given)
             share = rate * self.weight_decay if internals.is_decayed(self, variable) else None
             step = _Step(done + 1, rate * (1 - self.beta_2 ** (done + 1)) ** 0.5, share)
             if is_table:

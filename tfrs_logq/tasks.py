@@ -8,8 +8,7 @@ from tfrs_logq import _arguments, losses
 from tfrs_logq._frameworks import Array, ids, map_arrays, xp
 from tfrs_logq._frequency.base import Frequency
 from tfrs_logq._inputs.check_embeddings import EmbeddingArguments
-from tfrs_logq._keras import base, internals, other_losses, platform
-from tfrs_logq._keras.loss_config import deserialized
+from tfrs_logq._keras import base, configs, internals, other_losses, platform
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import RetrievalLoss
 
@@ -149,7 +148,7 @@ class Retrieval(tfrs.tasks.Retrieval):
                     value = _after(self._update_corpus_metric(metric, outcome, is_weighted), value)
         if self._batch_metrics:  # noqa: SIM102
             if compute_batch_metrics:
-                labels, scores, _, weights = outcome.matrix()
+                labels, scores, _, weights = outcome.unpadded().matrix
                 weights = weights if is_weighted else None
                 for metric in self._batch_metrics:
                     update = metric.update_state(labels, scores, sample_weight=weights)
@@ -183,7 +182,7 @@ class Retrieval(tfrs.tasks.Retrieval):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Retrieval":
-        return cls(**deserialized(config))
+        return cls(**configs.loss_arguments(config))
 
 
 def _after(update: object, value: Array) -> Array:

@@ -12,9 +12,9 @@ from tfrs_logq import losses
 from tfrs_logq._core.kernel import blocks, solving, sweeping, tiling
 from tfrs_logq._core.kernel.records import Plan, Problem
 from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.common.launch import CPU, GPU, TileSizes
 from tfrs_logq._frameworks.records import arrays_of
 from tfrs_logq._frameworks.tensorflow import launch
-from tfrs_logq._frameworks.tiles import CPU, GPU, TileSizes
 from tfrs_logq.layers import RetrievalLoss
 
 _fresh = itertools.count(1)
@@ -113,7 +113,7 @@ def test_the_loop_over_blocks_stops_at_the_distinct_columns(monkeypatch):
 @pytest.mark.parametrize(("rows", "columns"), [(65536, 8192), (4096, 20000), (32768, 32768)])
 def test_no_tile_outgrows_the_budget(rows, columns):
     given = Problem(tf.zeros([1, 64]), tf.zeros([1, 64]), None)
-    grid = tiling.grid(given, rows, columns, Plan(True, None, 1), CPU)
+    grid = tiling.grid(given, rows, columns, Plan(True, None), CPU)
     assert 4 * grid.height * grid.num_blocks * grid.width <= 1.1 * CPU.tile_bytes
     assert grid.height * grid.num_tiles >= rows and grid.width * grid.num_blocks >= columns
 

@@ -17,11 +17,6 @@ class Options:
     merge_duplicates: bool | Literal["auto"] = "auto"
     cross_replica: bool = False
 
-    @property
-    def capped_hardest(self) -> int | None:
-        """`num_hardest`, small enough for arithmetic in int32."""
-        return None if self.num_hardest is None else min(self.num_hardest, 2**30)
-
 
 class Candidates(NamedTuple):
     """C columns, the positives first."""

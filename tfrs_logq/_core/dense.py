@@ -48,8 +48,8 @@ def matrix(batch: Batch, pool: Pool, options: Options, columns: Array | None = N
         scores = logspace.only(batch.mask, scores)
     if columns is not None:
         scores, labels = (xp.take(part, columns, 1) for part in (scores, labels))
-    if options.capped_hardest is not None:
-        count = xp.minimum(options.capped_hardest + 1, xp.size(scores, 1))
+    if options.num_hardest is not None:
+        count = xp.minimum(options.num_hardest + 1, xp.size(scores, 1))
         _, kept = xp.top_k(xp.where(~labels, scores, math.inf), count)
         scores, labels = (xp.take_per_row(part, kept) for part in (scores, labels))
     if batch.negatives is not None:
@@ -67,18 +67,10 @@ def row_losses(formula: Formula, given: LabelledScores) -> Array:
     dtype, is_valid = xp.dtype(scores), ~xp.any(xp.isnan(scores), 1)
     scores = xp.where(~is_dropped, scores, 0)
     positives = labels & ~is_dropped
-
-    def row_sum(values: Array) -> Array:
-        return xp.expand_dims(xp.sum(values, 1), 1)
-
-    def row_max(values: Array) -> Array:
-        return xp.expand_dims(xp.max(values, 1), 1)
-
-    if formula.positive_temperature is None:
-        positive = row_sum(xp.where(positives, scores, 0))
-    else:
-        temperature = formula.positive_temperature
-        positive = logspace.soft_mean(scores, positives, temperature, row_max, row_sum)
+    positive, temperature = xp.sum(xp.where(positives, scores, 0), 1), formula.positive_temperature
+    if temperature is not None:
+        reducers = (lambda x: xp.max(x, 1)[:, None]), (lambda x: xp.sum(x, 1)[:, None])
+        positive = logspace.soft_mean(scores, positives, temperature, *reducers)
     logits = rules.to_logits()(xp.copy(scoring.tempered(scores, formula.negative_temperature)))
     rows = Rows(
         positive=xp.reshape(positive, [-1]),

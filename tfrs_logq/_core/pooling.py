@@ -67,33 +67,20 @@ def of_groups(
     group_starts = xp.sum(sizes) - xp.cumsum(sizes)
     starts = xp.take(group_starts, tiled_groups[:, 0])
     ends = xp.take(group_starts + sizes, tiled_groups[:, -1])
-    band = _Band(
-        queries=None,
-        positives=None,
-        row_groups=tiled_groups,
-        column_groups=xp.pad(column_groups, num_columns + 1, NO_GROUP),
-        starts=starts,
-        num_blocks=ceil_divide(xp.max(ends - starts), _WIDTH),
-    )
-    inputs = (
-        xp.lookup(scoring.tempered(queries, temperature), sources),
-        xp.pad(xp.lookup(positives, column_order), num_columns + 1),
-    )
-    means = xp.custom_gradient(_forward, _backward, inputs, band)
+    column_groups = xp.pad(column_groups, num_columns + 1, NO_GROUP)
+    num_blocks = ceil_divide(xp.max(ends - starts), _WIDTH)
+    queries = xp.lookup(scoring.tempered(queries, temperature), sources)
+    positives = xp.pad(xp.lookup(positives, column_order), num_columns + 1)
+    band = _Band(None, None, tiled_groups, column_groups, starts, num_blocks)
+    means = xp.custom_gradient(_forward, _gradients, (queries, positives), band)
     slot_of_row = xp.segment_sum(xp.arange(num_rows), row_order, num_rows)
     return temperature * xp.lookup(means, slot_of_row)
 
 
-def _forward(
-    inputs: tuple[Array, Array], band: _Band, expects_gradient: bool
-) -> tuple[Array, tuple[_Band, _Sums]]:
+def _forward(inputs: tuple[Array, Array], band: _Band, _: bool) -> tuple[Array, object]:
     band = band._replace(queries=inputs[0], positives=inputs[1])
     sums = _sums(band)
     return logspace.soft_mean_from(*sums, 1), (band, sums)
-
-
-def _backward(saved: tuple[_Band, _Sums], upstream: Array) -> tuple[Array, Array]:
-    return _gradients(*saved, upstream)
 
 
 def _by_tile(per_row: Array) -> Array:
@@ -133,12 +120,13 @@ def _sums(band: _Band) -> _Sums:
 
 
 @xp.traced_once
-def _gradients(band: _Band, sums: _Sums, upstream: Array) -> tuple[Array, Array]:
+def _gradients(saved: tuple[_Band, _Sums], upstream: Array) -> tuple[Array, Array]:
+    band, sums = saved
     factor = xp.expand_dims(xp.divide_or_zero(upstream, sums.excess + sums.count), 1)
 
     def add(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         columns, embeddings, products, is_kept = _block(band, turn)
-        scores, to_best_head = scoring.with_best_head(products, None)
+        scores, to_best_head = scoring.with_best_head(products)
         weights = xp.exp(logspace.only(is_kept, scores - xp.expand_dims(sums.best, 1)))
         weights = _by_tile(to_best_head(factor * weights))
         by_query = xp.einsum("trc,tcd->trd", weights, embeddings)

@@ -98,13 +98,7 @@ def _flat_positions(columns: Array, row_length: Size) -> Array:
 
 
 def search(
-    queries: Array,
-    index: CandidateMatrix,
-    excluded: Array | None,
-    allowed: Array | None,
-    k: int,
-    *,
-    tiled: bool,
+    queries: Array, index: CandidateMatrix, excluded: Array, allowed: Array, k: int, tiled: bool
 ) -> Found:
     """The best k columns for each of B queries, whose scores must be finite.
 
@@ -135,6 +129,4 @@ def search(
         start = Found(xp.full(shape, 0, dtype), xp.full(shape, 0, "int32"))
         return map_arrays(joined, xp.loop(step, start, num_tiles))
 
-    return xp.branch(
-        tiled and num_queries > limit, in_tiles, lambda: search_rows(lambda whole: whole)
-    )
+    return xp.branch(tiled and num_queries > limit, in_tiles, lambda: search_rows(lambda x: x))

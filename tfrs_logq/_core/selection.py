@@ -5,7 +5,8 @@ the dense path applies to the whole score matrix, and the kernel to one block at
 """
 
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +14,8 @@ from tfrs_logq._core import logspace
 from tfrs_logq._core.batch import Batch, KeyLists, Options, Pool
 from tfrs_logq._frameworks import Array, Size, xp
 
-
-class Logits(Protocol):
-    """Subtracts `log q` from scores, and sets all but the kept negatives to -inf, maybe in place.
-
-    `earlier` is the result of a previous call for the same rows and columns. Copying the dropped
-    positions from it is quicker than applying the rules again.
-    """
-
-    def __call__(self, scores: Array, earlier: Array | None = None) -> Array: ...
+# Subtracts `log q` from scores, and sets all but the kept negatives to -inf, maybe in place.
+Logits = Callable[[Array], Array]
 
 
 class RowAttributes(NamedTuple):
@@ -58,27 +52,19 @@ class Selection(NamedTuple):
 
 
 def to_logits(rows: RowAttributes, columns: ColumnAttributes, is_listed: Array | None) -> Logits:
-    adders = [
-        xp.adder_where_equal(of_rows, of_columns, -math.inf if amount is None else amount)
-        for of_rows, of_columns, amount in (
-            (rows.own_column, columns.position, rows.own_bias),
-            (rows.item, columns.item, None),
-            (rows.group, columns.group, None),
-        )
-        if of_rows is not None
-    ]
+    rules = (
+        (rows.own_column, columns.position, -math.inf if rows.own_bias is None else rows.own_bias),
+        (rows.item, columns.item, -math.inf),
+        (rows.group, columns.group, -math.inf),
+    )
+    adders = [xp.adder_where_equal(*rule) for rule in rules if rule[0] is not None]
     masks = [] if rows.mask is None else [rows.mask]
     if is_listed is not None:
         is_unlisted = xp.take(is_listed, columns.code, 1) < 1  # The flags may be numbers.
         masks.append(is_unlisted)
 
-    def logits(scores: Array, earlier: Array | None = None) -> Array:
+    def logits(scores: Array) -> Array:
         scores += columns.bias
-        if earlier is not None:
-            if rows.own_bias is not None:
-                add_own_bias = adders[0]
-                scores = add_own_bias(scores)
-            return logspace.only(logspace.is_kept(earlier), scores)
         for add in adders:
             scores = add(scores)
         for mask in masks:
@@ -161,10 +147,9 @@ def select(batch: Batch, pool: Pool, options: Options, groups: Array | None = No
             columns = columns._replace(position=xp.arange(xp.size(bias)))
 
     if batch.excluded:
-        lists = (
-            xp.arange(xp.size(batch.queries)) if batch.list_of_row is None else batch.list_of_row
-        )
-        rows, columns = rows._replace(list=lists), columns._replace(code=candidates.keys)
+        lists = batch.list_of_row
+        rows = rows._replace(list=xp.arange(xp.size(batch.queries)) if lists is None else lists)
+        columns = columns._replace(code=candidates.keys)
     return Selection(rows, columns, batch.excluded)
 
 

@@ -81,7 +81,7 @@ class BatchLoss:
                 rows=rules.rows._replace(mask=mask),
                 columns=attributes._replace(bias=xp.lookup(rules.columns.bias, kept)),
             )
-        hardest = options.capped_hardest
+        hardest = options.num_hardest
         return Problem(
             scoring.tempered(batch.queries, self._formula.negative_temperature),
             pool.candidates.embeddings(kept),

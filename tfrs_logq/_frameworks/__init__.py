@@ -25,22 +25,13 @@ def _chosen() -> str:
     return name if (name := keras.backend.backend()) in _SUPPORTED else "tensorflow"
 
 
-_NAME = _chosen()
-
-
-def require_backend(owner: object, backend: str) -> None:
-    if backend != _NAME:
-        raise RuntimeError(
-            f"{type(owner).__name__} needs Keras's TensorFlow, JAX or PyTorch back end, got "
-            f'{backend!r}. Put `os.environ["KERAS_BACKEND"] = "tensorflow"`, "jax" or "torch" '
-            "before the first import of Keras."
-        )
+NAME = _chosen()
 
 
 def load(name: str) -> Any:
     """The running framework's file of this name, with the defaults for all that it leaves out."""
     defaults = importlib.import_module(f"{__name__}.common.{name}")
-    path = f"{__name__}.{_NAME}.{name}"
+    path = f"{__name__}.{NAME}.{name}"
     if importlib.util.find_spec(path) is None:
         return defaults
     module = importlib.import_module(path)

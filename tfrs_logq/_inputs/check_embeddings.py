@@ -1,7 +1,7 @@
 """Checks the call of the task and of `RetrievalLoss`: embeddings, and what goes with them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
@@ -53,12 +53,9 @@ class _Sizes(NamedTuple):
 
 
 def check_embeddings(
-    checks: Checks,
-    given: EmbeddingArguments,
-    options: Options,
-    temperature: Array | None = None,
-    has_frequency: bool = False,
+    checks: Checks, given: EmbeddingArguments, options: Options, temperature: Array, frequency: Any
 ) -> CheckedEmbeddings:
+    has_frequency = frequency is not None
     needs_ids = _needs_ids(given, options, has_frequency)
     temperature = numbers.temperature(checks, temperature)
     queries, candidates = _embeddings(checks, given)
@@ -119,9 +116,8 @@ def _needs_ids(given: EmbeddingArguments, options: Options, has_frequency: bool)
             "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
             "Use one of the two."
         )
-    if given.negative_embeddings is None and (
-        given.negative_ids is not None or given.negative_sampling_probability is not None
-    ):
+    is_described = given.negative_ids is not None or given.negative_sampling_probability is not None
+    if given.negative_embeddings is None and is_described:
         raise ValueError(
             "`negative_ids` and `negative_sampling_probability` describe `negative_embeddings`, "
             "which is None."
@@ -219,11 +215,7 @@ def _given_q(checks: Checks, value: Array | None, sizes: _Sizes) -> Array | None
 
 
 def _own_negatives(
-    checks: Checks,
-    given: EmbeddingArguments,
-    queries: Array,
-    item_ids: Array | None,
-    is_row: Array | None,
+    checks: Checks, given: EmbeddingArguments, queries: Array, item_ids: Array, is_row: Array
 ) -> OwnNegatives | None:
     if given.negative_embeddings is None:
         return None

@@ -1,6 +1,5 @@
 """The first step for ids: checks the call of `SampledSoftmax`, and makes its rows flat."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tfrs_logq import _checks as check
@@ -27,23 +26,6 @@ class ItemArguments(NamedTuple):
     keras_mask: Array | None = None  # of the queries
 
 
-class CheckedItems(NamedTuple):
-    """R rows, one for each entry of the B lists of `item_ids`. A mask of None means all true."""
-
-    queries: Array  # one for each row, or for each list with `has_several`
-    item_ids: Array  # [R]
-    weights: Array  # [R]
-    is_real: Array | None  # [R]
-    owners: Array  # [R]: the list that each row comes from
-    has_real_row: Array | None  # [B]
-    has_several: bool  # whether a list holds several positives of one query
-    excluded: tuple[KeyLists, ...]
-    negative_ids: Array | None  # [B, K]
-    padding_id: object
-    temperature: Array | None
-    shaped_like_ids: Callable[[Array], Array]
-
-
 class _Layout(NamedTuple):
     given: Array  # dense or ragged
     flat: Array  # [R]
@@ -65,37 +47,29 @@ class _Layout(NamedTuple):
         return KeyLists(ids.keys(self.given))
 
 
-def check_items(
-    checks: Checks, given: ItemArguments, padding_id: object = None, temperature: Array = None
-) -> CheckedItems:
-    layout = _layout(checks, given.item_ids)
-    _, flat, owners, num_owners = layout
-    queries, has_several = _queries(checks, given.query_embeddings, layout)
-    weights = _weights(checks, given.sample_weight, layout)
-    excluded: tuple[KeyLists, ...] = (layout.as_lists(),) if has_several else ()
-    if given.exclude_ids is not None:
-        excluded += (ids.exclusions(checks, given.exclude_ids, num_owners, ("item_ids", flat)),)
-    own_ids = _negative_ids(checks, given.negative_ids, layout)
-    temperature = numbers.temperature(checks, temperature)
-    is_real = ids.both(ids.is_item(flat, padding_id), _unmasked(checks, given, layout))
-    queries, flat, weights, own_ids = checks.after((queries, flat, weights, own_ids))
-    has_real_row = None
-    if is_real is not None and (has_several or own_ids is not None):
-        has_real_row = xp.segment_sum(xp.cast(is_real, "int32"), owners, num_owners) > 0
-    return CheckedItems(
-        queries=queries,
-        item_ids=flat,
-        weights=weights,
-        is_real=is_real,
-        owners=owners,
-        has_real_row=has_real_row,
-        has_several=has_several,
-        excluded=excluded,
-        negative_ids=own_ids,
-        padding_id=padding_id,
-        temperature=temperature,
-        shaped_like_ids=layout.shaped,
-    )
+class CheckedItems:
+    """R rows, one for each entry of the B lists of `item_ids`. A mask of None means all true."""
+
+    def __init__(
+        self, checks: Checks, given: ItemArguments, padding_id: object, temperature: Array | None
+    ) -> None:
+        layout = _layout(checks, given.item_ids)
+        _, flat, self.owners, count = layout
+        # With several positives in a list, there is a query for each list, and not for each row.
+        queries, self.has_several = _queries(checks, given.query_embeddings, layout)
+        weights = _weights(checks, given.sample_weight, layout)
+        self.excluded: tuple[KeyLists, ...] = (layout.as_lists(),) if self.has_several else ()
+        if given.exclude_ids is not None:
+            self.excluded += (ids.exclusions(checks, given.exclude_ids, count, ("item_ids", flat)),)
+        own_ids = _negative_ids(checks, given.negative_ids, layout)  # [B, K]
+        self.temperature, self.padding_id = numbers.temperature(checks, temperature), padding_id
+        self.is_real = ids.both(ids.is_item(flat, padding_id), _unmasked(checks, given, layout))
+        checked = checks.after((queries, flat, weights, own_ids))
+        self.queries, self.item_ids, self.weights, self.negative_ids = checked
+        self.has_real_row, self.shaped_like_ids = None, layout.shaped
+        if self.is_real is not None and (self.has_several or own_ids is not None):
+            num_real = xp.segment_sum(xp.cast(self.is_real, "int32"), self.owners, count)
+            self.has_real_row = num_real > 0  # [B]
 
 
 def _negative_ids(checks: Checks, value: Array | None, layout: _Layout) -> Array | None:

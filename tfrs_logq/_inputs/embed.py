@@ -36,18 +36,13 @@ def embed(checks: Checks, given: CheckedItems, draws: Draws, embedder: Embedder)
     if own_ids is not None:
         negatives = _own_negatives(given, draws, table, xp.reshape_like(rows[count:], own_ids))
         rows = rows[:count]
-    queries = numbers.cleaned(
-        given.queries, given.has_real_row if given.has_several else given.is_real
-    )
+    is_asked = given.has_real_row if given.has_several else given.is_real
+    queries = numbers.cleaned(given.queries, is_asked)
+    log_q = numbers.log_q(xp.full([count], 1, dtype), draws.is_drawn, dtype)
+    is_dropped = None if draws.is_usable is None else ~draws.is_usable
     batch = Batch(
         queries=scoring.tempered(xp.cast(queries, dtype), given.temperature),
-        candidates=Candidates(
-            table,
-            numbers.log_q(xp.full([count], 1, dtype), draws.is_drawn, dtype),
-            ids.keys(draws.item_ids),
-            is_dropped=None if draws.is_usable is None else ~draws.is_usable,
-            table_rows=rows,
-        ),
+        candidates=Candidates(table, log_q, ids.keys(draws.item_ids), is_dropped, rows),
         weights=xp.cast(numbers.cleaned(given.weights, given.is_real), dtype),
         is_real=given.is_real,
         negatives=negatives,

@@ -136,6 +136,16 @@ class Layer(keras.layers.Layer):
     def compute_mask(self, *args: Any, **kwargs: Any) -> None:
         """No output has the rows of a masked input, so a Keras mask ends here."""
 
+    def _add_weight(self, name: str, shape: tuple[int, ...], start: Any, **options: Any) -> Any:
+        """`start` is an initializer, or the value itself."""
+        initializer = (lambda *_, **__: start) if isinstance(start, np.ndarray) else start
+        with name_scope(variable_scope(self.name)):
+            return self.add_weight(name=name, shape=shape, initializer=initializer, **options)
+
+    def _settings(self, *names: str) -> dict[str, Any]:
+        """The part of a config that the attributes `_<name>` hold."""
+        return {name: getattr(self, f"_{name}") for name in names}
+
 
 @dataclasses.dataclass(eq=False)
 class Hidden(Generic[Value]):

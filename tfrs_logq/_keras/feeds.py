@@ -98,11 +98,8 @@ def _calls_in_graph(model: Any, x: Nest) -> list[tuple[Any, Nest]]:
     else:
         pairs = list(zip(specs.leaves(x).values(), model.inputs, strict=False))
     known = {id(tensor): _cast(leaf, specs.of(tensor).dtype) for leaf, tensor in pairs}
-    return [
-        (layer, _labelled(argument, known))
-        for layer, argument in internals.calls_on_inputs(model)
-        if layer in model.layers
-    ]
+    calls = internals.calls_on_inputs(model)
+    return [(layer, _labelled(given, known)) for layer, given in calls if layer in model.layers]
 
 
 def _calls_in_trace(layer: Any, x: Nest) -> list[tuple[Any, Nest]]:

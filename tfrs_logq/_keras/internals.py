@@ -77,9 +77,8 @@ def build_declared(model: Any) -> None:
 
 def is_loading() -> bool:
     """Whether Keras 3 is making a model from a `.keras` file."""
-    return (
-        _of_keras_3("global_state").get_global_attribute("shared_objects/id_to_obj_map") is not None
-    )
+    state = _of_keras_3("global_state")
+    return state.get_global_attribute("shared_objects/id_to_obj_map") is not None
 
 
 def calls_of_shared_layer(config: dict[str, Any]) -> int:

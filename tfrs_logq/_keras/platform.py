@@ -5,7 +5,7 @@ import importlib.util
 from types import ModuleType
 from typing import Any
 
-from tfrs_logq._frameworks import ASKS_FOR_KERAS_2, context, require_backend
+from tfrs_logq._frameworks import ASKS_FOR_KERAS_2, NAME, context
 
 
 def _series(version: str) -> str:
@@ -42,7 +42,12 @@ DIVIDES_ACTIVITY_BY_ROWS = not (IS_KERAS_3 and int(keras.version().split(".")[1]
 
 def require_known_backend(owner: object) -> None:
     """Raises on a back end that we do not support. Each layer, loss and metric calls it."""
-    require_backend(owner, keras.backend.backend())
+    if (backend := keras.backend.backend()) != NAME:
+        raise RuntimeError(
+            f"{type(owner).__name__} needs Keras's TensorFlow, JAX or PyTorch back end, got "
+            f'{backend!r}. Put `os.environ["KERAS_BACKEND"] = "tensorflow"`, "jax" or "torch" '
+            "before the first import of Keras."
+        )
 
 
 def import_tfrs() -> ModuleType:

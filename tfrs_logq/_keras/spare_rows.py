@@ -72,9 +72,8 @@ def _penalty(regularizer: Any, outputs: Array) -> Array:
     if not DIVIDES_ACTIVITY_BY_ROWS:
         return penalty
     ones = xp.cast(counts, "float32")
-    return penalty * xp.cast(
-        xp.cast(xp.size(ones), "float32") / xp.maximum(xp.sum(ones), 1), xp.dtype(penalty)
-    )
+    stretch = xp.cast(xp.size(ones), "float32") / xp.maximum(xp.sum(ones), 1)
+    return penalty * xp.cast(stretch, xp.dtype(penalty))
 
 
 @contextlib.contextmanager

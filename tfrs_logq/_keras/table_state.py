@@ -25,27 +25,20 @@ def add(optimizer: Any, table: Any) -> tuple[Any, Any]:
         state.assign(migrated)
         log_decay.assign(np.zeros(2, migrated.dtype))
 
+    def slot(name: str, shape: tuple[int, ...], on_moments: Callable[..., None]) -> Any:
+        def take_moments(variable: Any, value: Any) -> bool:
+            if is_moment := tuple(np.shape(value)) == tuple(table.shape):
+                on_moments(variable, np.asarray(value))
+            return is_moment
+
+        with framework.intercepting_checkpoints(take_moments):
+            variable = internals.add_slot(optimizer, table, name, shape)
+        assign = variable.assign
+        variable.assign = lambda value, *args, **kwargs: (
+            variable if take_moments(variable, value) else assign(value, *args, **kwargs)
+        )
+        return variable
+
     # The first moments are dropped.
-    state = _variable(optimizer, table, "rows", (table.shape[0], *STATE_SHAPE), lambda *_: None)
-    return state, _variable(optimizer, table, "log_decay", (2,), migrate)
-
-
-def _variable(
-    optimizer: Any,
-    table: Any,
-    name: str,
-    shape: tuple[int, ...],
-    on_moments: Callable[[Any, np.ndarray], None],
-) -> Any:
-    def take_moments(variable: Any, value: Any) -> bool:
-        if is_moment := tuple(np.shape(value)) == tuple(table.shape):
-            on_moments(variable, np.asarray(value))
-        return is_moment
-
-    with framework.intercepting_checkpoints(take_moments):
-        variable = internals.add_slot(optimizer, table, name, shape)
-    assign = variable.assign
-    variable.assign = lambda value, *args, **kwargs: (
-        variable if take_moments(variable, value) else assign(value, *args, **kwargs)
-    )
-    return variable
+    state = slot("rows", (table.shape[0], *STATE_SHAPE), lambda *_: None)
+    return state, slot("log_decay", (2,), migrate)

@@ -102,8 +102,5 @@ def _lazy_tables(model: Any) -> list[Any]:
     # Not `model.trainable_weights`, which Keras 2 refuses while a `Sequential` is still unbuilt.
     weights = (vars(layer).get("embeddings") for layer in internals.layers_of(model))
     optimizer = getattr(model, "optimizer", None)
-    return [weight for weight in weights if is_table(weight) and _is_lazy(optimizer, weight)]
-
-
-def _is_lazy(optimizer: Any, weight: Any) -> bool:
-    return weight.trainable and isinstance(internals.optimizer_of(optimizer, weight), Lazy)
+    trained = (weight for weight in weights if is_table(weight) and weight.trainable)
+    return [x for x in trained if isinstance(internals.optimizer_of(optimizer, x), Lazy)]

@@ -69,9 +69,8 @@ def from_config(config: Any) -> Any:
     settings = {"dtype": config["dtype"], "trainable": config["trainable"], "name": "temperature"}
     constraint = deserialize(config["constraint"])
     if not IS_KERAS_3:
-        return importlib.import_module("tensorflow").Variable(
-            value, constraint=constraint, **settings
-        )
+        tf = importlib.import_module("tensorflow")
+        return tf.Variable(value, constraint=constraint, **settings)
     variable = keras.Variable(value, **settings)
     variable.constraint = constraint  # The constructor would silently ignore it.
     return variable

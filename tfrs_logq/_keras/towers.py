@@ -59,11 +59,8 @@ def run(tower: Tower, ids: Array, training: bool | None, *, by_layer: bool = Fal
 
 def run_for(owner: Any, tower: Tower, ids: Array, training: bool | None) -> Array:
     """`run` within the call of the layer `owner`."""
-    parts = internals.layers_of(tower)
-    with (
-        context.running_tower(owner, parts, training) as to_tower,
-        internals.dropped_losses() as dropped,
-    ):
+    running = context.running_tower(owner, internals.layers_of(tower), training)
+    with running as to_tower, internals.dropped_losses() as dropped:
         vectors = run(tower, to_tower(ids), training)
     if any(map(xp.needs_gradient, dropped)):
         raise ValueError(
@@ -89,22 +86,20 @@ def build(
 ) -> None:
     """Makes the tower's variables, which Keras 3 does only for what a model's `call` reaches."""
     internals.build_declared(tower)
+    on_ids = functools.partial(run, tower, training=False, by_layer=by_layer)
     for dtype in dtypes:
         if not _unbuilt(tower):
             return
         # A tower that fails here fails again, and says why, in its first real call.
         with contextlib.suppress(Exception), warnings.catch_warnings(), _trying(tower):
             warnings.simplefilter("ignore")
-            specs.dry_run(
-                lambda ids: run(tower, ids, False, by_layer=by_layer), specs.Spec((), dtype)
-            )
+            specs.dry_run(on_ids, specs.Spec((), dtype))
             return
 
 
 def _unbuilt(tower: Tower) -> list[Any]:
-    return [
-        x for x in internals.layers_of(tower) if not x.built and type(x) is not keras.Sequential
-    ]
+    parts = internals.layers_of(tower)
+    return [part for part in parts if not part.built and type(part) is not keras.Sequential]
 
 
 def build_when_loaded(tower: Tower) -> None:

@@ -44,9 +44,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Files]:
         try:
             subfolder, files = folder / manifest["subfolder"], manifest["files"]
             is_large = sum(size for size, _ in files.values()) >= _MAPPED_FROM_BYTES
-            return manifest["settings"], {
-                name: _opened(subfolder / name, stamp, is_large) for name, stamp in files.items()
-            }
+            opened = {name: _opened(subfolder / name, files[name], is_large) for name in files}
+            return manifest["settings"], opened
         except FileNotFoundError as error:
             # A newer export may have replaced this one since its manifest was read.
             stale, manifest = manifest, checked_manifest(folder)
@@ -62,7 +61,7 @@ def settings_of(folder: Path) -> dict[str, Any]:
 
 
 def is_subfolder(name: object) -> bool:
-    return _matches(_SUBFOLDER, name)
+    return _SUBFOLDER.fullmatch(str(name)) is not None
 
 
 def _damaged(folder: Path, reason: str) -> ValueError:
@@ -100,12 +99,8 @@ def checked_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _matches(pattern: re.Pattern[str], name: object) -> bool:
-    return isinstance(name, str) and pattern.fullmatch(name) is not None
-
-
 def _are_file_names(names: object) -> bool:
-    return isinstance(names, dict | list) and all(_matches(_FILE, name) for name in names)
+    return isinstance(names, dict | list) and all(_FILE.fullmatch(str(name)) for name in names)
 
 
 def _checksum(manifest: dict[str, Any]) -> int:

@@ -40,12 +40,8 @@ def run(options: argparse.Namespace) -> None:
         _files.require_writable(Path(options.plot).parent)
     log, features = log_flags.load(options.log, options, options.warm_start), None
     if options.features is not None:
-        log, features = datasets.with_features(
-            log,
-            options.features,
-            id_column=options.features_id_column,
-            encoding=options.features_encoding,
-        )
+        reading = {"id_column": options.features_id_column, "encoding": options.features_encoding}
+        log, features = datasets.with_features(log, options.features, **reading)
     # Keras would draw its progress bar among the results.
     with contextlib.redirect_stdout(sys.stderr):
         trained = next_item.fit(

@@ -61,9 +61,8 @@ def _shortlists(
     counts: Counts, cases: Iterable[tuple[NDArray, History, NDArray]], exclude_seen: bool
 ) -> _Shortlists | None:
     """Of the users who have a target on theirs, since the others have no say."""
-    popular, trend, safe = (
-        bias(counts, weights) for weights in (Weights(popular=1), Weights(trend=1), SAFE_WEIGHTS)
-    )
+    popular, trend = bias(counts, Weights(popular=1)), bias(counts, Weights(trend=1))
+    safe = bias(counts, SAFE_WEIGHTS)
     sellers = [best_rows(values, NUM_CANDIDATES) for values in (popular, popular + trend)]
     found = []
     for cosines, history, target in cases:
@@ -111,9 +110,8 @@ def _fitted(lists: _Shortlists) -> NDArray:
         scores = lists.scores(factors * typical)
         log_sums = special.logsumexp(scores, 1)
         expected = np.tensordot(lists.signals, np.exp(scores - log_sums[:, None]), 2)
-        value = (
-            log_sums.sum(dtype=float) - factors * typical @ of_hits + sum((factors - 1) ** 2) / 2
-        )
+        prior = sum((factors - 1) ** 2) / 2
+        value = log_sums.sum(dtype=float) - factors * typical @ of_hits + prior
         return value, (expected - of_hits) * typical + factors - 1
 
     bounds = [(_LEAST_TOWER, None)] + [(None, None)] * (len(typical) - 1)

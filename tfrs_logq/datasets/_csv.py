@@ -55,22 +55,16 @@ def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
 def _fits_c_parser(header: Header) -> bool:
     """pandas' C parser splits at one byte or at whitespace; its regex parser ignores quotes."""
     separator = header.separator
-    return len(separator.encode()) == 1 or separator == WHITESPACE or header.is_grouplens
+    return len(separator.encode()) == 1 or separator == WHITESPACE
 
 
 def _read_chunks(
     text: TextIO, header: Header, positions: dict[str, int], options: LoadOptions
 ) -> Iterator[pd.DataFrame]:
-    separator, stride = header.separator, 1
-    if header.is_grouplens:
-        # For the C parser's speed, "::" is read as ":" around an empty field.
-        separator, stride = separator[0], len(separator)
-    last_field = (len(header.columns) - 1) * stride
+    separator, spare = header.separator, len(header.columns)
     # One spare field shows rows that are too long, which pandas may otherwise cut silently.
-    fields = range(last_field + 2)
-    wanted = [position * stride for position in positions.values()]
+    fields, wanted = range(spare + 1), positions.values()
     others = [field for field in fields if field not in wanted]
-    must_be_empty = [field for field in fields if field % stride or field > last_field]
     is_c = _fits_c_parser(header)
     # For the other fields we only need to know whether they are empty, so one byte is enough.
     other_type, empty = ("S1", b"") if is_c else ("string", "")
@@ -91,12 +85,10 @@ def _read_chunks(
         chunk.index += header.line + 1
         chunk = chunk if is_c else chunk.fillna("")
         is_filled = chunk[others] != empty
-        if (is_too_long := is_filled[must_be_empty].any(axis=1)).any():
+        if (is_too_long := is_filled[spare]).any():
             raise ValueError(
                 f"row {is_too_long.idxmax()} does not split at {header.separator!r} into the "
                 f"{len(header.columns)} columns {header.columns}. {_WIDTH_ADVICE}"
             )
-        values = pd.DataFrame(
-            {role: chunk[at * stride].str.strip() for role, at in positions.items()}
-        )
+        values = pd.DataFrame({role: chunk[at].str.strip() for role, at in positions.items()})
         yield values.assign(has_other_values=is_filled.any(axis=1))

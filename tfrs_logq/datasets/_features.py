@@ -67,13 +67,9 @@ def with_features(
         )
     features = np.zeros((len(item_ids), values.shape[1]), dtype=np.float32)
     features[numbers] = values
-    blank = np.full(len(item_ids) - log.num_items, "", dtype=object)
-    titles, genres = (
-        None if texts is None else np.concatenate([texts, blank])
-        for texts in (log.titles, log.genres)
-    )
-    joined = {"matched": int(num_matched), "missing": len(lacking), "only in the table": len(blank)}
-    return replace(log, item_ids=item_ids, titles=titles, genres=genres, joined=joined), features
+    num_new, texts = len(item_ids) - log.num_items, _ids.item_texts(log, len(item_ids))
+    joined = {"matched": int(num_matched), "missing": len(lacking), "only in the table": num_new}
+    return replace(log, item_ids=item_ids, joined=joined, **texts), features
 
 
 def _require_unlike(of_log: NDArray, of_table: NDArray) -> None:

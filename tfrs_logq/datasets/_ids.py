@@ -4,6 +4,7 @@ import re
 import reprlib
 import uuid
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,48 +59,27 @@ def number_like(log: Interactions, other: Interactions) -> Interactions:
     """Gives ids the numbers that they have in `other`. New ids follow."""
     users, user_ids = extend_ids(other.user_ids, log.user_ids)
     items, item_ids = extend_ids(other.item_ids, log.item_ids)
+    pairs = np.stack([users[log.pairs[:, 0]], items[log.pairs[:, 1]]], axis=1)
+    texts = item_texts(other, len(item_ids))
+    for name, own in item_texts(log, log.num_items).items():
+        texts.setdefault(name, np.full(len(item_ids), "", dtype=object))[items] = own
+    return replace(log, pairs=pairs, user_ids=user_ids, item_ids=item_ids, **texts)
 
-    def per_item(known: np.ndarray | None, own: np.ndarray | None) -> np.ndarray | None:
-        if known is None and own is None:
-            return None
-        merged = np.full(len(item_ids), "", dtype=object)
-        if known is not None:
-            merged[: len(known)] = known
-        if own is not None:
-            merged[items] = own
-        return merged
 
-    return replace(
-        log,
-        pairs=np.stack([users[log.pairs[:, 0]], items[log.pairs[:, 1]]], axis=1),
-        user_ids=user_ids,
-        item_ids=item_ids,
-        titles=per_item(other.titles, log.titles),
-        genres=per_item(other.genres, log.genres),
-    )
+def item_texts(log: Interactions, count: int) -> dict[str, Any]:
+    """The log's titles and genres, if it has any, with "" for further items up to `count`."""
+    blank = np.full(count - log.num_items, "", dtype=object)
+    texts = {"titles": log.titles, "genres": log.genres}
+    return {name: np.concatenate([own, blank]) for name, own in texts.items() if own is not None}
 
 
 def _as_text(values: pd.Series, role: str) -> pd.Series:
-    kind = _scalar_type(values)
-    if kind is pd.CategoricalDtype.type:
-        # Not `use_na_sentinel=False`, which pandas 2.2 ignores for Arrow's dictionaries.
-        _, first_rows, codes = np.unique(
-            pd.factorize(values)[0], return_index=True, return_inverse=True
-        )
-        values = _objects_as_text(values.iloc[first_rows], role).iloc[codes].set_axis(values.index)
-    elif issubclass(kind, float | np.floating):
+    if values.dtype.kind == "f":
         values = _as_integers(values, role)
-    elif not (kind is str or values.dtype.kind in "iu"):
+    elif values.dtype.kind not in "iuU" and not isinstance(values.dtype, pd.StringDtype):
         values = _objects_as_text(values, role)
     # Fixed-width exports pad with NULs, which only some versions of pandas drop.
     return values.astype("string").str.rstrip("\0").str.strip()
-
-
-def _scalar_type(values: pd.Series) -> type:
-    try:
-        return values.dtype.type
-    except NotImplementedError:  # pandas 2.2 has none for Arrow's own extensions, such as UUIDs.
-        return object
 
 
 def _as_integers(values: pd.Series, role: str) -> pd.Series:

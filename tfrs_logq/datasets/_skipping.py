@@ -1,5 +1,7 @@
 """Drops the rows that are no choice of an item by a user, and counts them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -32,15 +34,13 @@ def selected(rows: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
     return rows
 
 
-def is_return(rows: pd.DataFrame) -> np.ndarray:
-    if "quantity" not in rows:
-        return np.zeros(len(rows), bool)
-    # By its sign alone, which is clear however the digits are grouped.
-    return as_text(rows["quantity"]).str.match("[-\u2212(][ 0.,]*[1-9]").to_numpy(bool)
-
-
-def remaining(reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
-    """The rows that no reason is true for, and how many others each reason was the first for."""
+def remaining(rows: pd.DataFrame, no_user: np.ndarray, no_item: np.ndarray) -> tuple[Any, Any]:
+    """The positions of the rows that stay, and how many others each reason was the first for."""
+    reasons = {"with no user": no_user, "with no item": no_item}
+    if "quantity" in rows:
+        # By its sign alone, which is clear however the digits are grouped.
+        is_return = as_text(rows["quantity"]).str.match("[-\u2212(][ 0.,]*[1-9]")
+        reasons["with a negative quantity"] = is_return.to_numpy(bool)
     table = np.array(list(reasons.values()))
     is_skipped = table.any(0)
     counts = np.bincount(table.argmax(0)[is_skipped], minlength=len(table)).tolist()

@@ -164,7 +164,8 @@ def _split_pairs(
 ) -> np.ndarray:
     """The part of each row, when a pair goes where its first row belongs."""
     users, items = np.asarray(log.pairs, dtype=np.int64).T
-    pair_users, pair_of_row = _distinct_pairs(users, items, log.num_items)
+    keys, pair_of_row = np.unique(users * log.num_items + items, return_inverse=True)
+    pair_users = keys // log.num_items
     order = random.permutation(len(pair_users))
     if not rule.goes_by_time or not len(order):
         return rule.assign(order, pair_users, times)[pair_of_row]
@@ -195,20 +196,6 @@ def _as_time(at: _Moment) -> float:
             moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
             return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
     raise ValueError(f"at must be a number or a date such as '2024-01-31', got {at!r}.")
-
-
-def _distinct_pairs(
-    users: np.ndarray, items: np.ndarray, num_items: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The user of each distinct pair, in sorted order, and the pair of each row."""
-    # The inverse of `np.unique` alone would take longer than the whole split does.
-    keys = users * num_items + items
-    order = sort_by([keys])
-    keys = keys[order]
-    is_new = np.diff(keys, prepend=-1) > 0
-    pair_of_row = np.empty_like(order)
-    pair_of_row[order] = np.cumsum(is_new) - 1
-    return keys[is_new] // num_items, pair_of_row
 
 
 def select_rows(log: Interactions, rows: np.ndarray) -> Interactions:

@@ -29,13 +29,8 @@ def from_table(table: LogTable, options: LoadOptions) -> Interactions:
         raise ValueError(f"time_format is {time_format!r}, but there is no time column to read.")
     users, user_ids = number_ids(rows["user"], "user")
     items, item_ids = number_ids(rows["item"], "item")
-    kept, skipped = _skipping.remaining(
-        {
-            "with no user": lacks_id("user", users, user_ids),
-            "with no item": lacks_id("item", items, item_ids),
-            "with a negative quantity": _skipping.is_return(rows),
-        }
-    )
+    no_user, no_item = lacks_id("user", users, user_ids), lacks_id("item", items, item_ids)
+    kept, skipped = _skipping.remaining(rows, no_user, no_item)
     if skipped:
         warnings.warn(f"Rows were skipped: {_skipping.listed(skipped)}.", stacklevel=3)
     ratings = np.zeros(len(rows))

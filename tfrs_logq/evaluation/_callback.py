@@ -12,10 +12,7 @@ from tfrs_logq.evaluation._inputs import as_cutoffs, as_embeddings, as_labels, a
 from tfrs_logq.evaluation._metrics import as_metrics, by_key, means
 from tfrs_logq.evaluation._ranking import Judgements, judge, rank
 
-_LOGGERS = tuple(
-    getattr(keras.callbacks, name)
-    for name in ("TensorBoard", "CSVLogger", "History", "ProgbarLogger")
-)
+_LOGGERS = ("TensorBoard", "CSVLogger", "History", "ProgbarLogger")
 
 
 class EvaluateRanking(keras.callbacks.Callback):
@@ -59,12 +56,12 @@ class EvaluateRanking(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         """Catches the lists of callbacks in which Keras would ignore or misread the metrics."""
-        runs_earlier = True
+        runs_earlier, loggers = True, tuple(getattr(keras.callbacks, name) for name in _LOGGERS)
         for callback in _callers.callbacks_starting_with(self):
             runs_earlier = runs_earlier and callback is not self
             name = type(callback).__name__
             reorder = f"List {type(self).__name__} before {name} in `callbacks`"
-            if runs_earlier and isinstance(callback, _LOGGERS):
+            if runs_earlier and isinstance(callback, loggers):
                 warnings.warn(f"{reorder}, or {name} will miss the ranking metrics.", stacklevel=2)
             monitor = getattr(callback, "monitor", None)
             if monitor not in self._log_names or not getattr(callback, "save_best_only", True):

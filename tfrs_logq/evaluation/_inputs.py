@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from tfrs_logq import _arguments
 from tfrs_logq._search.exact import Catalogue
 
+_NAMES = "query_embeddings", "candidate_embeddings"
+
 
 class Labels(NamedTuple):
     """Int64 pairs of (query row, candidate row). `grades` has one entry per pair of `relevant`."""
@@ -19,15 +21,10 @@ class Labels(NamedTuple):
 
 
 def as_embeddings(
-    query_embeddings: ArrayLike,
-    candidate_embeddings: ArrayLike,
-    bias: ArrayLike | None,
-    eligible: ArrayLike | None,
-    names: tuple[str, str] = ("query_embeddings", "candidate_embeddings"),
+    queries: Any, candidates: Any, bias: Any, eligible: Any, names: tuple[str, str] = _NAMES
 ) -> tuple[NDArray, Catalogue]:
     """Returns both sides in the one dtype they are scored in: float32, or float64 if needed."""
-    queries = _arguments.matrix(names[0], query_embeddings)
-    vectors = _arguments.matrix(names[1], candidate_embeddings)
+    queries, vectors = map(_arguments.matrix, names, (queries, candidates))
     if queries.shape[1] != vectors.shape[1]:
         raise ValueError(
             f"`{names[0]}` and `{names[1]}` must have the same width, "
@@ -91,11 +88,9 @@ def _as_eligible(eligible: ArrayLike, num_candidates: int) -> NDArray:
 
 
 def check_rows_exist(pairs: NDArray, name: str, num_queries: int, num_candidates: int) -> None:
-    for rows, side, size in zip(
-        pairs.T, ("query", "candidate"), (num_queries, num_candidates), strict=True
-    ):
-        missing = (rows < 0) | (rows >= size)
-        if missing.any():
+    sides = ("query", pairs[:, 0], num_queries), ("candidate", pairs[:, 1], num_candidates)
+    for side, rows, size in sides:
+        if (missing := (rows < 0) | (rows >= size)).any():
             raise ValueError(
                 f"`{name}` must hold (query row, candidate row) pairs, with {side} rows from 0 to "
                 f"{size - 1} as in the embeddings, got {pairs[missing][0].tolist()}."

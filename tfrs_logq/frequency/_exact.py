@@ -70,7 +70,7 @@ class ItemFrequency(Frequency):
         stored = counting.as_state("data", counting.count(data))
         # A training step that is already traced will not repeat its check, so do it here.
         for padding_id in self._padding_ids.value:
-            self._refuse_if_counted(padding_id, stored["keys"], stored["counts"])
+            self._refuse_counted(padding_id, stored["keys"], stored["counts"])
         self.load_own_variables(stored)
 
     @classmethod
@@ -102,12 +102,10 @@ class ItemFrequency(Frequency):
         self._padding_ids.value.add(padding_id)
         if context.can_read_variables():
             keys, counts = variables.to_numpy(self._keys), variables.to_numpy(self._counts)
-            self._refuse_if_counted(padding_id, keys, counts)
+            self._refuse_counted(padding_id, keys, counts)
             self._uncounted.value.add(padding_id)
 
-    def _refuse_if_counted(
-        self, padding_id: int | str, keys: np.ndarray, counts: np.ndarray
-    ) -> None:
+    def _refuse_counted(self, padding_id: int | str, keys: np.ndarray, counts: np.ndarray) -> None:
         (padding_key,) = framework.host_keys(np.array([padding_id]))
         count = counts[keys == padding_key].sum()
         if count > 0:

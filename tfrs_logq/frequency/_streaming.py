@@ -116,9 +116,4 @@ class StreamingFrequency(Frequency):
         return bits % self._num_buckets + self._num_buckets * rows
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_buckets": self._num_buckets,
-            "num_hashes": self._num_hashes,
-            "half_life": self._half_life,
-        }
+        return super().get_config() | self._settings("num_buckets", "num_hashes", "half_life")

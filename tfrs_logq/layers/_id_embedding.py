@@ -52,6 +52,9 @@ class IdEmbedding(base.Layer):
     (['jam', 'tea', 'rye'], (1, 3, 8))
     """
 
+    _features: Any
+    _id_words: Any
+
     def __init__(
         self,
         ids: Any,
@@ -75,41 +78,24 @@ class IdEmbedding(base.Layer):
             count, words = _count_and_words(ids)
             features = _checked_features(features, count, self.dtype)
         self._num_rows, self._has_own_ids = count, bool(words.size)
-        default = "zeros" if features.size else "uniform"
-        self.embeddings_initializer = start = keras.initializers.get(
-            embeddings_initializer or default
-        )
+        start = embeddings_initializer or ("zeros" if features.size else "uniform")
+        self.embeddings_initializer = start = keras.initializers.get(start)
         if self._is_from_config and IS_KERAS_3 and internals.is_loading():
             # Drawing a large table takes longer than reading it from the file that follows.
             start = tables.framework.blank
         elif embeddings_initializer is None and not features.size:
             start = tables.leaner(start, (count, self.width))
-        with base.name_scope(base.variable_scope(self.name)):
-            self.embeddings = self.add_weight(
-                name="embeddings",
-                shape=(count, self.width),
-                initializer=start,
-                # Or each look at it inside a mixed-precision model would cast the whole table.
-                **({"autocast": False} if IS_KERAS_3 else {}),
-            )
-            self._projection = None
-            if features.size:
-                shape = (features.shape[1], self.width)
-                self._projection = self.add_weight(name="projection", shape=shape)
-            self._features = self._add_frozen("features", features)
-            self._id_words = self._add_frozen("ids", words)
+        # Or each look at it inside a mixed-precision model would cast the whole table.
+        uncast = {"autocast": False} if IS_KERAS_3 else {}
+        self.embeddings = self._add_weight("embeddings", (count, self.width), start, **uncast)
+        self._projection = self._features = self._id_words = None
+        if features.size:
+            self._projection = self._add_weight("projection", (features.shape[1], self.width), None)
+            self._features = self._add_weight("features", features.shape, features, trainable=False)
+        if words.size:
+            frozen = {"dtype": "int32", "trainable": False}
+            self._id_words = self._add_weight("ids", words.shape, words, **frozen)
         tables.declare(self)
-
-    def _add_frozen(self, name: str, value: np.ndarray) -> Any:
-        if not value.size:
-            return None
-        return self.add_weight(
-            name=name,
-            shape=value.shape,
-            dtype=value.dtype.name,
-            initializer=lambda shape, dtype=None: value,
-            trainable=False,
-        )
 
     @property
     def ids(self) -> np.ndarray:
@@ -192,13 +178,9 @@ class IdEmbedding(base.Layer):
 
     def _named_weights(self) -> dict[str, Any]:
         """The names are a saved format."""
-        weights = {
-            "embeddings": self.embeddings,
-            "projection": self._projection,
-            "features": self._features,
-            "ids": self._id_words,
-        }
-        return {name: weight for name, weight in weights.items() if weight is not None}
+        weights = self.embeddings, self._projection, self._features, self._id_words
+        named = zip(("embeddings", "projection", "features", "ids"), weights, strict=True)
+        return {name: weight for name, weight in named if weight is not None}
 
     def save_own_variables(self, store: Any) -> None:
         tables.save(self._named_weights(), store)

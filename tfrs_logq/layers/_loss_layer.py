@@ -10,9 +10,8 @@ from tfrs_logq._core.batch import Batch, Options, Pool
 from tfrs_logq._frameworks import Array, context, ids, xp
 from tfrs_logq._frequency.base import Frequency, checked_frequency
 from tfrs_logq._inputs import run
-from tfrs_logq._keras import base, other_losses
+from tfrs_logq._keras import base, configs, other_losses
 from tfrs_logq._keras import temperature as temperatures
-from tfrs_logq._keras.loss_config import deserialized
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.row_metrics import MetricUpdates, RowMean
 
@@ -90,7 +89,7 @@ class LossLayer(base.Layer):
 
     @classmethod
     def from_config(cls: type[Subclass], config: dict[str, Any]) -> Subclass:
-        return cls(**deserialized(config))
+        return cls(**configs.loss_arguments(config))
 
 
 def _check_loss(loss: object, loss_metrics: Sequence[keras.metrics.Metric]) -> None:

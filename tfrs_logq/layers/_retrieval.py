@@ -1,12 +1,12 @@
 """The layer that computes a loss from query and candidate embeddings."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tfrs_logq import _arguments
 from tfrs_logq._checks import Checks, WarnOnce
 from tfrs_logq._core.batch import Batch, Options
-from tfrs_logq._core.dense import ScoreMatrix
 from tfrs_logq._frameworks import Array, variables, xp
 from tfrs_logq._frequency.base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq._inputs import mistakes, run
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     batch: Batch
     queries: Array  # before the temperature
     item_ids: Array | None
-    matrix: Callable[[], ScoreMatrix]
+    unpadded: Callable[[], other_losses.Unpadded]
 
 
 @base.registered
@@ -128,9 +128,8 @@ class RetrievalLoss(LossLayer):
         """`call` for the task, whose metrics need more than the loss."""
         checks, options, frequency = Checks(), self._options, self._frequency
         mistakes.require_samplers_mode(arguments, options)
-        batch, queries, item_ids = check_embeddings(
-            checks, arguments, options, self._temperature, frequency is not None
-        )
+        checked = check_embeddings(checks, arguments, options, self._temperature, frequency)
+        batch, queries, item_ids = checked
         mistakes.warn_of_flattened_sequences(self._once, batch)
         if not options.cross_replica:
             mistakes.require_a_positive(checks, self._once, batch)
@@ -139,11 +138,8 @@ class RetrievalLoss(LossLayer):
         batch = correct(checks, batch, item_ids, estimate)
         pool = run.pool_of(batch, options.cross_replica)
         is_weighted = arguments.sample_weight is not None or checks.verdict is not None
-
-        def matrix() -> ScoreMatrix:
-            return other_losses.unpadded(batch, pool, options).matrix
-
-        return Outcome(self._evaluate(batch, pool, is_weighted), batch, queries, item_ids, matrix)
+        dense = functools.partial(other_losses.unpadded, batch, pool, options)
+        return Outcome(self._evaluate(batch, pool, is_weighted), batch, queries, item_ids, dense)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -10,7 +10,7 @@ from tfrs_logq._core.batch import Options
 from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._frequency.base import Frequency, TrainingMode, in_batch_estimator
 from tfrs_logq._inputs import run
-from tfrs_logq._inputs.check_items import ItemArguments, check_items
+from tfrs_logq._inputs.check_items import CheckedItems, ItemArguments
 from tfrs_logq._inputs.correct import correct
 from tfrs_logq._inputs.draw import draw
 from tfrs_logq._inputs.embed import Embedder, embed
@@ -150,7 +150,7 @@ class SampledSoftmax(LossLayer):
         arguments = ItemArguments(
             query_embeddings, item_ids, sample_weight, exclude_ids, negative_ids, mask
         )
-        given = check_items(checks, arguments, self._padding_id, self._temperature)
+        given = CheckedItems(checks, arguments, self._padding_id, self._temperature)
         mode = TrainingMode(training, base.is_training(self, training, given.queries))
         if sampler is None:
             draws, estimate = draw(given), in_batch_estimator(frequency, "item_ids", mode)
@@ -177,9 +177,7 @@ class SampledSoftmax(LossLayer):
             **super().get_config(),
             **{name: sampler.get(name) for name in ("num_uniform", "catalogue", "seed")},
             "item_tower": base.serialize(self._item_tower),
-            "negatives": self._negatives,
-            "cross_replica": self._cross_replica,
-            "padding_id": self._padding_id,
+            **self._settings("negatives", "cross_replica", "padding_id"),
         }
 
 

@@ -67,9 +67,7 @@ class TopK(base.Layer):
             # Starting from zeros costs a copy, but Keras cuts any other initial value to 32 bits.
             is_direct = value is not None and dtype == "float32"
             start = (lambda *_, **__: xp.cast(value, dtype)) if is_direct else "zeros"
-            weight = self.add_weight(
-                name=name, shape=shape, dtype=dtype, initializer=start, trainable=False
-            )
+            weight = self._add_weight(name, shape, start, dtype=dtype, trainable=False)
             if value is not None and not is_direct:
                 weight.assign(value.astype(dtype, copy=False))
             return weight
@@ -78,16 +76,16 @@ class TopK(base.Layer):
         sizes, integers = self._sizes, _widest_integers()
         count, num_words = sizes.num_candidates, sizes.num_text_words
         num_columns, has_copies = search.padded_size(count), sizes.num_vectors < count
-        with base.name_scope(base.variable_scope(self.name)):
-            num_vectors = search.padded_size(sizes.num_vectors)
-            self._vectors = add("vectors", self.dtype, num_vectors, sizes.width)
-            self._bias = add("bias", self.dtype, num_columns)
-            self._vector_of = add("vector_of", integers, num_columns) if has_copies else None
-            self._query_limit = add("query_limit", self.dtype)
-            self._sorted_keys = add("sorted_keys", integers, count)
-            self._row_of_key = add("row_of_key", integers, count)
-            self._ids = add("ids", integers, count + 1 if num_words else count)
-            self._words = add("words", integers, num_words) if num_words else None
+        self._vectors = add(
+            "vectors", self.dtype, search.padded_size(sizes.num_vectors), sizes.width
+        )
+        self._bias = add("bias", self.dtype, num_columns)
+        self._vector_of = add("vector_of", integers, num_columns) if has_copies else None
+        self._query_limit = add("query_limit", self.dtype)
+        self._sorted_keys = add("sorted_keys", integers, count)
+        self._row_of_key = add("row_of_key", integers, count)
+        self._ids = add("ids", integers, count + 1 if num_words else count)
+        self._words = add("words", integers, num_words) if num_words else None
 
     @xp.plain_python
     def call(
@@ -107,7 +105,8 @@ class TopK(base.Layer):
                 candidate's does nothing, so any such id can pad a list.
             eligible: [N] or [B, N] booleans: the candidates that may be returned.
         """
-        checks, no_id = Checks(), "" if self._sizes.num_text_words else search.EMPTY
+        checks, weights = Checks(), self._stored()
+        no_id = _no_id(weights)
         queries = self._queries(checks, query_embeddings)
         num_queries, excluded = xp.size(queries), None
         if exclude_ids is not None:
@@ -116,15 +115,12 @@ class TopK(base.Layer):
         allowed = None if eligible is None else self._flags(checks, eligible, num_queries)
         queries, excluded, allowed = checks.after((queries, excluded, allowed))
 
-        weights = self._stored()
         if allowed is not None and xp.rank(allowed) == 1:
             bias = xp.where(xp.pad(allowed, xp.size(weights.bias), False), weights.bias, -math.inf)
             weights, allowed = weights._replace(bias=bias), None
-        tiled = not context.lacks_sizes(queries)
+        settings = {"k": self._k, "tiled": not context.lacks_sizes(queries)}
         with xp.no_autocast(queries):
-            scores, ids = training.answer(
-                _best, weights, (queries, allowed), excluded, k=self._k, no_id=no_id, tiled=tiled
-            )
+            scores, ids = training.answer(_best, weights, (queries, allowed), excluded, **settings)
         return checks.or_nan(scores), checks.or_else(ids, no_id)
 
     def _queries(self, checks: Checks, value: Array) -> Array:
@@ -172,11 +168,9 @@ class TopK(base.Layer):
 
 def _best(
     weights: IndexWeights,
-    per_query: tuple[Array, Array | None],
+    per_query: tuple[Array, ...],
     excluded: KeyLists | None,
-    *,
     k: int,
-    no_id: int | str,
     tiled: bool,
 ) -> tuple[Array, Array]:
     """The scores and ids that `TopK` returns for checked arguments."""
@@ -190,14 +184,10 @@ def _best(
 
     # A query below this limit has finite scores, so the scores themselves need no check.
     is_usable = xp.expand_dims(xp.all(abs(queries) < weights.query_limit, 1), 1)
-    found = search.search(
-        xp.where(is_usable, queries, 0),
-        search.CandidateMatrix(weights.vectors, weights.bias, weights.vector_of),
-        None if excluded is None else excluded.mapped(columns_of, count),
-        allowed,
-        min(k, count),
-        tiled=tiled,
-    )
+    index = search.CandidateMatrix(weights.vectors, weights.bias, weights.vector_of)
+    columns = None if excluded is None else excluded.mapped(columns_of, count)
+    queries = xp.where(is_usable, queries, 0)
+    found = search.search(queries, index, columns, allowed, min(k, count), tiled)
     is_filled = is_usable & (found.scores > -math.inf)
 
     def listed(values: Array, filler: object) -> Array:
@@ -205,7 +195,11 @@ def _best(
         return xp.ensure_shape(xp.pad(lists, k, filler, 1) if k > count else lists, [None, k])
 
     ids = _ids_at(weights, xp.where(is_filled, found.columns, 0))
-    return listed(found.scores, -math.inf), listed(ids, no_id)
+    return listed(found.scores, -math.inf), listed(ids, _no_id(weights))
+
+
+def _no_id(weights: IndexWeights) -> int | str:
+    return search.EMPTY if weights.words is None else ""
 
 
 def _ids_at(weights: IndexWeights, rows: Array) -> Array:

@@ -64,10 +64,7 @@ class CausalSoftmax(base.Layer):
         super().__init__(**kwargs)
         log_distances = np.arange(_NUM_BUCKETS) * np.log(2) / _BUCKETS_PER_DOUBLING
         start = -np.outer(log_distances, decays).astype(self.dtype)
-        with base.name_scope(base.variable_scope(self.name)):
-            self._bias = self.add_weight(
-                name="bias", shape=start.shape, initializer=lambda shape, dtype=None: start
-            )
+        self._bias = self._add_weight("bias", start.shape, start)
 
     @xp.plain_python
     def call(self, buckets: Array, scores: Array | None = None) -> Array:

@@ -66,12 +66,9 @@ def prepared(name: str, data: Any) -> Any:
 
 def _holds_scalars(data: Any) -> bool:
     """Otherwise a list holds a tower's several inputs."""
-    return all(
-        _holds_scalars(part)
-        if isinstance(part, list | tuple)
-        else isinstance(part, numbers.Number | str | bytes)
-        for part in data[:1]
-    )
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, numbers.Number | str | bytes | list | tuple)
 
 
 def as_tensors(name: str, x: Any) -> Nest:

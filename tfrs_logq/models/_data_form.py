@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfrs_logq._checks import Checks
-from tfrs_logq._frameworks import Array, context
+from tfrs_logq._frameworks import context
 from tfrs_logq._keras import specs
 from tfrs_logq._keras.specs import Nest
 from tfrs_logq.models import _batches, _data, _histories, _row_numbers
@@ -40,10 +40,6 @@ class DataForm:
         queries = QuerySide(query_tower, self.padding, inputs[0], self.dtype)
         items = ItemSide(item_tower, self.padding.id, inputs[1].dtype, self.dtype)
         self.inputs, self.items, self.queries = inputs, items, queries
-
-    def note(self, x: Nest, item_ids: Array) -> None:
-        """For data that shows its form only inside a step, such as a distributed dataset."""
-        self.inputs = self.inputs or describe(x, item_ids)
 
     def start_reading(self, x: Any, y: Any) -> None:
         """The form of this training data takes the place of that of any earlier data."""

@@ -73,9 +73,7 @@ class BaseModel(training.StepMixin, keras.Model):
         self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """As in Keras. If it fails, an older `.h5` file at `filepath` stays whole."""
-        is_one_file = (
-            str(filepath).endswith(".h5") and not args and not kwargs.get("max_shard_size")
-        )
+        is_one_file = str(filepath).endswith(".h5") and not (args or kwargs.get("max_shard_size"))
         if not (overwrite and is_one_file and _files.is_replaceable(filepath)):
             return super().save_weights(filepath, overwrite, *args, **kwargs)
         with _files.replacing(filepath, self._size()) as draft:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfrs_logq import _arguments
 from tfrs_logq._frameworks import Array, xp
-from tfrs_logq._keras import base, sharing, specs
+from tfrs_logq._keras import base, configs, specs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest
 from tfrs_logq.layers import TopK
@@ -37,7 +37,7 @@ class QueryEncoder(BaseModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "QueryEncoder":
-        return cls(**{**config, "tower": sharing.deserialize(config["tower"])})
+        return cls(**{**config, "tower": configs.tower(config["tower"])})
 
 
 @base.registered
@@ -124,12 +124,8 @@ class Recommender(BaseModel):
         self._queries.side.forget_compiled()
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "queries": base.serialize(self._queries),
-            "search": base.serialize(self._search),
-            "id_dtype": self._id_dtype,
-        }
+        parts = {"queries": base.serialize(self._queries), "search": base.serialize(self._search)}
+        return {**super().get_config(), **parts, "id_dtype": self._id_dtype}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Recommender":

@@ -5,7 +5,7 @@ from typing import Any
 from tfrs_logq import _arguments
 from tfrs_logq._core.normalizing import unit
 from tfrs_logq._frameworks import Array, ids, xp
-from tfrs_logq._keras import base, sharing
+from tfrs_logq._keras import base, configs
 from tfrs_logq._keras.platform import keras
 from tfrs_logq.layers import IdEmbedding
 from tfrs_logq.models import _attention
@@ -60,8 +60,7 @@ class SequenceEncoder(base.Layer):
         ]
         self._norm = _attention.normalization(items.width, self.dtype)
         self._recency = _attention.CausalSoftmax([1.0], dtype=self.dtype)
-        with base.name_scope(base.variable_scope(self.name)):
-            self._mean_scale = self.add_weight(name="mean_scale", shape=(1,), initializer="ones")
+        self._mean_scale = self._add_weight("mean_scale", (1,), "ones")
 
     @xp.plain_python
     def call(self, inputs: Array, training: bool | None = None) -> Array:
@@ -110,4 +109,4 @@ class SequenceEncoder(base.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "SequenceEncoder":
-        return cls(**{**config, "items": sharing.deserialize(config["items"])})
+        return cls(**{**config, "items": configs.tower(config["items"])})

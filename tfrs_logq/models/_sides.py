@@ -22,10 +22,8 @@ _MODES = threading.RLock()
 def _keeping_modes(tower: Any) -> Iterator[None]:
     """A `torch.nn.Module` has one mode for all threads, and gets it back after the block."""
     wrappers = list(filter(copying.wraps_torch_module, internals.layers_of(tower)))
-    with (
-        _MODES if wrappers else contextlib.nullcontext(),
-        context.running_tower(None, wrappers, False),
-    ):
+    lock = _MODES if wrappers else contextlib.nullcontext()
+    with lock, context.running_tower(None, wrappers, False):
         yield
 
 

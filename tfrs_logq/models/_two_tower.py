@@ -15,8 +15,7 @@ from tfrs_logq._checks import Checks
 from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._frequency.base import Frequency
 from tfrs_logq._inputs.candidates import lay_out
-from tfrs_logq._keras import base, copying, internals, sharing, specs, tables
-from tfrs_logq._keras.loss_config import deserialized
+from tfrs_logq._keras import base, configs, copying, internals, specs, tables
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq._search.dial import popularity_bias
@@ -93,9 +92,8 @@ class TwoTower(BaseModel):
             frequency = _counts.empty_frequency()
         given = base.metric_list("loss_metrics", options.get("loss_metrics"))
         options["loss_metrics"] = [*given, row_loss := metrics.MeanLoss(ROW_LOSS)]
-        self._head = layers.SampledSoftmax(
-            self.item_tower, frequency, loss, dtype=self.dtype, **options
-        )
+        options["dtype"] = self.dtype
+        self._head = layers.SampledSoftmax(self.item_tower, frequency, loss, **options)
         self._is_summed = loss is None or loss.reduction == "sum"
         self._penalty = (
             Sum(row_loss) if self._is_summed else keras.metrics.Mean(PENALTY, row_loss.dtype)
@@ -130,7 +128,8 @@ class TwoTower(BaseModel):
             output = self._query(form.checked(checks, inputs), training)
             return output if checks.verdict is None else specs.mapped(checks.or_nan, output)
         x, y = inputs.x, inputs.y
-        form.note(x, y.item_ids)
+        # A distributed dataset shows its form only inside a step.
+        form.inputs = form.inputs or describe(x, y.item_ids)
         x, y = form.checked(checks, x), form.checked_targets(checks, y)
         with self._compiled_towers():
             queries = form.positions.for_loss(x, self._query(x, training), y.item_ids)
@@ -457,9 +456,9 @@ class TwoTower(BaseModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TwoTower":
-        config = {**config, **{name: sharing.deserialize(config[name]) for name in _TOWERS}}
+        config = {**config, **{name: configs.tower(config[name]) for name in _TOWERS}}
         inputs = config.pop("inputs")
-        model = cls(**deserialized(config))
+        model = cls(**configs.loss_arguments(config))
         model._build(inputs and specs.from_json(inputs))
         return model
 

@@ -27,11 +27,8 @@ def require_replaceable(folder: Path, num_rows: int, force: bool) -> None:
     """Raises if a run on this many rows must not go into `folder`."""
     served.require_writable(folder)
     names = [path.name for path in (folder / PREVIOUS).glob("*")]
-    is_foreign = {
-        MODEL: not (folder / MANIFEST).exists(),
-        PREVIOUS: MANIFEST not in names
-        or any(name not in (MANIFEST, MODEL) and not served.is_subfolder(name) for name in names),
-    }
+    others = [name for name in names if name != MODEL and not served.is_subfolder(name)]
+    is_foreign = {MODEL: not (folder / MANIFEST).exists(), PREVIOUS: others != [MANIFEST]}
     for name in filter(is_foreign.get, is_foreign):
         if (folder / name).exists():
             raise FileExistsError(

@@ -42,11 +42,7 @@ def build(
 
 
 def build_from(
-    file: Path,
-    log: datasets.Interactions,
-    features: NDArray | None,
-    settings: Settings,
-    scratch: Path | None = None,
+    file: Path, log: datasets.Interactions, features: Any, settings: Settings, scratch: Path | None
 ) -> tuple[models.TwoTower, Any]:
     """The warm model, and the numbers of kept, new and dropped items.
 

@@ -62,21 +62,16 @@ def lists(
 def served_lists(shop: Any, ids: NDArray, cases: list[Case], exclude_seen: bool) -> list[NDArray]:
     """Those of another folder, in today's numbers. An item that is gone gets the number N."""
     number_of = {spelled(str(item)): number for number, item in enumerate(ids)}
-    histories = [
-        np.split(ids[items], np.flatnonzero(np.diff(ages)) + 1) for (items, ages), _ in cases
-    ]
-    return [
-        np.array([number_of.get(spelled(str(item)), len(ids)) for item in answer.ids], int)
-        for answer in shop.recommend_batch(histories, K, exclude_seen=exclude_seen)
-    ]
+    histories = (case.history for case in cases)
+    baskets = [np.split(ids[items], np.flatnonzero(np.diff(ages)) + 1) for items, ages in histories]
+    answers = shop.recommend_batch(baskets, K, exclude_seen=exclude_seen)
+    texts = (map(spelled, map(str, answer.ids)) for answer in answers)
+    return [np.array([number_of.get(item, len(ids)) for item in own], int) for own in texts]
 
 
 def ndcg(found: list[NDArray], cases: list[Case]) -> NDArray:
     """For each case."""
     gains = 1 / np.log2(np.arange(K) + 2)
-    return np.array(
-        [
-            gains[: len(items)] @ (items[:, None] == target).any(1) / gains[: len(target)].sum()
-            for items, (_, target) in zip(found, cases, strict=True)
-        ]
-    )
+    hits = ((x[:, None] == case.target).any(1) for x, case in zip(found, cases, strict=True))
+    dcg = [gains[: len(is_hit)] @ is_hit for is_hit in hits]
+    return np.divide(dcg, [gains[: len(case.target)].sum() for case in cases])

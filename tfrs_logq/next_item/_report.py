@@ -11,13 +11,8 @@ from tfrs_logq.counting import Weights
 from tfrs_logq.next_item import _ranking
 from tfrs_logq.next_item._backtest import Case
 
-MODEL, TOWER, POPULAR, FAVOURITES = (
-    "this model",
-    "the tower alone",
-    "most popular",
-    "own favourites",
-)
-EARLIER = "the earlier run"
+MODEL, TOWER, EARLIER = "this model", "the tower alone", "the earlier run"
+POPULAR, FAVOURITES = "most popular", "own favourites"
 BASELINES = {
     POPULAR: Weights(popular=1),
     "recent best-sellers": Weights(popular=1, trend=1),
@@ -57,17 +52,13 @@ class Comparison(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        lines = []
-        for name, lead in (self.rival, self.lead), (EARLIER, self.change):
-            if lead is not None:
-                standing = (
-                    "ahead of" if lead[1] > 0 else "behind" if lead[2] < 0 else "about level with"
-                )
-                lines.append(
-                    f"The model is {standing} {name}: "
-                    + "{:+.4f} ({:+.4f} to {:+.4f}).".format(*lead)
-                )
-        return "\n".join(lines)
+        leads = {self.rival: self.lead, EARLIER: self.change}
+        return "\n".join(_standing(name, *lead) for name, lead in leads.items() if lead)
+
+
+def _standing(name: str, mean: float, low: float, high: float) -> str:
+    standing = "ahead of" if low > 0 else "behind" if high < 0 else "about level with"
+    return f"The model is {standing} {name}: {mean:+.4f} ({low:+.4f} to {high:+.4f})."
 
 
 class Report(NamedTuple):

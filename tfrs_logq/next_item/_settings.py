@@ -74,6 +74,5 @@ class Settings:
 
     def filled(self, values: dict[str, Any]) -> "Settings":
         """These settings, with `values` in place of those that are None."""
-        return dataclasses.replace(
-            self, **{name: value for name, value in values.items() if getattr(self, name) is None}
-        )
+        open_ones = {name: value for name, value in values.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **open_ones)

@@ -1,5 +1,6 @@
 """Runs a backtest: trains without the held-out baskets, weighs the counts, and reports."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,8 @@ def run(
     if 2 * len(choosing.get(kind, ())) < len(backtest.choosing):
         kind = "with_repeats"
     cases = choosing.get(kind, backtest.choosing)
-    trainer.train(
-        backtest.is_trained,
-        trainer.settings.epochs,
-        lambda: _tower_score(model, cases, backtest.is_known, kind == "new_items"),
-    )
+    score = functools.partial(_tower_score, model, cases, backtest.is_known, kind == "new_items")
+    trainer.train(backtest.is_trained, trainer.settings.epochs, score)
     counts, weights = counting.count(baskets.where(backtest.is_trained)), dict(earlier_weights)
     is_large = len(backtest.choosing) + len(backtest.reported) >= _backtest.ENOUGH_USERS
     for kind, cases in choosing.items():

@@ -45,13 +45,9 @@ def batch_by_length(
             f"`y` must hold item ids of shape {x.shape} or {x.shape[:1]}, and {len(x)} rows of "
             f"anything else, got {shapes}."
         )
-    return _LengthBatches(
-        x,
-        arrays,
-        _arguments.integer("padding_id", padding_id, None),
-        _arguments.integer("positions", positions),
-        np.random.default_rng(None if seed is None else _arguments.integer("seed", seed, 0)),
-    )
+    padding_id = _arguments.integer("padding_id", padding_id, None)
+    random = np.random.default_rng(None if seed is None else _arguments.integer("seed", seed, 0))
+    return _LengthBatches(x, arrays, padding_id, _arguments.integer("positions", positions), random)
 
 
 def groups_by_length(is_real: NDArray) -> dict[int, NDArray]:
@@ -75,14 +71,7 @@ def groups_by_length(is_real: NDArray) -> dict[int, NDArray]:
 
 
 class _LengthBatches(keras.utils.Sequence):
-    def __init__(
-        self,
-        x: NDArray,
-        y: dict[str, NDArray],
-        padding_id: int,
-        positions: int,
-        random: np.random.Generator,
-    ) -> None:
+    def __init__(self, x: NDArray, y: Any, padding_id: int, positions: int, random: Any) -> None:
         super().__init__()
         self._x, self._y, self._padding_id = x, y, padding_id
         self._positions, self._random = positions, random

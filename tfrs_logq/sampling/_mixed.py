@@ -150,15 +150,9 @@ class MixedNegatives(state.StatefulLayer):
         return xp.where(xp.not_equal(q, 0), q, p)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "frequency": base.serialize(self._frequency),
-            "num_uniform": self._num_uniform,
-            "seed": self._given_seed,
-            "mode": self._mode,
-            "catalogue": base.serialize(self._catalogue),
-            "cross_replica": self._cross_replica,
-        }
+        tables = self._settings("frequency", "catalogue")
+        own = self._settings("num_uniform", "mode", "cross_replica") | {"seed": self._given_seed}
+        return super().get_config() | {name: base.serialize(x) for name, x in tables.items()} | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "MixedNegatives":

@@ -57,9 +57,8 @@ class CandidateQueue(state.StatefulLayer):
         self._cross_replica = _arguments.flag("cross_replica", cross_replica)
         self._id_words = math.ceil(max_id_bytes / _WORD_BYTES)
         # Newest first, so the first `filled` slots are the filled ones and there is no cursor.
-        self._embeddings = self._add_state(
-            "embeddings", np.zeros((size, embedding_dim), self.dtype)
-        )
+        shape = size, embedding_dim
+        self._embeddings = self._add_state("embeddings", np.zeros(shape, self.dtype))
         self._probabilities = self._add_state("probabilities", np.ones(size, np.float64))
         # Column 0 is an integer id, or the length of a string id whose bytes follow.
         self._ids = self._add_state("ids", np.zeros((size, 1 + self._id_words), np.int64))
@@ -83,9 +82,8 @@ class CandidateQueue(state.StatefulLayer):
         is_text = id_arguments.is_text(ids)
         state.require_id_kind(checks, "ids", is_text, self._id_kind)
         q = probabilities if xp.is_array(probabilities) else np.asarray(probabilities, self.dtype)
-        q = checks.probabilities(
-            "probabilities", checks.per_item("probabilities", q, length, "embeddings")
-        )
+        q = checks.per_item("probabilities", q, length, "embeddings")
+        q = checks.probabilities("probabilities", q)
         with xp.wide():
             packed = self._packed(checks, ids)
             embeddings, q = checks.after((embeddings, q))
@@ -152,11 +150,5 @@ class CandidateQueue(state.StatefulLayer):
         return framework.unpack_strings(packed[:, 1:], starts, packed[:, 0])
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "size": self._size,
-            "embedding_dim": self._embedding_dim,
-            "warmup_steps": self._warmup_steps,
-            "max_id_bytes": self._max_id_bytes,
-            "cross_replica": self._cross_replica,
-        }
+        sizes = self._settings("size", "embedding_dim", "warmup_steps", "max_id_bytes")
+        return super().get_config() | sizes | self._settings("cross_replica")

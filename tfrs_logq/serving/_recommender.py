@@ -65,9 +65,8 @@ class Recommender:
         # Under `exclude_seen`: the weights of the counts, and the bias that they give.
         self._blends: dict[bool, tuple[counting.Weights, NDArray]] = {}
         if "weights" in settings:
-            self._log_counts = counting.Counts(
-                *(files[f"counts_{name}.npy"] for name in counting.Counts._fields)
-            )
+            arrays = (files[f"counts_{name}.npy"] for name in counting.Counts._fields)
+            self._log_counts = counting.Counts(*arrays)
             for exclude_seen, kind in (True, "new_items"), (False, "with_repeats"):
                 weights = counting.Weights(**settings["weights"][kind])
                 self._blends[exclude_seen] = weights, counting.bias(self._log_counts, weights)

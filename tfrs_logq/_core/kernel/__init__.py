@@ -6,7 +6,5 @@ from tfrs_logq._core.kernel.solving import solve
 from tfrs_logq._core.kernel.sweeping import sweep
 from tfrs_logq._core.kernel.tiling import is_small
 
-solution = Solution
-
 # The functions that each framework's `launch.py` calls.
-__all__ = ["is_small", "solution", "solve", "sweep", "whole"]
+__all__ = ["Solution", "is_small", "solve", "sweep", "whole"]

@@ -19,21 +19,20 @@ class Partial(NamedTuple):
 
 def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partial, Array]:
     """The sums, and the softmax's weights before normalising, which may overwrite `products`."""
-    scores, to_best_head = scoring.with_best_head(products, plan.heads)
+    scores, to_best_head = scoring.with_best_head(products)
     logits = to_logits(xp.copy(scores) if plan.with_moments or plan.shifts_scores else scores)
     shift = logspace.shift(logits)
     offset = xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
     if plan.shifts_scores:
-        logits = to_logits(scores - offset, logits)
+        logits = to_logits(scores - offset)
     else:
         logits -= offset
     weights = xp.exp_in_place(logits)
     partial = Partial(shift, xp.sum(weights, 1))
     if plan.with_moments:
         zeros = xp.full([xp.size(scores), xp.size(scores, 1)], 0, xp.dtype(scores))
-        partial = partial._replace(
-            score_total=xp.sum(weights * scores, 1), log_base=logspace.log_sum_exp(to_logits(zeros))
-        )
+        log_base = logspace.log_sum_exp(to_logits(zeros))
+        partial = partial._replace(score_total=xp.sum(weights * scores, 1), log_base=log_base)
     return partial, to_best_head(weights)
 
 
@@ -44,10 +43,9 @@ def joined(partials: Partial) -> tuple[Sums, Array]:
     total = xp.sum(units * partials.total, 0)
     sums, factors = Sums(shift + xp.log(total)), xp.divide_or_zero(units, total)
     if partials.score_total is not None:
-        sums = sums._replace(
-            mean_score=xp.sum(factors * partials.score_total, 0),
-            log_base=logspace.log_sum_exp(xp.transpose(partials.log_base)),
-        )
+        mean_score = xp.sum(factors * partials.score_total, 0)
+        log_base = logspace.log_sum_exp(xp.transpose(partials.log_base))
+        sums = sums._replace(mean_score=mean_score, log_base=log_base)
     return sums, factors
 
 
@@ -61,7 +59,7 @@ def _single_block(partial: Partial) -> tuple[Sums, Array]:
 
 def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:
     """Adds [B, K] further negatives to the log-sum, mean score and log base in `sums`."""
-    plan = Plan(merges=False, hardest_slots=None, heads=1, with_moments=True)
+    plan = Plan(merges=False, hardest_slots=None, with_moments=True)
     more, _ = exponentials(scores, biased(bias), plan)
     shift = logspace.shift(xp.expand_dims(sums.log_sum, 1))
     total = xp.exp(sums.log_sum - shift)

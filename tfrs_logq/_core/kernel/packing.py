@@ -121,9 +121,8 @@ def pack(
     attributes, codes = selection.renumbered(attributes._replace(bias=bias), lists)
     if row_attributes.mask is not None:
         mask = xp.pad(row_attributes.mask, room, False, 1)
-        row_attributes = row_attributes._replace(
-            mask=xp.reshape(mask, [xp.size(mask), num_blocks, width])
-        )
+        mask = xp.reshape(mask, [xp.size(mask), num_blocks, width])
+        row_attributes = row_attributes._replace(mask=mask)
     move_row = rows.mover(num_tiles * height)
     per_row = map_arrays(move_row, TileRows(problem.queries, row_attributes, derivative))
     if per_row.derivative is not None and rows.slot is not None:

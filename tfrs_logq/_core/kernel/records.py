@@ -38,7 +38,6 @@ class Plan(NamedTuple):
 
     merges: bool
     hardest_slots: int | None  # at least `Problem.num_hardest`
-    heads: int | None  # if known
     with_moments: bool = False
     # Whether a tile is cut into blocks of columns, so that its loop can stop at their count.
     in_blocks: bool = False
@@ -49,16 +48,12 @@ class Plan(NamedTuple):
     @staticmethod
     def of(problem: Problem, options: Options) -> "Plan":
         slots = None
-        if options.capped_hardest is not None:
+        if options.num_hardest is not None:
             # A power of two, so that nearby values share one compilation.
-            slots = max(_FEWEST_HARDEST, 2 ** (options.capped_hardest - 1).bit_length())
+            slots = max(_FEWEST_HARDEST, 2 ** (options.num_hardest - 1).bit_length())
         # A mask, or mining the hardest, may treat two copies of a column differently.
         tells_apart = slots is not None or problem.selection.rows.mask is not None
-        return Plan(
-            merges=options.merge_duplicates is not False and not tells_apart,
-            hardest_slots=slots,
-            heads=(xp.shape(problem.queries) or ())[1] if xp.rank(problem.queries) == 3 else 1,
-        )
+        return Plan(options.merge_duplicates is not False and not tells_apart, slots)
 
 
 class Derivative(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tfrs_logq._core.kernel import packing, sweeping, tiling
 from tfrs_logq._core.kernel.records import Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks import Size, xp
-from tfrs_logq._frameworks.tiles import TileSizes
+from tfrs_logq._frameworks.common.launch import TileSizes
 
 # Takes (rows, columns) before and after packing, and returns how many of each to allocate.
 Room = Callable[[tuple[Size, Size], tuple[Size, Size]], tuple[Size, Size]]
@@ -14,7 +14,6 @@ Room = Callable[[tuple[Size, Size], tuple[Size, Size]], tuple[Size, Size]]
 def solve(
     problem: Problem,
     derivative: Derivative | None,
-    *,
     plan: Plan,
     sizes: TileSizes,
     room: Room = lambda given, packed: given,

@@ -73,9 +73,8 @@ def _zero_sums(rows: TileRows, plan: Plan) -> Sums:
 
 
 def _rules(rows: TileRows, tiles: Tiles, is_listed: Array | None, block: Array) -> selection.Logits:
-    attributes = rows.attributes._replace(
-        mask=map_arrays(lambda x: xp.take(x, block, 1), rows.attributes.mask)
-    )
+    mask = map_arrays(lambda x: xp.take(x, block, 1), rows.attributes.mask)
+    attributes = rows.attributes._replace(mask=mask)
     return selection.to_logits(attributes, _at(tiles.columns.attributes, block), is_listed)
 
 

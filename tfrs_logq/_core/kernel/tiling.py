@@ -8,7 +8,7 @@ from tfrs_logq._core import scoring
 from tfrs_logq._core.kernel.records import Derivative, Plan, Problem
 from tfrs_logq._core.selection import ColumnAttributes, RowAttributes
 from tfrs_logq._frameworks import Array, Size, xp
-from tfrs_logq._frameworks.tiles import TileSizes
+from tfrs_logq._frameworks.common.launch import TileSizes
 
 
 class Grid(NamedTuple):
@@ -48,7 +48,7 @@ def is_small(problem: Problem, sizes: TileSizes) -> Array:
 def grid(problem: Problem, rows: Size, columns: Size, plan: Plan, sizes: TileSizes) -> Grid:
     """Chooses a grid that holds this many `rows` and `columns` with little padding."""
     rows, columns = xp.maximum(rows, 1), xp.maximum(columns, 1)
-    heads = plan.heads or scoring.num_heads(problem.queries)
+    heads = scoring.num_heads(problem.queries)
     row_size = columns * heads
     if plan.hardest_slots is not None:
         chosen = 2 * xp.minimum(plan.hardest_slots, columns) * (xp.size(problem.columns, 1) + heads)

@@ -17,9 +17,12 @@ class Job(NamedTuple):
     examples: dict[str, NDArray]  # for each argument, by its name in the graph
     batched: list[str]  # the arguments that take any batch size
 
-    def shape(self, name: str, any_size: object) -> tuple[Any, ...]:
-        shape = self.examples[name].shape
-        return (any_size, *shape[1:]) if name in self.batched else shape
+    def signature(self, any_size: object) -> list[tuple[tuple[Any, ...], Any, str]]:
+        """The shape, dtype and name of each argument."""
+        return [
+            ((any_size, *x.shape[1:]) if name in self.batched else x.shape, x.dtype, name)
+            for name, x in self.examples.items()
+        ]
 
 
 # Gives the bytes of an ONNX file.

@@ -1,11 +1,13 @@
 """State that is no weight: it may change its size, and it keeps all 64 bits."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfrs_logq import _callers
 from tfrs_logq._frameworks.records import Array, Size
 
 Variable: TypeAlias = Any
@@ -18,9 +20,13 @@ class Store:
     """
 
     add: Callable[[str, np.ndarray, bool], Variable]  # `(path, value, resizable)`
-    unlisted: Callable[[], list[Any]]  # what to add to the layer's `variables`
 
-    def __init__(self, layer: Any) -> None: ...
+    def __init__(self, layer: Any) -> None:
+        self._leaves: list[Leaf] = []
+
+    def unlisted(self) -> list[Any]:
+        """What to add to the layer's `variables`. Only a state tree allows sizes that change."""
+        return self._leaves if _callers.is_state_tree() else []
 
     def require_reachable(self, owner: str) -> None:
         """Raises if the calling code runs where these variables are out of its reach."""
@@ -57,3 +63,18 @@ def adopted(value: Any) -> Any:
 
 def list_weights(layer: Any, parts: list[Any]) -> None:
     """Puts the weights of a layer's parts in the framework's own lists, under stable keys."""
+
+
+@dataclasses.dataclass
+class Leaf:
+    """As much of a Keras variable as Keras 3's state tree asks for."""
+
+    path: str
+    current: Callable[[], Any]
+    numpy: Callable[[], np.ndarray]
+    assign: Callable[[Any], object]
+    trainable: bool = False
+
+    @property
+    def value(self) -> Any:
+        return self.current()

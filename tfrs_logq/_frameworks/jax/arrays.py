@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from jax import lax
 
-from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY, Function
 from tfrs_logq._frameworks.jax import private
 from tfrs_logq._frameworks.records import Array, Record, Size, map_arrays
 
@@ -207,12 +207,7 @@ stop_gradient = lax.stop_gradient
 needs_gradient = private.is_differentiated
 
 
-def custom_gradient(
-    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
-    backward: Callable[[Any, Array], tuple[Array, ...]],
-    inputs: tuple[Array, ...],
-    constants: object,
-) -> Array:
+def custom_gradient(forward: Function, backward: Function, inputs: Any, constants: Any) -> Array:
     @jax.custom_vjp
     def operation(inputs: Any, constants: Any) -> Array:
         return forward(inputs, constants, False)[0]

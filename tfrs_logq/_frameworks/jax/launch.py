@@ -1,55 +1,47 @@
 """Runs the kernel compiled and, under a Keras distribution, on each device's own rows."""
 
 import functools
+from typing import Any
 
 import jax
 import keras
 from jax.sharding import Mesh, PartitionSpec
 
-from tfrs_logq._frameworks import tiles, xp
+from tfrs_logq._frameworks import xp
+from tfrs_logq._frameworks.common import launch as common
 from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array, map_arrays
-from tfrs_logq._frameworks.tiles import TileSizes
 
 
-def tile_sizes() -> TileSizes:
+def tile_sizes() -> common.TileSizes:
     # A traced array has no device, and this is where a step goes unless its inputs are elsewhere.
     device = jax.config.jax_default_device or jax.default_backend()
-    return tiles.CPU if getattr(device, "platform", device) == "cpu" else tiles.GPU
+    return common.CPU if getattr(device, "platform", device) == "cpu" else common.GPU
 
 
 def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
-    sizes, distribution = tile_sizes(), keras.distribution.distribution()
-    plan = plan._replace(in_blocks=plan.merges)
+    settings = core, plan._replace(in_blocks=plan.merges), tile_sizes()
+    distribution = keras.distribution.distribution()
     if distribution is None or distribution.batch_dim_name is None:
-        return _on_one_device(problem, derivative, core, plan, sizes)
-    mesh = distribution.device_mesh.backend_mesh
-    return _by_rows(problem, derivative, core, plan, sizes, mesh, distribution.batch_dim_name)
+        return _on_one_device(problem, derivative, settings)
+    mesh, axis = distribution.device_mesh.backend_mesh, distribution.batch_dim_name
+    return core.Solution(*_by_rows(problem, derivative, settings, mesh, axis))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _on_one_device(
-    problem: Problem, derivative: Derivative, core: Core, plan: Plan, sizes: TileSizes
-) -> Solution:
+@functools.partial(jax.jit, static_argnums=2)
+def _on_one_device(problem: Problem, derivative: Derivative, settings: Any) -> Solution:
+    core, plan, sizes = settings
     if core.is_small(problem, sizes):
         return core.whole(problem, derivative, plan)
     return core.solve(problem, derivative, plan=plan, sizes=sizes)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
-def _by_rows(
-    problem: Problem,
-    derivative: Derivative,
-    core: Core,
-    plan: Plan,
-    sizes: TileSizes,
-    mesh: Mesh,
-    axis: str,
-) -> Solution:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _by_rows(problem: Problem, derivative: Derivative, settings: Any, mesh: Mesh, axis: str) -> Any:
     def on_device(rows: tuple[Array, ...], shared: Problem) -> tuple[Array, Array]:
         queries, attributes, derivative, is_wanted = rows
         own = shared.with_rows(queries, attributes, is_wanted)
-        sums, by_column = _on_one_device(own, derivative, core, plan, sizes)
+        sums, by_column = _on_one_device(own, derivative, settings)
         return sums, jax.lax.psum(by_column, axis)
 
     count, split, whole = xp.size(problem.queries), PartitionSpec(axis), PartitionSpec()
@@ -60,4 +52,4 @@ def _by_rows(
     sums, by_column = jax.shard_map(
         on_device, mesh=mesh, in_specs=(split, whole), out_specs=(split, whole), check_vma=False
     )(map_arrays(lambda x: xp.pad(x, padded_count), rows), problem.with_rows(None, None, None))
-    return core.solution(map_arrays(lambda x: x[:count], sums), by_column)
+    return map_arrays(lambda x: x[:count], sums), by_column

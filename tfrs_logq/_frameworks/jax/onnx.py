@@ -8,9 +8,7 @@ from tfrs_logq._frameworks.common.onnx import OPSET, Converter, Job
 def _convert(job: Job) -> bytes:
     import jax2onnx
 
-    signature = [
-        jax.ShapeDtypeStruct(job.shape(name, "batch"), x.dtype) for name, x in job.examples.items()
-    ]
+    signature = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype, _ in job.signature("batch")]
     model = jax2onnx.to_onnx(job.function, signature, input_names=list(job.examples), opset=OPSET)
     return model.SerializeToString()
 

@@ -104,13 +104,11 @@ def train_step(
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
 
     def loss(trainable: list[Array]) -> tuple[Array, Any]:
-        return model.compute_loss_and_updates(
-            trainable, frozen, metrics, x, y, sample_weight, True, optimizer
-        )
+        given = frozen, metrics, x, y, sample_weight, True, optimizer
+        return model.compute_loss_and_updates(trainable, *given)
 
-    gradients, (_, y_pred, frozen, metrics) = _gradients(
-        loss, model.trainable_variables, trainable, tables
-    )
+    gradients, rest = _gradients(loss, model.trainable_variables, trainable, tables)
+    _, y_pred, frozen, metrics = rest
     trainable, optimizer = model.optimizer.stateless_apply(optimizer, gradients, trainable)
     with keras.StatelessScope(list(zip(model.metrics_variables, metrics, strict=True))):
         logs = model.compute_metrics(x, y, y_pred, sample_weight)
@@ -118,12 +116,7 @@ def train_step(
     return logs, (trainable, frozen, optimizer, metrics)
 
 
-def _gradients(
-    loss: Callable[[list[Array]], tuple[Array, Any]],
-    weights: list[Weight],
-    values: list[Array],
-    tables: list[Weight],
-) -> tuple[list[Gradient], Any]:
+def _gradients(loss: Any, weights: list[Weight], values: list[Array], tables: list[Weight]) -> Any:
     """`jax.grad(loss, has_aux=True)(values)`, sparse for the tables that only `read` reaches."""
 
     def run(given: list[Array], zeros: dict[int, list[Array]]) -> tuple[Array, Any]:
@@ -137,9 +130,8 @@ def _gradients(
 
     # A first trace shows the shape of each read, and which tables are also used directly.
     places = [i for i, weight in enumerate(weights) if id(weight) in map(id, tables)]
-    traced, (_, (_, shapes)) = jax.make_jaxpr(run, return_shape=True)(
-        values, {i: [] for i in places}
-    )
+    no_zeros: dict[int, list[Array]] = {i: [] for i in places}
+    traced, (_, (_, shapes)) = jax.make_jaxpr(run, return_shape=True)(values, no_zeros)
     used = {id(x) for equation in traced.eqns for x in equation.invars}
     zeros = {
         i: [jnp.zeros((*rows.shape, values[i].shape[1]), values[i].dtype) for rows in shapes[i]]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY, Function
 from tfrs_logq._frameworks.records import Array, Record, Size, arrays_of, map_arrays, refilled
 from tfrs_logq._frameworks.tensorflow import private
 from tfrs_logq._frameworks.tensorflow.private import under_xla
@@ -23,6 +23,7 @@ expand_dims = tf.expand_dims
 broadcast_to = tf.broadcast_to
 transpose = tf.transpose
 concat = tf.concat
+arange = tf.range
 ensure_shape = tf.ensure_shape
 
 
@@ -49,10 +50,6 @@ def size_bound(x: Array) -> Size:
 
 def reshape_like(x: Array, like: Array) -> Array:
     return tf.reshape(x, tf.shape(like))
-
-
-def arange(count: Size) -> Array:
-    return tf.range(count)
 
 
 def full(sizes: Sequence[Size], value: Any, dtype: str) -> Array:
@@ -157,7 +154,6 @@ def take_per_row(x: Array, positions: Array) -> Array:
 
 
 def lookup(x: Array, positions: Array) -> Array:
-
     # A sparse gradient warns, or keeps a row for each repeat.
     @tf.custom_gradient
     def gather(x: Array) -> tuple[Array, object]:
@@ -309,12 +305,7 @@ stop_gradient = tf.stop_gradient
 needs_gradient = private.is_on_tape
 
 
-def custom_gradient(
-    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
-    backward: Callable[[Any, Array], tuple[Array, ...]],
-    inputs: tuple[Array, ...],
-    constants: object,
-) -> Array:
+def custom_gradient(forward: Function, backward: Function, inputs: Any, constants: Any) -> Array:
     expects_gradient = private.is_on_tape(*inputs)
 
     @tf.custom_gradient

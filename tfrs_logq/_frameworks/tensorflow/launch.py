@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrs_logq._frameworks import tiles
+from tfrs_logq._frameworks.common import launch as common
 from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import map_arrays
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import private
-from tfrs_logq._frameworks.tiles import TileSizes
 
 XLA_SWITCH = "TFRS_LOGQ_XLA"
 
@@ -30,7 +29,7 @@ def _fine_buckets() -> tuple[int, ...]:
 
 
 class Device(NamedTuple):
-    sizes: TileSizes
+    sizes: common.TileSizes
     threads: int = 1
     compiles: bool = True
     # XLA compiles once per shape, so sizes are rounded up to these. Spare tiles are never run.
@@ -46,9 +45,9 @@ def device_of(x: tf.Tensor) -> Device:
     has_gpu = "CPU" not in x.device and bool(tf.config.get_visible_devices("GPU"))
     if has_gpu or xp.under_xla():
         # Inside the caller's XLA, threads would take turns.
-        return Device(tiles.GPU if has_gpu else tiles.CPU, compiles=_uses_xla(has_gpu))
+        return Device(common.GPU if has_gpu else common.CPU, compiles=_uses_xla(has_gpu))
     threads = min(4, os.cpu_count() or 1)
-    sizes = tiles.CPU._replace(max_rows=256, min_tiles=threads)
+    sizes = common.CPU._replace(max_rows=256, min_tiles=threads)
     return Device(sizes, threads, _uses_xla(has_gpu))
 
 
@@ -84,16 +83,13 @@ def _in_buckets(
 ) -> Solution:
     def room(given: object, packed: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         rows, columns = packed
-        fine, coarse = (
-            _round_up(columns, b) for b in (device.column_buckets, device.coarse_buckets)
-        )
+        fine = _round_up(columns, device.column_buckets)
+        coarse = _round_up(columns, device.coarse_buckets)
         return _round_up(rows, device.row_buckets), tf.where(rows <= 2048, coarse, fine)
 
     def tiled() -> Solution:
         sweep = functools.partial(_on_threads, core=core, device=device)
-        return core.solve(
-            problem, derivative, plan=plan, sizes=device.sizes, room=room, sweep=sweep
-        )
+        return core.solve(problem, derivative, plan, device.sizes, room, sweep)
 
     is_small = core.is_small(problem, device.sizes)
     return xp.branch(is_small, lambda: core.whole(problem, derivative, plan), tiled)
@@ -122,9 +118,8 @@ def _on_threads(work: Any, *, core: Core, plan: Plan, device: Device) -> Solutio
     stride = tf.where(is_wide, 1, device.threads)
 
     def sweep(thread: int) -> Solution:
-        return _SWEEPS[device.compiles](
-            work, tf.minimum(thread, stride), stride, core=core, plan=plan
-        )
+        first = tf.minimum(thread, stride)
+        return _SWEEPS[device.compiles](work, first, stride, core=core, plan=plan)
 
     def on_all() -> Solution:
         return map_arrays(lambda *parts: tf.add_n(parts), *map(sweep, range(device.threads)))
@@ -138,17 +133,16 @@ def _solve(problem: Problem, derivative: Derivative, *, core: Core, **settings: 
 
 
 def _at_bounds(
-    core: Core, problem: Problem, derivative: Derivative, plan: Plan, sizes: TileSizes
+    core: Core, problem: Problem, derivative: Derivative, plan: Plan, sizes: common.TileSizes
 ) -> Solution:
     """Where sizes depend on the data, XLA knows only their bounds. This solves at those."""
     full = map_arrays(_at_bound, problem).with_bias(_at_bound(problem.bias, -math.inf))
     lists = map_arrays(lambda keys: _at_bound(keys, keys.dtype.max), problem.selection.lists)
     full = full._replace(selection=full.selection._replace(lists=lists))
     plan = plan._replace(in_blocks=plan.merges)
-    sums, by_column = _solve(
-        full, map_arrays(_at_bound, derivative), core=core, plan=plan, sizes=sizes
-    )
-    return core.solution(
+    derivative = map_arrays(_at_bound, derivative)
+    sums, by_column = _solve(full, derivative, core=core, plan=plan, sizes=sizes)
+    return core.Solution(
         map_arrays(lambda per_row: _cut_to_length_of(problem.queries, per_row), sums),
         map_arrays(lambda per_column: _cut_to_length_of(problem.columns, per_column), by_column),
     )

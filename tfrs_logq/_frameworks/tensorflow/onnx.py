@@ -16,14 +16,10 @@ def take(table: Array, rows: Array) -> Array:
 def _convert(job: Job) -> bytes:
     import tf2onnx
 
-    signature = [
-        tf.TensorSpec(job.shape(name, None), x.dtype, name) for name, x in job.examples.items()
-    ]
+    signature = [tf.TensorSpec(*argument) for argument in job.signature(None)]
+    function = tf.function(job.function, autograph=False)
     model, _ = tf2onnx.convert.from_function(
-        tf.function(job.function, autograph=False),
-        signature,
-        opset=OPSET,
-        custom_op_handlers={"Erfc": (_erfc, [])},
+        function, signature, opset=OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
     )
     return model.SerializeToString()
 

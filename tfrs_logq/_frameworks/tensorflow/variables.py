@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrs_logq._frameworks import state_tree
 from tfrs_logq._frameworks.common import variables as common
 from tfrs_logq._frameworks.tensorflow import arrays as xp
 from tfrs_logq._frameworks.tensorflow import context, private, replicas
@@ -23,7 +22,7 @@ _EAGER_LOCK = threading.RLock()
 
 class Store(common.Store):
     def __init__(self, layer: Any) -> None:
-        self._leaves: list[state_tree.Leaf] = []
+        super().__init__(layer)
         self._server: str | None = None
 
     def add(self, path: str, value: np.ndarray, resizable: bool) -> tf.Variable:
@@ -39,11 +38,8 @@ class Store(common.Store):
         if resizable and self._server is not None:
             private.hide_shape_from_workers(variable)
         current = functools.partial(_itself, variable)
-        self._leaves.append(state_tree.Leaf(path, current, variable.numpy, variable.assign))
+        self._leaves.append(common.Leaf(path, current, variable.numpy, variable.assign))
         return variable
-
-    def unlisted(self) -> list[Any]:
-        return state_tree.if_asked(self._leaves)
 
     def require_reachable(self, owner: str) -> None:
         if self._server is None and not context.is_eager() and replicas.on_parameter_servers():

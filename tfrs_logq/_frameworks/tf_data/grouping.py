@@ -10,14 +10,11 @@ import tensorflow as tf
 from tfrs_logq._frameworks.tensorflow import ids as id_arrays
 from tfrs_logq._frameworks.tf_data import buffering
 
+QueryId = str | int | Callable[..., tf.Tensor]
+
 
 def grouped(
-    dataset: tf.data.Dataset,
-    query_id: str | int | Callable[..., tf.Tensor],
-    batch_size: int,
-    group_size: int,
-    buffer_size: int,
-    seed: int | None,
+    dataset: Any, query_id: QueryId, batch_size: int, group_size: int, buffer_size: int, seed: Any
 ) -> tf.data.Dataset:
     rows, ids_of, unpack = _packed(dataset, query_id)
 
@@ -39,9 +36,7 @@ def grouped(
     return result.apply(tf.data.experimental.assert_cardinality(math.ceil(num_rows / batch_size)))
 
 
-def _packed(
-    dataset: tf.data.Dataset, query_id: str | int | Callable[..., tf.Tensor]
-) -> tuple[tf.data.Dataset, Callable, Callable]:
+def _packed(dataset: Any, query_id: QueryId) -> tuple[tf.data.Dataset, Callable, Callable]:
     """Rows to hold, and functions that give the query ids and the features of a batch of them."""
     structure = dataset.element_spec
     specs = tf.nest.flatten(structure)

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import torch
 
-from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY
+from tfrs_logq._frameworks.common.arrays import FIRST_DERIVATIVES_ONLY, Function
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
 from tfrs_logq._frameworks.records import Array, Size, arrays_of, map_arrays, refilled
 from tfrs_logq._frameworks.torch import private
@@ -79,10 +79,6 @@ def asarray(value: Array, hint: str | None = None) -> Array:
 
 def dtype(x: Array) -> str:
     return str(x.dtype).removeprefix("torch.")
-
-
-def rank(x: Array) -> int:
-    return x.ndim
 
 
 def arange(count: Size) -> Array:
@@ -164,6 +160,8 @@ def _few_equal_cells(of_rows: Array, of_columns: Array) -> tuple[Array, Array] |
 
 # Reductions and products
 
+any = torch.any
+all = torch.all
 einsum = torch.einsum
 
 
@@ -173,14 +171,6 @@ def sum(x: Array, axis: Any = None) -> Array:
 
 def cumsum(x: Array) -> Array:
     return torch.cumsum(x, 0, dtype=x.dtype)
-
-
-def any(x: Array, axis: Any = None) -> Array:
-    return torch.any(x, axis)
-
-
-def all(x: Array, axis: Any = None) -> Array:
-    return torch.all(x, axis)
 
 
 def max(x: Array, axis: Any = None) -> Array:
@@ -210,7 +200,8 @@ def checksum(x: Array) -> Array:
 # Indexing and sorting
 
 
-def _segments(reduction: str, x: Array, segments: Array, count: Size, start: Any) -> Array:
+def _segments(reduction: str, x: Array, segments: Array, count: Size) -> Array:
+    start = 0 if reduction == "sum" else _extreme(x, 1 if reduction == "amin" else -1)
     rest = x.shape[segments.ndim :]
     # Dropped entries go to a spare segment.
     places = torch.where(segments < 0, count, segments).reshape(-1).long()
@@ -220,16 +211,9 @@ def _segments(reduction: str, x: Array, segments: Array, count: Size, start: Any
     return result.scatter_reduce_(0, places, x, reduction)[:count]
 
 
-def segment_sum(x: Array, segments: Array, count: Size) -> Array:
-    return _segments("sum", x, segments, count, 0)
-
-
-def segment_min(x: Array, segments: Array, count: Size) -> Array:
-    return _segments("amin", x, segments, count, _extreme(x, 1))
-
-
-def segment_max(x: Array, segments: Array, count: Size) -> Array:
-    return _segments("amax", x, segments, count, _extreme(x, -1))
+segment_sum = functools.partial(_segments, "sum")
+segment_min = functools.partial(_segments, "amin")
+segment_max = functools.partial(_segments, "amax")
 
 
 def take(x: Array, positions: Array, axis: int = 0) -> Array:
@@ -357,12 +341,7 @@ class _RefusingDerivatives(torch.autograd.Function):
         raise ValueError(FIRST_DERIVATIVES_ONLY)
 
 
-def custom_gradient(
-    forward: Callable[[Any, Any, bool], tuple[Array, Any]],
-    backward: Callable[[Any, Array], tuple[Array, ...]],
-    inputs: tuple[Array, ...],
-    constants: object,
-) -> Array:
+def custom_gradient(forward: Function, backward: Function, inputs: Any, constants: Any) -> Array:
     expects_gradient = builtins.any(map(needs_gradient, inputs))
     constants = map_arrays(torch.detach, constants)
     return _Operation.apply(lambda x: forward(x, constants, expects_gradient), backward, *inputs)

@@ -1,17 +1,16 @@
 """Runs the kernel eagerly, on arrays that are just as large as what packing leaves."""
 
-from tfrs_logq._frameworks import tiles
+from tfrs_logq._frameworks.common import launch as common
 from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array
-from tfrs_logq._frameworks.tiles import TileSizes
 from tfrs_logq._frameworks.torch import arrays as xp
 
 # Each pass over a tile is a call from Python, so few large tiles are quickest.
-_CPU = tiles.CPU._replace(small_scores=1024**2, max_rows=1024)
+_CPU = common.CPU._replace(small_scores=1024**2, max_rows=1024)
 
 
-def tile_sizes(x: Array) -> TileSizes:
-    return _CPU if x.device.type == "cpu" else tiles.GPU
+def tile_sizes(x: Array) -> common.TileSizes:
+    return _CPU if x.device.type == "cpu" else common.GPU
 
 
 def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> Solution:
@@ -22,7 +21,7 @@ def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> 
         plan = plan._replace(shifts_scores=_may_be_huge(problem))
     if is_small:
         return core.whole(problem, derivative, plan)
-    return core.solve(problem, derivative, plan=plan, sizes=sizes, room=_exact_sizes)
+    return core.solve(problem, derivative, plan, sizes, lambda _, packed: map(int, packed))
 
 
 def _may_be_huge(problem: Problem) -> bool:
@@ -31,7 +30,3 @@ def _may_be_huge(problem: Problem) -> bool:
         xp.max(x.norm(dim=-1).flatten(), 0) for x in (problem.queries, problem.columns)
     )
     return xp.known(query * column > 1024) is not False
-
-
-def _exact_sizes(given: object, packed: tuple[Array, Array]) -> tuple[int, int]:
-    return int(packed[0]), int(packed[1])

@@ -39,9 +39,11 @@ class _PlainNormSizes(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _tensors(job: Job) -> tuple[Array, ...]:
+def _export(job: Job, function: Callable[..., Array], *file: io.BytesIO, **options: Any) -> Any:
     device = keras.ops.zeros(0).device
-    return tuple(torch.from_numpy(example).to(device) for example in job.examples.values())
+    tensors = tuple(torch.from_numpy(example).to(device) for example in job.examples.values())
+    options |= {"input_names": list(job.examples), "opset_version": OPSET, "verbose": False}
+    return torch.onnx.export(_Module(function, job.layer), tensors, *file, **options)
 
 
 def _by_torchscript(job: Job) -> bytes:
@@ -49,32 +51,15 @@ def _by_torchscript(job: Job) -> bytes:
         with _PlainNormSizes():
             return job.function(*arrays)
 
-    file = io.BytesIO()
-    torch.onnx.export(
-        _Module(traced, job.layer),
-        _tensors(job),
-        file,
-        input_names=list(job.examples),
-        dynamic_axes={name: {0: "batch"} for name in job.batched},
-        opset_version=OPSET,
-        dynamo=False,
-    )
+    file, axes = io.BytesIO(), {name: {0: "batch"} for name in job.batched}
+    _export(job, traced, file, dynamic_axes=axes, dynamo=False)
     return file.getvalue()
 
 
 def _by_torch_export(job: Job) -> bytes:
-    shapes = [
-        {0: torch.export.Dim.DYNAMIC} if name in job.batched else None for name in job.examples
-    ]
-    program = torch.onnx.export(
-        _Module(job.function, job.layer),
-        _tensors(job),
-        input_names=list(job.examples),
-        dynamic_shapes=(tuple(shapes),),
-        opset_version=OPSET,
-        dynamo=True,
-        verbose=False,
-    )
+    any_batch = {0: torch.export.Dim.DYNAMIC}
+    shapes = tuple(any_batch if name in job.batched else None for name in job.examples)
+    program = _export(job, job.function, dynamic_shapes=(shapes,), dynamo=True)
     return program.model_proto.SerializeToString()
 
 

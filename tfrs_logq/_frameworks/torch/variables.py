@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from tfrs_logq import _callers
-from tfrs_logq._frameworks import state_tree
 from tfrs_logq._frameworks.common import variables as common
 from tfrs_logq._frameworks.common.private import in_symbolic_scope
 from tfrs_logq._frameworks.records import Array
@@ -61,7 +60,7 @@ class Cell:
 
 class Store(common.Store):
     def __init__(self, layer: Any) -> None:
-        self._leaves: list[state_tree.Leaf] = []
+        super().__init__(layer)
         self._tensors = _Tensors()
         layer.add_module(_STORED, self._tensors)
         layer.register_state_dict_post_hook(_save_state)
@@ -71,11 +70,8 @@ class Store(common.Store):
         cell = Cell(self._tensors, path, resizable)
         self._tensors.place(cell.name, torch.from_numpy(value.copy()))
         get, put = functools.partial(to_numpy, cell), functools.partial(load, cell)
-        self._leaves.append(state_tree.Leaf(path, functools.partial(read, cell), get, put))
+        self._leaves.append(common.Leaf(path, functools.partial(read, cell), get, put))
         return cell
-
-    def unlisted(self) -> list[Any]:
-        return state_tree.if_asked(self._leaves)
 
     def exclusive(self, name: str, *inputs: Array) -> contextlib.AbstractContextManager[object]:
         if private.is_in_backward_pass():
@@ -92,28 +88,18 @@ def _save_state(layer: Any, state: dict[str, Array], prefix: str, metadata: Any)
     state.update({f"{prefix}{_STORED}.{name}": value for name, value in held.items()})
 
 
-def _load_state(
-    layer: Any,
-    state: dict[str, Array],
-    prefix: str,
-    metadata: Any,
-    strict: bool,
-    missing: list[str],
-    *_: Any,
-) -> None:
+def _load_state(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
     """Hands a `state_dict` to the layer, which checks it and gives the tensors their sizes."""
-    own = f"{prefix}{_STORED}."
+    own, (_, _, missing, *_) = f"{prefix}{_STORED}.", reports
     # Format 1 holds the state as Keras variables, and a Keras model repeats those of its layers.
     if old := [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
         state.update({own + key.rpartition("/")[2]: state.pop(key) for key in old})
         endings = tuple(key.removeprefix(prefix) for key in old)
         root = _callers.module_being_loaded()
         root.register_load_state_dict_post_hook(functools.partial(_excuse_repeats, endings))
-    names = getattr(layer, _STORED).held
-    missing += [own + name for name in names if own + name not in state]
-    if stored := {
-        name: xp.to_numpy(state.pop(own + name)) for name in names if own + name in state
-    }:
+    keys = {name: own + name for name in getattr(layer, _STORED).held}
+    missing += [key for key in keys.values() if key not in state]
+    if stored := {name: xp.to_numpy(state.pop(key)) for name, key in keys.items() if key in state}:
         layer.load_own_variables(stored)
 
 

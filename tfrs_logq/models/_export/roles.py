@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfrs_logq._keras import feeds
+from tfrs_logq._keras.feeds import Feed, own_ids
 from tfrs_logq._served.inputs import Input
 from tfrs_logq.models._export.training_record import TrainingRecord
 
@@ -26,11 +26,7 @@ def _number_of(argument: str, name: Any, inputs: list[Input]) -> int:
 
 
 def histories(
-    given: Any,
-    inputs: list[Input],
-    fed: dict[int, feeds.Feed],
-    record: TrainingRecord,
-    item_ids: NDArray | None,
+    given: Any, inputs: list[Input], fed: dict[int, Feed], record: TrainingRecord, item_ids: Any
 ) -> list[int]:
     """The numbers of the inputs that list the user's items. `given` is `...` if it was left out."""
     lists = [number for number in fed if inputs[number].shape]
@@ -49,7 +45,7 @@ def histories(
     if not others:
         return certain
     if not certain and len(others) == 1:
-        ids = feeds.own_ids(fed[others[0]].table)
+        ids = own_ids(fed[others[0]].table)
         is_alone_with_no_ids = len(inputs) == 1 and ids is None and item_ids is None
         if is_alone_with_no_ids or _are_the_same_things(ids, item_ids):
             return others

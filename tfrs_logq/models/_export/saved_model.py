@@ -33,18 +33,14 @@ def write(recommender: Any, path: Any, inputs: Nest, id_dtype: str, verbose: boo
     def serve(x: Nest, exclude_ids: Array) -> dict[str, Array]:
         return dict(zip(("scores", "ids"), recommender(x, exclude_ids=exclude_ids), strict=True))
 
-    signature = [
-        specs.mapped_with_paths(named, inputs),
-        tf.TensorSpec((None, None), id_dtype, "exclude_ids"),
-    ]
+    excluded = tf.TensorSpec((None, None), id_dtype, "exclude_ids")
+    signature = [specs.mapped_with_paths(named, inputs), excluded]
     archive = keras.export.ExportArchive()
     archive.track(recommender)
     archive.add_endpoint("serve", tf.function(serve, signature, autograph=False))
-    writing = (
-        _files.replacing(path) if _files.is_replaceable(path) else contextlib.nullcontext(path)
-    )
+    writing = _files.replacing if _files.is_replaceable(path) else contextlib.nullcontext
     # Keras would print the name of the draft, and Keras 2 has no argument against that.
-    with writing as draft, contextlib.redirect_stdout(io.StringIO()) as report:
+    with writing(path) as draft, contextlib.redirect_stdout(io.StringIO()) as report:
         archive.write_out(str(draft))
     if verbose is not False:
         print(report.getvalue().replace(str(draft), str(path)), end="")

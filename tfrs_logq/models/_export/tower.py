@@ -35,11 +35,9 @@ def convert(queries: Any, tower_inputs: TowerInputs, example: Any) -> tuple[byte
     for takes_batches, converter in itertools.product((True, False), framework.CONVERTERS):
         examples = [array[2:4] if takes_batches else array[2:3] for array in batch]
         named = dict(zip(names, [*examples, *tables], strict=True))
+        job = Job(function, queries, named, names[: len(batch)] if takes_batches else [])
         try:
-            graph = converter(
-                Job(function, queries, named, names[: len(batch)] if takes_batches else [])
-            )
-            tower = Tower(graph, len(batch), tables)
+            tower = Tower(graph := converter(job), len(batch), tables)
             _check(tower, batch, expected, _HALF_TOLERANCE if is_half else _TOLERANCE)
             return graph, tables
         except Exception as error:  # The converters have no kind of error of their own.

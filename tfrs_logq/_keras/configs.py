@@ -1,13 +1,25 @@
-"""Loads models that share layers, which neither Keras does by itself."""
+"""Turns the parts of a config back into objects."""
 
 import copy
 from typing import Any
 
-from tfrs_logq._keras import base, internals
+from tfrs_logq._keras import base, internals, temperature
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 
 
-def deserialize(config: Any) -> Any:
+def loss_arguments(config: dict[str, Any]) -> dict[str, Any]:
+    """From the config of a loss layer, which the task and `TwoTower` save as part of their own."""
+    arguments = config | {"temperature": temperature.from_config(config.get("temperature"))}
+    for name, value in config.items():
+        if name in ("loss", "frequency", "item_tower", "catalogue"):
+            arguments[name] = base.deserialize(value)
+        elif name in ("loss_metrics", "batch_metrics"):
+            arguments[name] = [base.deserialize(metric) for metric in value]
+    return arguments
+
+
+def tower(config: Any) -> Any:
+    """One that may share layers with another, which neither Keras loads by itself."""
     if IS_KERAS_3:
         config = copy.deepcopy(config)
         _renumber(config, {})
