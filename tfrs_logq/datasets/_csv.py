@@ -55,16 +55,22 @@ def read_csv(name: Path, text: TextIO, options: LoadOptions) -> LogTable:
 def _fits_c_parser(header: Header) -> bool:
     """pandas' C parser splits at one byte or at whitespace; its regex parser ignores quotes."""
     separator = header.separator
-    return len(separator.encode()) == 1 or separator == WHITESPACE
+    return len(separator.encode()) == 1 or separator == WHITESPACE or header.is_grouplens
 
 
 def _read_chunks(
     text: TextIO, header: Header, positions: dict[str, int], options: LoadOptions
 ) -> Iterator[pd.DataFrame]:
-    separator, spare = header.separator, len(header.columns)
+    separator, stride = header.separator, 1
+    if header.is_grouplens:
+        # For the C parser's speed, "::" is read as ":" around an empty field.
+        separator, stride = separator[0], len(separator)
+    last_field = (len(header.columns) - 1) * stride
     # One spare field shows rows that are too long, which pandas may otherwise cut silently.
-    fields, wanted = range(spare + 1), positions.values()
+    fields = range(last_field + 2)
+    wanted = [position * stride for position in positions.values()]
     others = [field for field in fields if field not in wanted]
+    must_be_empty = [field for field in fields if field % stride or field > last_field]
     is_c = _fits_c_parser(header)
     # For the other fields we only need to know whether they are empty, so one byte is enough.
     other_type, empty = ("S1", b"") if is_c else ("string", "")
@@ -85,10 +91,12 @@ def _read_chunks(
         chunk.index += header.line + 1
         chunk = chunk if is_c else chunk.fillna("")
         is_filled = chunk[others] != empty
-        if (is_too_long := is_filled[spare]).any():
+        if (is_too_long := is_filled[must_be_empty].any(axis=1)).any():
             raise ValueError(
                 f"row {is_too_long.idxmax()} does not split at {header.separator!r} into the "
                 f"{len(header.columns)} columns {header.columns}. {_WIDTH_ADVICE}"
             )
-        values = pd.DataFrame({role: chunk[at].str.strip() for role, at in positions.items()})
+        values = pd.DataFrame(
+            {role: chunk[at * stride].str.strip() for role, at in positions.items()}
+        )
         yield values.assign(has_other_values=is_filled.any(axis=1))

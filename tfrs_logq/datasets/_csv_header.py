@@ -27,6 +27,7 @@ class Header(NamedTuple):
     separator: str
     columns: list[str]
     line: int = 0
+    is_grouplens: bool = False
 
     def skip(self, text: TextIO) -> TextIO:
         """Moves to the line below the header. pandas would let a quote in a title run on."""
@@ -60,7 +61,7 @@ def find_header(name: Path, text: TextIO, options: LoadOptions) -> Header:
         )
     grouplens = _grouplens_separator(name, first_line)
     if grouplens and options.header is True and options.separator in (None, grouplens):
-        return Header(grouplens, _GROUPLENS_COLUMNS)
+        return Header(grouplens, _GROUPLENS_COLUMNS, is_grouplens=True)
     known = options.separator or grouplens
     candidates = [
         Header(separator, _split_line(line, separator, options), number)
@@ -83,8 +84,10 @@ def _split_line(line: str, separator: str, options: LoadOptions) -> list[str]:
     line = line[: csv.field_size_limit()]
     if len(separator) > 1:
         return re.split(separator_regex(separator), line.strip())
-    quoting = options.csv_quoting
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True, quoting=quoting))
+    rows = csv.reader(
+        [line], delimiter=separator, skipinitialspace=True, quoting=options.csv_quoting
+    )
+    return next(rows)
 
 
 def _best_header(candidates: list[Header], options: LoadOptions) -> Header:

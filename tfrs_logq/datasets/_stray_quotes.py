@@ -21,7 +21,7 @@ _opens_quote = re.compile(f' *"{_IN_QUOTES}').fullmatch
 def check_quotes(lines: Iterable[str], header: Header, num_read: int) -> None:
     """Raises where quotes seem to swallow rows, or to join the first `num_read` columns."""
     split, width = re.compile(separator_regex(header.separator)).split, len(header.columns)
-    sep = r" \t" if header.separator == WHITESPACE else re.escape(header.separator)
+    sep = r" \t" if header.separator == WHITESPACE else re.escape(header.separator[0])
     # For each quoted value: its closing quote, if any, and the text from there to the separator.
     endings = re.compile(rf'(?<![^{sep}]) *"{_IN_QUOTES}("|\Z)([^{sep}]*)').findall
     # Most lines have no separator between quotes, and this passes them quickly.

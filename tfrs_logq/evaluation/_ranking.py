@@ -65,29 +65,30 @@ def judge(labels: Labels, num_queries: int, candidates: Catalogue) -> Judgements
     keys, grades = keys[highest], grades[highest]
     can_hit = excluded.searchsorted(keys) == excluded.searchsorted(keys, "right")
     relevant, exclude = (np.column_stack(np.divmod(each, count)) for each in (keys, excluded))
-    if problem := _unreachable(relevant[can_hit, 1], len(relevant), candidates.eligible):
-        warnings.warn(problem, stacklevel=3)
+    _warn_of_misses(relevant[can_hit, 1], len(relevant), candidates.eligible)
     return Judgements(Labels(relevant, grades, exclude), is_evaluated)
 
 
-def _unreachable(not_excluded: NDArray, num_relevant: int, eligible: NDArray | None) -> str | None:
+def _warn_of_misses(not_excluded: NDArray, num_relevant: int, eligible: NDArray | None) -> None:
     if not len(not_excluded):
-        return (
+        warnings.warn(
             f"Every pair of `relevant` is also in `exclude`, so none of the {num_relevant} can be "
-            "retrieved. `exclude` should hold the training pairs only."
+            "retrieved. `exclude` should hold the training pairs only.",
+            stacklevel=4,
         )
-    if eligible is not None and not eligible[not_excluded].any():
-        return (
+    elif eligible is not None and not eligible[not_excluded].any():
+        warnings.warn(
             "No candidate of `relevant` is both `eligible` and outside `exclude`, so none can be "
-            "retrieved. `eligible` should select the candidates to keep."
+            "retrieved. `eligible` should select the candidates to keep.",
+            stacklevel=4,
         )
-    if len(not_excluded) < num_relevant:
-        return (
-            f"{num_relevant - len(not_excluded)} of the {num_relevant} pairs of `relevant` are "
-            "also in `exclude`, and count as misses. If repeats should be retrievable, take them "
-            "out of `exclude`; if not, out of `relevant`."
+    elif num_excluded := num_relevant - len(not_excluded):
+        warnings.warn(
+            f"{num_excluded} of the {num_relevant} pairs of `relevant` are also in "
+            "`exclude`, and count as misses. If repeats should be retrievable, take them out of "
+            "`exclude`; if not, out of `relevant`.",
+            stacklevel=4,
         )
-    return None
 
 
 @np.errstate(all="ignore")
