@@ -8,7 +8,7 @@ import pytest
 
 from tests.frameworks import keras
 from tests.next_item.logs import log_of, walks
-from tfrs_logq import datasets, next_item, serving
+from tfrs_logq import counting, datasets, next_item, serving
 from tfrs_logq.next_item import _report
 
 pytestmark = [pytest.mark.both_keras, pytest.mark.slow]
@@ -68,13 +68,17 @@ def test_independent_kits_score_about_chance_and_the_order_of_lines_changes_noth
     assert lists[0] == lists[1]
 
 
-def test_a_warm_run_with_few_users_keeps_yesterdays_weights(tmp_path):
-    yesterday = fit(walks(range(60)), tmp_path)
+def test_a_warm_run_with_few_users_moves_the_weights_by_their_share(tmp_path, monkeypatch):
+    choices = iter([counting.Weights(1, follows=3), counting.Weights(1, popular=1)])
+    monkeypatch.setattr(counting, "choose_weights", lambda *_, **__: next(choices))
+    assert fit(walks(range(60)), tmp_path).blend.new_items == pytest.approx((1, 0, 0, 3, 0, 0, 0))
     today = fit(walks(range(60), steps=7), warm_start=tmp_path)
     with pytest.raises(ValueError, match=r"no new row, and ends before.*--force"):
         fit(walks(range(60), steps=5), tmp_path, warm_start=tmp_path)
     assert "about level with the earlier run" in str(today.report)
-    assert today.num_held_out == 30 and today.blend.new_items == yesterday.blend.new_items
+    # 60 of 500 users: 0.88 * (1/4, 0, 3/4) + 0.12 * (1/2, 1/2, 0), over the tower's 0.28.
+    assert today.blend.new_items == pytest.approx((1, 0.06 / 0.28, 0, 0.66 / 0.28, 0, 0, 0))
+    assert today.num_held_out == 30
 
 
 def test_a_warm_run_that_is_clearly_worse_is_refused(tmp_path):

@@ -30,20 +30,24 @@ def run(
     score = functools.partial(_tower_score, model, cases, backtest.is_known, kind == "new_items")
     trainer.train(backtest.is_trained, trainer.settings.epochs, score)
     counts, weights = counting.count(baskets.where(backtest.is_trained)), dict(earlier_weights)
-    is_large = len(backtest.choosing) + len(backtest.reported) >= _backtest.ENOUGH_USERS
+    share = min((len(backtest.choosing) + len(backtest.reported)) / _backtest.ENOUGH_USERS, 1)
     for kind, cases in choosing.items():
-        if is_large or kind not in weights:
-            cosines = _ranking.cosines(model, cases, backtest.is_known)
-            triples = ((own, *case) for own, case in zip(cosines, cases, strict=True))
-            weights[kind] = counting.choose_weights(
-                counts, triples, exclude_seen=kind == "new_items"
-            )
+        cosines = _ranking.cosines(model, cases, backtest.is_known)
+        triples = ((own, *case) for own, case in zip(cosines, cases, strict=True))
+        tonight = counting.choose_weights(counts, triples, exclude_seen=kind == "new_items")
+        weights[kind] = _moved(weights.get(kind, tonight), tonight, share)
     chosen = blend(counts, weights, scores_repeats)
     parts = {
         kind: _report.compare(model, chosen, kind, cases, backtest.is_known, earlier)
         for kind, cases in _backtest.by_kind(backtest.reported, scores_repeats).items()
     }
     return weights, Report(backtest.cut, **parts) if parts else None
+
+
+def _moved(old: counting.Weights, new: counting.Weights, share: float) -> counting.Weights:
+    """Weights from a few users are noisy, and weights that are never renewed go stale."""
+    mixed = np.array([1 - share, share]) / np.abs([old, new]).sum(1) @ [old, new]
+    return counting.Weights(*(mixed / mixed[0]).tolist())
 
 
 def _tower_score(model: Any, cases: list[Case], is_known: np.ndarray, exclude_seen: bool) -> float:
