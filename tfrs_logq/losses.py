@@ -201,7 +201,9 @@ class RowLoss(keras.losses.Loss):
         embeddings = check_targets.predictions(y_pred)
         arguments = check_targets.stacked(y_true, embeddings, sample_weight, mask)
         checks, options, estimate = Checks(), Options(), self._estimator(y_pred)
-        checked = check_embeddings(checks, arguments, options, self._held.temperature, estimate)
+        checked = check_embeddings(
+            checks, arguments, options, self._held.temperature, bool(estimate)
+        )
         batch = correct(checks, checked.batch, checked.item_ids, estimate)
         return run.losses(self._formula(), batch, Pool.of(batch), options, kind).value
 
@@ -316,10 +318,9 @@ class BilateralSoftmax(RowLoss):
         return self._w * self._t2 * (rows.log_sum - rows.log_count) - rows.positive
 
     def _properties(self) -> dict[str, Any]:
-        return {**self._temperatures(), "is_linear": True}
-
-    def _temperatures(self) -> dict[str, float]:
-        return {"positive_temperature": self._t1, "negative_temperature": self._t2}
+        both = {"positive_temperature": self._t1, "negative_temperature": self._t2}
+        return {**both, "is_linear": True}
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self._temperatures(), "negative_weight": self._w}
+        own = {"positive_temperature": self._t1, "negative_temperature": self._t2}
+        return {**super().get_config(), **own, "negative_weight": self._w}

@@ -1,7 +1,7 @@
 """Checks the call of the task and of `RetrievalLoss`: embeddings, and what goes with them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfrs_logq import _checks as check
 from tfrs_logq._checks import Checks
@@ -53,10 +53,10 @@ class _Sizes(NamedTuple):
 
 
 def check_embeddings(
-    checks: Checks, given: EmbeddingArguments, options: Options, temperature: Array, frequency: Any
+    checks: Checks, given: EmbeddingArguments, options: Options, temperature: Array, has_table: bool
 ) -> CheckedEmbeddings:
-    has_frequency = frequency is not None
-    needs_ids = _needs_ids(given, options, has_frequency)
+    """`has_table` says that a frequency table will supply q."""
+    needs_ids = _needs_ids(given, options, has_table)
     temperature = numbers.temperature(checks, temperature)
     queries, candidates = _embeddings(checks, given)
     dtype = check.working_dtype(queries, candidates)
@@ -92,7 +92,7 @@ def check_embeddings(
         )
         has_extras = (num_columns > num_rows) | xp.equal(num_rows, 0)
         checks.require(has_extras, message, num_columns, num_rows)
-    if has_frequency:
+    if has_table:
         _require_no_extras(checks, sizes)
     q = _given_q(checks, given.candidate_sampling_probability, sizes)
     log_q = xp.full([num_columns], 0, dtype) if q is None else numbers.log_q(q, is_column, dtype)
@@ -110,8 +110,8 @@ def check_embeddings(
     return CheckedEmbeddings(batch, queries, item_ids)
 
 
-def _needs_ids(given: EmbeddingArguments, options: Options, has_frequency: bool) -> bool:
-    if has_frequency and given.candidate_sampling_probability is not None:
+def _needs_ids(given: EmbeddingArguments, options: Options, has_table: bool) -> bool:
+    if has_table and given.candidate_sampling_probability is not None:
         raise ValueError(
             "`candidate_sampling_probability` was given, but `frequency` already supplies it. "
             "Use one of the two."
@@ -123,7 +123,7 @@ def _needs_ids(given: EmbeddingArguments, options: Options, has_frequency: bool)
             "which is None."
         )
     needs = (
-        ("`frequency`", has_frequency),
+        ("`frequency`", has_table),
         ("Removing accidental hits, as RefinedSoftmax always does,", options.drop_hits),
         ("`merge_duplicates`", options.merge_duplicates is True),
         ("`exclude_ids`", given.exclude_ids is not None),

@@ -54,7 +54,7 @@ class CheckedItems:
         self, checks: Checks, given: ItemArguments, padding_id: object, temperature: Array | None
     ) -> None:
         layout = _layout(checks, given.item_ids)
-        _, flat, self.owners, count = layout
+        _, flat, self.owners, count = layout  # `owners` is [R]: the list that each row is from.
         # With several positives in a list, there is a query for each list, and not for each row.
         queries, self.has_several = _queries(checks, given.query_embeddings, layout)
         weights = _weights(checks, given.sample_weight, layout)

@@ -77,7 +77,8 @@ def from_config(config: Any) -> Any:
 
 
 def number(temperature: Any) -> float:
-    return temperature if isinstance(temperature, float) else _value(temperature).item()
+    is_plain = isinstance(temperature, float | None)
+    return (temperature or 1.0) if is_plain else _value(temperature).item()
 
 
 def _value(variable: Any) -> np.ndarray:

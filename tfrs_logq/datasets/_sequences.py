@@ -125,7 +125,7 @@ def _windows(
 ) -> NDArray[np.int64]:
     """Line i is the `sizes[i]` items before `ends[i]`, or the last `length`; then padding."""
     kept = np.minimum(sizes, length)
-    # Whole lines are copied from a view, so only the result is large.
+    # Whole lines are copied from a view, with no index for each entry.
     lines = sliding_window_view(np.pad(items, (0, length)), length)[ends - kept]
     np.copyto(lines, padding_id, where=np.arange(length) >= kept[:, None])
     return lines

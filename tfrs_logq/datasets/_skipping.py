@@ -1,7 +1,5 @@
 """Drops the rows that are no choice of an item by a user, and counts them."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -34,7 +32,9 @@ def selected(rows: pd.DataFrame, options: LoadOptions) -> pd.DataFrame:
     return rows
 
 
-def remaining(rows: pd.DataFrame, no_user: np.ndarray, no_item: np.ndarray) -> tuple[Any, Any]:
+def remaining(
+    rows: pd.DataFrame, no_user: np.ndarray, no_item: np.ndarray
+) -> tuple[np.ndarray, dict[str, int]]:
     """The positions of the rows that stay, and how many others each reason was the first for."""
     reasons = {"with no user": no_user, "with no item": no_item}
     if "quantity" in rows:

@@ -1,6 +1,5 @@
 """Ranks the catalogue for each query, under the rules for ties and exclusions."""
 
-import itertools
 import warnings
 from typing import NamedTuple
 
@@ -96,15 +95,14 @@ def rank(queries: NDArray, candidates: Catalogue, judgements: Judgements, k: int
     """Ranks to depth k, or to the end of a smaller catalogue."""
     (relevant, grades, exclude), is_evaluated = judgements
     count, num_relevant = len(candidates.vectors), np.bincount(relevant[:, 0])
-    shape = len(num_relevant), (k := min(k, count))
-    served, ranked = np.full((2, *shape), EMPTY)
-    gains, ideal_gains, grade_of = np.zeros(shape), np.zeros(shape), np.zeros(count)
-    owns = itertools.starmap(slice, itertools.pairwise([0, *num_relevant.cumsum().tolist()]))
+    k, starts = min(k, count), [0, *num_relevant.cumsum().tolist()]
+    served, ranked = np.full((2, len(num_relevant), k), EMPTY)
+    gains, ideal_gains, grade_of = np.zeros(served.shape), np.zeros(served.shape), np.zeros(count)
     for query, scores in enumerate(scores_of(queries[is_evaluated], candidates, exclude)):
-        own, rows = next(owns), contenders(scores, k)
+        own, rows = slice(starts[query], starts[query + 1]), contenders(scores, k)
         grade_of[relevant[own, 1]] = grades[own]
         served[query, : len(rows)] = rows[(-scores[rows]).argsort(kind="stable")[:k]]
-        best = rows[np.lexsort((grade_of[rows], -scores[rows]))[:k]]
+        best = rows[np.lexsort((grade_of[rows], -scores[rows]))[:k]]  # A higher grade loses a tie.
         ranked[query, : len(best)], gains[query, : len(best)] = best, grade_of[best]
         ideal_gains[query, : num_relevant[query]] = np.sort(grades[own])[::-1][:k]
         grade_of[relevant[own, 1]] = 0

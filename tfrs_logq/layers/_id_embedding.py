@@ -178,9 +178,9 @@ class IdEmbedding(base.Layer):
 
     def _named_weights(self) -> dict[str, Any]:
         """The names are a saved format."""
-        weights = self.embeddings, self._projection, self._features, self._id_words
-        named = zip(("embeddings", "projection", "features", "ids"), weights, strict=True)
-        return {name: weight for name, weight in named if weight is not None}
+        weights = {"embeddings": self.embeddings, "projection": self._projection}
+        weights |= {"features": self._features, "ids": self._id_words}
+        return {name: weight for name, weight in weights.items() if weight is not None}
 
     def save_own_variables(self, store: Any) -> None:
         tables.save(self._named_weights(), store)

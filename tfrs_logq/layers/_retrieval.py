@@ -126,15 +126,15 @@ class RetrievalLoss(LossLayer):
     @xp.plain_python
     def _run(self, arguments: EmbeddingArguments, training: bool | None) -> Outcome:
         """`call` for the task, whose metrics need more than the loss."""
-        checks, options, frequency = Checks(), self._options, self._frequency
+        checks, options, has_table = Checks(), self._options, self._frequency is not None
         mistakes.require_samplers_mode(arguments, options)
-        checked = check_embeddings(checks, arguments, options, self._temperature, frequency)
+        checked = check_embeddings(checks, arguments, options, self._temperature, has_table)
         batch, queries, item_ids = checked
         mistakes.warn_of_flattened_sequences(self._once, batch)
         if not options.cross_replica:
             mistakes.require_a_positive(checks, self._once, batch)
         mode = TrainingMode(training, base.is_training(self, training, queries))
-        estimate = in_batch_estimator(frequency, "candidate_ids", mode)
+        estimate = in_batch_estimator(self._frequency, "candidate_ids", mode)
         batch = correct(checks, batch, item_ids, estimate)
         pool = run.pool_of(batch, options.cross_replica)
         is_weighted = arguments.sample_weight is not None or checks.verdict is not None

@@ -15,7 +15,6 @@ from tfrs_logq._inputs.correct import correct
 from tfrs_logq._inputs.draw import draw
 from tfrs_logq._inputs.embed import Embedder, embed
 from tfrs_logq._keras import base, internals, spare_rows, towers
-from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import IS_KERAS_3, keras
 from tfrs_logq.frequency import ItemFrequency
 from tfrs_logq.layers._loss_layer import LossLayer
@@ -167,9 +166,6 @@ class SampledSoftmax(LossLayer):
         batch = correct(checks, embed(checks, given, draws, embedder), draws.item_ids, estimate)
         value = self._evaluate(batch, run.pool_of(batch, self._options.cross_replica))
         return given.shaped_like_ids(value) if self._loss.reduction == "none" else value
-
-    def _temperature_now(self) -> float:
-        return 1.0 if self._temperature is None else temperatures.number(self._temperature)
 
     def get_config(self) -> dict[str, Any]:
         sampler = {} if self._sampler is None else self._sampler.get_config()

@@ -53,10 +53,8 @@ class QuerySide:
     def output(self, x: Nest) -> Nest:
         return self.tower(x, training=False)
 
-    def served(self, x: Nest) -> Array:
-        return self._served_from(x, self.output(x))
-
-    def _served_from(self, x: Nest, output: Array) -> Array:
+    def served(self, x: Nest, output: Array | None = None) -> Array:
+        output = self.output(x) if output is None else output
         with xp.beside(output):
             return xp.cast(self.positions.served(x, output), self._dtype)
 
@@ -65,7 +63,7 @@ class QuerySide:
         checks = Checks()
         output = self.output(x := _row_numbers.checked(checks, "x", x, self.paddings))
         with xp.beside(output):
-            vectors = checks.or_nan(self._served_from(x, output))
+            vectors = checks.or_nan(self.served(x, output))
             # An input of [B, 1] is one id for each query, and no history.
             is_single = all(spec.shape == (1,) for spec in specs.leaves(self.inputs).values())
             has_content = None if is_single else self.positions.has_content(x, output)

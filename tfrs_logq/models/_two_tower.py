@@ -16,6 +16,7 @@ from tfrs_logq._frameworks import Array, context, variables, xp
 from tfrs_logq._frequency.base import Frequency
 from tfrs_logq._inputs.candidates import lay_out
 from tfrs_logq._keras import base, configs, copying, internals, specs, tables
+from tfrs_logq._keras import temperature as temperatures
 from tfrs_logq._keras.platform import keras
 from tfrs_logq._keras.specs import Nest, training
 from tfrs_logq._search.dial import popularity_bias
@@ -403,7 +404,7 @@ class TwoTower(BaseModel):
         popularity = _arguments.finite_number("popularity", popularity)
         vectors: Any = self.embed_items(catalogue)
         total, bias = None, None
-        temperature = self._head._temperature_now()
+        temperature = temperatures.number(self._head._temperature)
         frequency: Any = self.frequency
         if counts is None and (total := _counts.total(frequency)):
             counts = frequency._counts_of("catalogue", catalogue)

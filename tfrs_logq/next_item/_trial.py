@@ -35,7 +35,7 @@ def run(
         cosines = _ranking.cosines(model, cases, backtest.is_known)
         triples = ((own, *case) for own, case in zip(cosines, cases, strict=True))
         tonight = counting.choose_weights(counts, triples, exclude_seen=kind == "new_items")
-        weights[kind] = _moved(weights.get(kind, tonight), tonight, share)
+        weights[kind] = _moved(weights[kind], tonight, share) if kind in weights else tonight
     chosen = blend(counts, weights, scores_repeats)
     parts = {
         kind: _report.compare(model, chosen, kind, cases, backtest.is_known, earlier)
@@ -46,7 +46,9 @@ def run(
 
 def _moved(old: counting.Weights, new: counting.Weights, share: float) -> counting.Weights:
     """Weights from a few users are noisy, and weights that are never renewed go stale."""
-    mixed = np.array([1 - share, share]) / np.abs([old, new]).sum(1) @ [old, new]
+    # Each at one total size, or a set in which the tower counts for little would swamp the other.
+    before, tonight = (np.divide(weights, np.abs(weights).sum()) for weights in (old, new))
+    mixed = (1 - share) * before + share * tonight
     return counting.Weights(*(mixed / mixed[0]).tolist())
 
 

@@ -1,7 +1,6 @@
 """Runs the kernel compiled and, under a Keras distribution, on each device's own rows."""
 
 import functools
-from typing import Any
 
 import jax
 import keras
@@ -11,6 +10,8 @@ from tfrs_logq._frameworks import xp
 from tfrs_logq._frameworks.common import launch as common
 from tfrs_logq._frameworks.common.launch import Core, Derivative, Plan, Problem, Solution
 from tfrs_logq._frameworks.records import Array, map_arrays
+
+_Settings = tuple[Core, Plan, common.TileSizes]
 
 
 def tile_sizes() -> common.TileSizes:
@@ -29,7 +30,7 @@ def kernel(core: Core, problem: Problem, derivative: Derivative, plan: Plan) -> 
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _on_one_device(problem: Problem, derivative: Derivative, settings: Any) -> Solution:
+def _on_one_device(problem: Problem, derivative: Derivative, settings: _Settings) -> Solution:
     core, plan, sizes = settings
     if core.is_small(problem, sizes):
         return core.whole(problem, derivative, plan)
@@ -37,7 +38,9 @@ def _on_one_device(problem: Problem, derivative: Derivative, settings: Any) -> S
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _by_rows(problem: Problem, derivative: Derivative, settings: Any, mesh: Mesh, axis: str) -> Any:
+def _by_rows(
+    problem: Problem, derivative: Derivative, settings: _Settings, mesh: Mesh, axis: str
+) -> tuple[Array, Array]:
     def on_device(rows: tuple[Array, ...], shared: Problem) -> tuple[Array, Array]:
         queries, attributes, derivative, is_wanted = rows
         own = shared.with_rows(queries, attributes, is_wanted)

@@ -88,9 +88,10 @@ def _save_state(layer: Any, state: dict[str, Array], prefix: str, metadata: Any)
     state.update({f"{prefix}{_STORED}.{name}": value for name, value in held.items()})
 
 
-def _load_state(layer: Any, state: dict[str, Array], prefix: str, *reports: Any) -> None:
+def _load_state(layer: Any, state: dict[str, Array], prefix: str, *rest: Any) -> None:
     """Hands a `state_dict` to the layer, which checks it and gives the tensors their sizes."""
-    own, (_, _, missing, *_) = f"{prefix}{_STORED}.", reports
+    _metadata, _strict, missing, *_ = rest
+    own = f"{prefix}{_STORED}."
     # Format 1 holds the state as Keras variables, and a Keras model repeats those of its layers.
     if old := [key for key in state if key.startswith(prefix + private.KERAS_PREFIX)]:
         state.update({own + key.rpartition("/")[2]: state.pop(key) for key in old})
