@@ -104,7 +104,7 @@ def test_the_error_names_the_column_that_holds_the_order(read_rows, columns, nam
         sequences(read_rows(pd.DataFrame({"user": "a", "item": [*"xy"], **columns})), 2)
 
 
-@pytest.mark.parametrize("quantity", ["-1,200.00", "-0,5", "(3)", "\u22121"])
+@pytest.mark.parametrize("quantity", ["-1,200.00", "-0,5", "(3)", "\u22121", "10-"])
 def test_a_return_is_told_by_its_sign(quantity):
     rows = pd.DataFrame({"user": "a", "item": [*"xyz"], "qty": ["-0", quantity, ""]})
     with pytest.warns(UserWarning, match="1 with a negative quantity"):

@@ -117,6 +117,7 @@ def test_text_and_empty_cells_mean_the_same_in_tomorrows_table(tmp_path):
     [
         (["3,50", "1.299,00", "0,125"], [3.5, 1299, 0.125], 1),
         (["3.50", "1,299.00", "N/A"], [3.5, 1299, 651.25], 1),
+        (["3,50", "1 299,00", "1\u00a0000\u00a0000"], [3.5, 1299, 1e6], 1),
         (["38", "One size", "42"], [38, 40, 42], 257),
     ],
 )
@@ -127,3 +128,9 @@ def test_numbers_as_shops_write_them(tmp_path, cells, expected, width):
     assert features[:, 0].tolist() == expected and features.shape[1] == width
     with pytest.raises(ValueError, match="--features-encoding"):
         with_features(LOG, path)
+
+
+def test_words_keep_their_columns_if_a_header_changes_its_case():
+    table = pd.DataFrame({"sku": IDS, "title": ["red cup", "blue cup", "lamp"]})
+    today = with_features(LOG, table.rename(columns=str.upper))[1]
+    assert today.any() and np.array_equal(today, with_features(LOG, table)[1])

@@ -49,7 +49,8 @@ def _numbers_and_text(column: pd.Series) -> tuple[np.ndarray | None, pd.Series |
 
 
 def _ungrouped(text: pd.Series) -> pd.Series:
-    """Rewrites 1.299,00 or 1,299.00, where some cell shows which sign is the decimal one."""
+    """Rewrites 1 299, and 1.299,00 or 1,299.00 where some cell shows the decimal sign."""
+    text = text.str.replace("[ \u00a0\u202f']([0-9]{3})", r"\1", regex=True)
     comma, point = (
         text.str.fullmatch(rf"-?(?:0{sign}\d+|[\d.,]+{sign}\d\d?)").any() for sign in (",", r"\.")
     )
@@ -78,5 +79,5 @@ def _add_words(table: np.ndarray, name: str, texts: pd.Series) -> None:
     for row, text in zip(table, texts, strict=True):
         words = sorted(set(re.findall(r"\w+", unicodedata.normalize("NFC", text).casefold())))
         for word in words:
-            sign, place = divmod(zlib.crc32(f"{name}:{word}".encode()), NUM_WORD_COLUMNS)
+            sign, place = divmod(zlib.crc32(f"{name.casefold()}:{word}".encode()), NUM_WORD_COLUMNS)
             row[place] += (-1) ** sign / len(words) ** 0.5

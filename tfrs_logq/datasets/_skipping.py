@@ -39,7 +39,7 @@ def remaining(
     reasons = {"with no user": no_user, "with no item": no_item}
     if "quantity" in rows:
         # By its sign alone, which is clear however the digits are grouped.
-        is_return = as_text(rows["quantity"]).str.match("[-\u2212(][ 0.,]*[1-9]")
+        is_return = as_text(rows["quantity"]).str.match("[-\u2212(][ 0.,]*[1-9]|.*[1-9].*-$")
         reasons["with a negative quantity"] = is_return.to_numpy(bool)
     table = np.array(list(reasons.values()))
     is_skipped = table.any(0)
