@@ -112,6 +112,18 @@ def test_nothing_but_padding_gets_an_empty_list(kind):
         recommender([[]])
 
 
+@pytest.mark.parametrize("num_others", [1, 4])
+def test_inputs_with_different_numbers_of_rows_raise(num_others):
+    """One row would be broadcast, and JAX pads three rows and four to one size."""
+    x = {name: keras.Input((), dtype="int32", name=name) for name in ("user", "other")}
+    tower = keras.Model(x, keras.layers.Add()([embedding(ITEM_TABLE)(part) for part in x.values()]))
+    model = trained(TwoTower(tower, embedding(ITEM_TABLE), None), dict.fromkeys(x, ITEMS), ITEMS)
+    given = {"user": np.arange(3), "other": np.arange(num_others)}
+    for answer in (model.recommender(range(7)), model.predict_on_batch):
+        with pytest.raises(ValueError, match="one number of rows"):
+            answer(given)
+
+
 def test_a_data_frame_of_exclusions_and_a_range_that_is_too_long():
     model = towers.plain()
     model.fit(USERS.astype("uint64"), ITEMS.astype("uint64"), verbose=0)

@@ -88,6 +88,8 @@ class QuerySide:
 
     def require_valid(self, x: Nest, name: str = "x") -> None:
         require_length(name, x)
+        if _batches.are_arrays(x):
+            _batches.num_rows(x)
         _row_numbers.require_valid(name, x, self.paddings)
 
 
