@@ -126,7 +126,7 @@ def _gradients(saved: tuple[_Band, _Sums], upstream: Array) -> tuple[Array, Arra
 
     def add(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         columns, embeddings, products, is_kept = _block(band, turn)
-        scores, to_best_head = scoring.with_best_head(products)
+        scores, to_best_head = scoring.with_best_head(products, None)
         weights = xp.exp(logspace.only(is_kept, scores - xp.expand_dims(sums.best, 1)))
         weights = _by_tile(to_best_head(factor * weights))
         by_query = xp.einsum("trc,tcd->trd", weights, embeddings)

@@ -3,6 +3,8 @@
 Queries are [B, D] or [B, H, D]. Their `products` with K embeddings are [B, K] or [B, H, K].
 """
 
+import functools
+import operator
 from collections.abc import Callable
 
 from tfrs_logq._frameworks import Array, Size, xp
@@ -47,13 +49,20 @@ def best_head(products: Array) -> Array:
     return products if xp.rank(products) == 2 else xp.max(products, 1)
 
 
-def with_best_head(products: Array) -> tuple[Array, Callable[[Array], Array]]:
+def with_best_head(products: Array, heads: int | None) -> tuple[Array, Callable[[Array], Array]]:
     """`best_head`, and a function that routes its gradient to that head, or evenly to tied ones."""
     if xp.rank(products) == 2:
         return products, lambda gradients: gradients
-    best = xp.max(products, 1)
+
+    def over_heads(pairwise: Callable[..., Array], whole: Callable[..., Array], x: Array) -> Array:
+        # XLA fuses a few elementwise steps, but gives a reduction a pass of its own.
+        if heads is None or not 1 < heads <= 16:
+            return whole(x, 1)
+        return functools.reduce(pairwise, (xp.take(x, head, 1) for head in range(heads)))
+
+    best = over_heads(xp.maximum, xp.max, products)
     is_best = xp.cast(xp.equal(products, xp.expand_dims(best, 1)), xp.dtype(products))
-    num_best = xp.sum(is_best, 1)
+    num_best = over_heads(operator.add, xp.sum, is_best)
     return best, lambda gradients: is_best * xp.expand_dims(gradients / num_best, 1)
 
 

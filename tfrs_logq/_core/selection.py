@@ -15,7 +15,7 @@ from tfrs_logq._core.batch import Batch, KeyLists, Options, Pool
 from tfrs_logq._frameworks import Array, Size, xp
 
 # Subtracts `log q` from scores, and sets all but the kept negatives to -inf, maybe in place.
-Logits = Callable[[Array], Array]
+Logits = Callable[..., Array]
 
 
 class RowAttributes(NamedTuple):
@@ -63,11 +63,12 @@ def to_logits(rows: RowAttributes, columns: ColumnAttributes, is_listed: Array |
         is_unlisted = xp.take(is_listed, columns.code, 1) < 1  # The flags may be numbers.
         masks.append(is_unlisted)
 
-    def logits(scores: Array) -> Array:
+    def logits(scores: Array, earlier: Array | None = None) -> Array:
+        """`earlier` is a result for other scores, whose gaps are quicker to copy than the masks."""
         scores += columns.bias
         for add in adders:
             scores = add(scores)
-        for mask in masks:
+        for mask in [logspace.is_kept(earlier)] if masks and earlier is not None else masks:
             scores = logspace.only(mask, scores)
         return scores
 

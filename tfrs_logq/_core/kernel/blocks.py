@@ -19,12 +19,12 @@ class Partial(NamedTuple):
 
 def exponentials(products: Array, to_logits: Logits, plan: Plan) -> tuple[Partial, Array]:
     """The sums, and the softmax's weights before normalising, which may overwrite `products`."""
-    scores, to_best_head = scoring.with_best_head(products)
+    scores, to_best_head = scoring.with_best_head(products, plan.heads)
     logits = to_logits(xp.copy(scores) if plan.with_moments or plan.shifts_scores else scores)
     shift = logspace.shift(logits)
     offset = xp.expand_dims(xp.where(shift > logspace.lowest(shift), shift, 0), 1)
     if plan.shifts_scores:
-        logits = to_logits(scores - offset)
+        logits = to_logits(scores - offset, logits)
     else:
         logits -= offset
     weights = xp.exp_in_place(logits)
@@ -50,11 +50,8 @@ def joined(partials: Partial) -> tuple[Sums, Array]:
 
 
 def _single_block(partial: Partial) -> tuple[Sums, Array]:
-    """`joined` for a single block."""
-    factor = xp.where(partial.total > 0, 1 / partial.total, 0)
-    mean_score = None if partial.score_total is None else factor * partial.score_total
-    log_sum = partial.shift + xp.log(partial.total)
-    return Sums(log_sum, mean_score=mean_score, log_base=partial.log_base), factor
+    sums, factors = joined(map_arrays(lambda part: xp.expand_dims(part, 0), partial))
+    return sums, factors[0]
 
 
 def with_moments_of(sums: Sums, scores: Array, bias: Array) -> Sums:

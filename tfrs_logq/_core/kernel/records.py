@@ -38,6 +38,7 @@ class Plan(NamedTuple):
 
     merges: bool
     hardest_slots: int | None  # at least `Problem.num_hardest`
+    heads: int | None = None  # if there are any, and their number is known
     with_moments: bool = False
     # Whether a tile is cut into blocks of columns, so that its loop can stop at their count.
     in_blocks: bool = False
@@ -53,7 +54,8 @@ class Plan(NamedTuple):
             slots = max(_FEWEST_HARDEST, 2 ** (options.num_hardest - 1).bit_length())
         # A mask, or mining the hardest, may treat two copies of a column differently.
         tells_apart = slots is not None or problem.selection.rows.mask is not None
-        return Plan(options.merge_duplicates is not False and not tells_apart, slots)
+        heads = problem.queries.shape[1] if xp.rank(problem.queries) == 3 else None
+        return Plan(options.merge_duplicates is not False and not tells_apart, slots, heads)
 
 
 class Derivative(NamedTuple):

@@ -63,7 +63,6 @@ log = jnp.log
 log1p = jnp.log1p
 expm1 = jnp.expm1
 floor = jnp.floor
-sign = jnp.sign
 sigmoid = jax.nn.sigmoid
 softplus = jax.nn.softplus
 isfinite = jnp.isfinite

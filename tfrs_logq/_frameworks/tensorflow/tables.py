@@ -15,7 +15,6 @@ from tfrs_logq._frameworks.tensorflow import context, private
 
 _ROWS_AT_ONCE = 2**16
 
-sqrt = tf.sqrt
 dense = tf.convert_to_tensor
 
 
