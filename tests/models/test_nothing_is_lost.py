@@ -53,7 +53,10 @@ def test_a_wrong_shape_raises_and_changes_nothing(model):
 
 @pytest.mark.backends("jax")
 @pytest.mark.parametrize("method", ["fit", "evaluate"])
-def test_ctrl_c_as_a_step_returns(method):
+def test_ctrl_c_as_a_step_returns(method, request):
+    # A job in a shell's background starts with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model, expected = make(), make()
     expected.fit(USERS, ITEMS, epochs=int(method == "fit"), verbose=0)
     model.make_test_function()
