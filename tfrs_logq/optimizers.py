@@ -151,7 +151,7 @@ class LazyAdam(keras.optimizers.Adam, tables.Lazy):
         m, v = map(xp.asarray, slots)
         to_m = (gradient - m) * (1 - self.beta_1)
         to_v = (gradient * gradient - v) * (1 - self.beta_2)
-        direction = (m + to_m) / ((v + to_v) ** 0.5 + self.epsilon)
+        direction = (m + to_m) / (framework.sqrt(v + to_v) + self.epsilon)
         to_weight = direction * (-step.rate / (1 - self.beta_1**step.number))
         if step.decay_share is not None:
             to_weight = to_weight - xp.asarray(weight) * step.decay_share

@@ -68,7 +68,9 @@ def to_logits(rows: RowAttributes, columns: ColumnAttributes, is_listed: Array |
         scores += columns.bias
         for add in adders:
             scores = add(scores)
-        for mask in [logspace.is_kept(earlier)] if masks and earlier is not None else masks:
+        if masks and earlier is not None:
+            return logspace.only(logspace.is_kept(earlier), scores)
+        for mask in masks:
             scores = logspace.only(mask, scores)
         return scores
 

@@ -20,6 +20,7 @@ def are_arrays(x: Any) -> bool:
 
 def num_rows(x: Nest) -> int:
     counts = {tuple(leaf.shape)[:1] for leaf in specs.leaves(x).values()}
+    # In a graph, some inputs may not know their number of rows.
     if not counts or () in counts or len(counts - {(None,)}) > 1:
         shapes = specs.mapped(lambda leaf: tuple(leaf.shape), x)
         raise ValueError(f"The data must be arrays with one number of rows, got shapes {shapes}.")

@@ -41,8 +41,8 @@ def log_sum(kernel: Kernel, problem: Problem, derivative: Derivative | None, pla
 def _scaled(found: Solution, derivative: Derivative, upstream: Array) -> Gradients:
     """The factor from the expected gradient to `upstream` may be a loss scale."""
     expected = derivative.at(found.sums.log_sum)
-    total = xp.sum(xp.where(expected < 0, -upstream, upstream))
-    return _split(found, upstream, xp.divide_or_zero(total, xp.sum(abs(expected))))
+    factor = xp.divide_or_zero(xp.sum(upstream * xp.sign(expected)), xp.sum(abs(expected)))
+    return _split(found, upstream, factor)
 
 
 def _split(found: Solution, upstream: Array, factor: Array) -> Gradients:

@@ -31,6 +31,7 @@ log: Function
 log1p: Function
 expm1: Function
 floor: Function
+sign: Function
 isfinite: Function
 isnan: Function
 where: Function

@@ -17,6 +17,7 @@ Gradient: TypeAlias = Any
 # The initializer of a table that `load` is about to fill.
 blank: Any = "zeros"
 # `x ** 0.5` is several times slower.
+sqrt: Callable[[Array], Array]
 # Makes a gradient of either form dense.
 dense: Callable[[Gradient], Array]
 # Distinct rows and their values, or None and a dense gradient. Where shapes are fixed, the spare

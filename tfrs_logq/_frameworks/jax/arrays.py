@@ -63,6 +63,7 @@ log = jnp.log
 log1p = jnp.log1p
 expm1 = jnp.expm1
 floor = jnp.floor
+sign = jnp.sign
 sigmoid = jax.nn.sigmoid
 softplus = jax.nn.softplus
 isfinite = jnp.isfinite

@@ -26,6 +26,8 @@ from tfrs_logq._frameworks.records import Array
 
 _ROWS_AT_ONCE = 2**14
 
+sqrt = jnp.sqrt
+
 
 @dataclasses.dataclass
 class _Reads:

@@ -80,6 +80,7 @@ log = tf.math.log
 log1p = tf.math.log1p
 expm1 = tf.math.expm1
 floor = tf.floor
+sign = tf.sign
 sigmoid = tf.sigmoid
 softplus = tf.nn.softplus
 isfinite = tf.math.is_finite

@@ -15,6 +15,7 @@ from tfrs_logq._frameworks.tensorflow import context, private
 
 _ROWS_AT_ONCE = 2**16
 
+sqrt = tf.sqrt
 dense = tf.convert_to_tensor
 
 

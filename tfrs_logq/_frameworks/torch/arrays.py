@@ -102,6 +102,7 @@ log = torch.log
 log1p = torch.log1p
 expm1 = torch.expm1
 floor = torch.floor
+sign = torch.sign
 sigmoid = torch.sigmoid
 isfinite = torch.isfinite
 isnan = torch.isnan

@@ -10,6 +10,8 @@ from tfrs_logq._frameworks.common.tables import Gradient, Weight
 from tfrs_logq._frameworks.records import Array
 from tfrs_logq._frameworks.torch import private, replicas
 
+sqrt = torch.sqrt
+
 
 def expose(layer: Any, weights: dict[str, Weight]) -> None:
     """Keras's own keys in `state_dict` hold the layer's name, which differs for each new layer."""
